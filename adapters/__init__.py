@@ -1,0 +1,1 @@
+"""Backends: they report facts, and make the host match Rackward's intent."""

@@ -1,0 +1,1 @@
+"""What the state and the log mean, for people: status, stories and measures."""

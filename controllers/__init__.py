@@ -1,0 +1,1 @@
+"""The five controllers. Each is a pure function from the state to decisions."""

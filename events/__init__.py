@@ -1,0 +1,1 @@
+"""Typed events, policy settings, subjects and the codec."""

@@ -1,0 +1,25 @@
+"""Failures that a user can act on. The command line prints each as a message, with no traceback."""
+
+
+class RackwardError(Exception):
+    """The message names what is wrong and the remedy, in one or two lines."""
+
+    exit_status = 1
+
+
+class InputError(RackwardError):
+    """A file, flag or setting is wrong."""
+
+    exit_status = 2
+
+
+class UnreachableError(RackwardError):
+    """NATS or the backend cannot be reached."""
+
+    exit_status = 3
+
+
+class BrokenLogError(RackwardError):
+    """The log lacks history, or holds a decision that this version cannot read."""
+
+    exit_status = 2

@@ -1,0 +1,54 @@
+"""What a job asks for, and what its backend allows."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_JOB_NODES = 32_768
+MAX_NAME_LENGTH = 512
+MAX_SECONDS = 100 * 365 * 86_400
+MAX_PRIORITY = 2**32
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+NodeCount = Annotated[int, Meta(ge=1, le=MAX_JOB_NODES)]
+Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+
+Kind = Literal["placed", "hosted", "foreign"]
+Repair = Literal["rank", "requeue", "none"]
+Outcome = Literal["finished", "failed", "cancelled", "rejected"]
+
+
+class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job as its owner submitted it."""
+
+    name: Name
+    nodes: NodeCount
+    slice: NodeCount | None = None
+    workload_class: str = ""
+    spread: bool = False
+    pool: str = ""
+    priority: Priority = 0
+    restart_safe: bool = False
+    interactive: bool = False
+    kind: Kind = "placed"
+    # What rules match on: partition, account, qos, namespace, or any label.
+    labels: dict[str, str] = {}
+    # How the job wants to be stopped. None means the policy's `checkpoint_time`.
+    signal: str = ""
+    checkpoint_time: Seconds | None = None
+    confirms: bool = False
+    # Only the emulated fleet reads these two: a real cluster does not know a job's true duration.
+    duration: Seconds | None = None
+    checkpoint_interval: Seconds = 3600.0
+
+
+class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the backend allows for one job, so that controllers never ask which backend it is."""
+
+    allowed: frozenset[str] | None = None
+    stoppable: bool = True
+    repair: Repair = "rank"
+    standbys: tuple[str, ...] = ()
+    # Why the host keeps a hosted job pending. Only "resources" earns a hold or a defrag.
+    blocked_by: str = ""

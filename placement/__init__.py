@@ -1,0 +1,1 @@
+"""The algorithms: fit, spares, holds, repair choice and defrag plans."""

@@ -1,0 +1,1 @@
+"""The production controllers on a virtual clock."""

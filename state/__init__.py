@@ -1,0 +1,1 @@
+"""The cluster as a fold of events, and the guarantees as checks."""
