@@ -1,0 +1,203 @@
+"""When nodes are down: from a table, from `sacctmgr show event`, or drawn at random."""
+
+import math
+import random
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackward.events.errors import InputError
+from rackward.files import hostlist
+from rackward.files.cells import Cells
+from rackward.files.messages import did_you_mean, shown
+from rackward.files.table import Layout, Row, Table, read_table
+
+MAX_FAULTS = 5_000_000
+
+_DAY = 86_400
+_NEVER = ("never", "inf", "infinity")
+_EXPORT = "export with sacctmgr --parsable2 show event All_Time format=NodeName,Start,End,State,Reason"
+
+
+def _rejoin_ranges(_keys: Sequence[str], cells: list[str]) -> list[str] | None:
+    """Mends `n[01,03],0,60`: a host list whose commas were not quoted."""
+    for first, cell in enumerate(cells):
+        if "[" in cell:
+            depth = 0
+            for last in range(first, len(cells)):
+                depth += cells[last].count("[") - cells[last].count("]")
+                if depth == 0:
+                    mended = [*cells[:first], ",".join(cells[first : last + 1]), *cells[last + 1 :]]
+                    return mended if len(mended) <= len(_keys) else None
+            break
+    return None
+
+
+_FAULTS = Layout(
+    columns={
+        "node": ("node", "nodes", "host", "hostname", "node_name"),
+        "start": ("start", "start_time"),
+        "end": ("end", "end_time"),
+    },
+    required=("node", "start", "end"),
+    remedy="start with the header node,start,end, or give the output of sacctmgr show event",
+    realign=_rejoin_ranges,
+)
+
+
+def _rejoin_reason(keys: Sequence[str], cells: list[str]) -> list[str] | None:
+    """Mends a row with `|` in its reason, the one field that people write."""
+    if "reason" not in keys:
+        return None
+    first = keys.index("reason")
+    last = first + len(cells) - len(keys)
+    return [*cells[:first], "|".join(cells[first : last + 1]), *cells[last + 1 :]]
+
+
+_EVENTS = Layout(
+    columns={"node": ("NodeName",), "start": ("TimeStart",), "end": ("TimeEnd",), "state": ("State",)},
+    required=("node", "start", "end"),
+    remedy=_EXPORT,
+    from_slurm=True,
+    realign=_rejoin_reason,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """`node` is down on [start, end), in seconds from the start. With no end it is never repaired."""
+
+    node: str
+    start: float
+    end: float | None
+
+
+def read_faults(
+    path: Path | str, nodes: Collection[str], origin: float | None, notes: list[str] | None = None
+) -> list[Fault]:
+    """The faults in `path` by start and node, with those of one node that overlap or touch united.
+
+    Timestamps count from `origin`, the jobs file's. What was skipped is appended to `notes`.
+    """
+    table = read_table(path, [_FAULTS, _EVENTS])
+    faults = _united(_listed_faults(table, frozenset(nodes), origin))
+    if notes is not None:
+        notes.extend(table.notes.lines())
+    return faults
+
+
+def draw_faults(
+    nodes: Collection[str], rate_per_node_day: float, repair_seconds: float, until: float, seed: int
+) -> list[Fault]:
+    """Faults that start before `until`. A working node fails at a constant rate; a repair takes a fixed time.
+
+    Each node has its own generator, so more nodes or a later `until` leave the other faults as they were.
+    """
+    if not 0 <= rate_per_node_day < math.inf:
+        raise InputError(
+            f"the fault rate {rate_per_node_day:g} is not allowed: give 0 or more a node and day."
+        )
+    if not 0 < repair_seconds < math.inf:
+        raise InputError(f"the repair time {repair_seconds:g} is not allowed: give more than 0 seconds.")
+    if not 0 <= until < math.inf:
+        raise InputError(f"faults cannot be drawn until {until:g}: give the run an end.")
+    if rate_per_node_day == 0:
+        return []
+    mean_uptime = _DAY / rate_per_node_day
+    if len(nodes) * until / (mean_uptime + repair_seconds) > MAX_FAULTS:
+        raise InputError(
+            f"a rate of {rate_per_node_day:g} a node and day makes more than {MAX_FAULTS:,} faults: "
+            "lower it, or shorten the run."
+        )
+    faults = []
+    for node in set(nodes):
+        # A text seed goes through SHA-512, not hash(). Only random() is the same in every Python version.
+        draw = random.Random(f"{seed}/{node}").random
+        repaired = 0.0
+        # Whole milliseconds hide the last digit of log(), which differs between platforms.
+        while (start := round(repaired - mean_uptime * math.log(1 - draw()), 3)) < until:
+            repaired = round(start + max(repair_seconds, 0.001), 3)
+            faults.append(Fault(node, start, repaired))
+    return _united(faults)
+
+
+def _listed_faults(table: Table, nodes: frozenset[str], origin: float | None) -> Iterator[Fault]:
+    cells = Cells(table, numeric=(), times=("start", "end"))
+    total = 0
+    for row in table.rows:
+        if table.layout is _EVENTS and (kind := _not_a_fault(cells, row)):
+            table.notes.add(f"skipped {kind}", row.line)
+            continue
+        names = _named_nodes(cells, row, nodes)
+        total += len(names)
+        if total > MAX_FAULTS:
+            raise cells.error(
+                row, "node", f"brings the file to over {MAX_FAULTS:,} faults: give a shorter period"
+            )
+        start = _seconds(cells, row, "start", origin)
+        repaired = cells.has(row, "end") and cells.text(row, "end").lower() not in _NEVER
+        end = _seconds(cells, row, "end", origin) if repaired else None
+        if end is not None and end < start:
+            raise cells.error(
+                row, "end", f"is before the start {shown(cells.text(row, 'start'))}: "
+                "give the time of the repair, not the length of the fault"
+            )  # fmt: skip
+        if end == start:
+            table.notes.add("skipped faults of no length", row.line)
+        elif end is not None and end <= 0:
+            table.notes.add("skipped faults that ended before the first job", row.line)
+        else:
+            yield from (Fault(name, max(start, 0.0), end) for name in names)
+
+
+def _not_a_fault(cells: Cells, row: Row) -> str:
+    if not cells.text(row, "node"):
+        return "events of the whole cluster"
+    # Slurm records a cloud node that it powered down to save money, and would power up for a job.
+    if cells.text(row, "state").upper().startswith(("IDLE~", "IDLE%", "POWER")):
+        return "nodes that were powered down while idle"
+    return ""
+
+
+def _named_nodes(cells: Cells, row: Row, nodes: frozenset[str]) -> list[str]:
+    text = cells.text(row, "node")
+    if text in nodes:
+        return [text]
+    if text.endswith("+"):
+        raise cells.error(row, "node", f"was cut to fit its column:\n{_EXPORT}")
+    try:
+        names = hostlist.expand(text)
+    except InputError as error:
+        raise cells.place(row).error(error) from None
+    if not names:
+        raise cells.error(row, "node", "is empty: name a node, or remove the row")
+    for name in names:
+        if name not in nodes:
+            raise cells.place(row).error(
+                f"node {shown(name)} is not in the fleet{did_you_mean(name, nodes)}: "
+                "remove its rows, or give the topology that has it."
+            )
+    return names
+
+
+def _seconds(cells: Cells, row: Row, column: str, origin: float | None) -> float:
+    moment = cells.moment(row, column)
+    if not moment.absolute:
+        return moment.seconds
+    if origin is None:
+        raise cells.error(
+            row, column, "is a timestamp, and nothing says when the run starts: "
+            "give a jobs file with timestamps, or write seconds from the start"
+        )  # fmt: skip
+    return round(moment.seconds - origin, 6)
+
+
+def _united(faults: Iterable[Fault]) -> list[Fault]:
+    united: list[Fault] = []
+    for fault in sorted(faults, key=lambda fault: (fault.node, fault.start)):
+        last = united[-1] if united else None
+        if last is None or last.node != fault.node or (last.end is not None and last.end < fault.start):
+            united.append(fault)
+        elif last.end is not None:
+            united[-1] = Fault(last.node, last.start, None if fault.end is None else max(last.end, fault.end))
+    return sorted(united, key=lambda fault: (fault.start, fault.node))

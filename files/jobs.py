@@ -1,0 +1,128 @@
+"""A file of jobs to submit: a table of them, or a history from `sacct`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackward.events.errors import InputError
+from rackward.events.jobs import MAX_JOB_NODES, MAX_NAME_LENGTH, MAX_PRIORITY, MAX_SECONDS, JobSpec
+from rackward.files.cells import Cells, Moment
+from rackward.files.messages import Place, did_you_mean, shown
+from rackward.files.sacct import SACCT, sacct_jobs
+from rackward.files.table import Layout, Row, Table, read_table
+
+_LABELS = ("partition", "account", "qos", "namespace")
+_OPTIONAL = (
+    "slice",
+    "priority",
+    "restart_safe",
+    "interactive",
+    "checkpoint_interval",
+    "class",
+    "spread",
+    "pool",
+)
+_JOBS = Layout(
+    columns={
+        "name": ("name", "job", "job_name", "job_id"),
+        "submit": ("submit", "submit_time", "submitted", "submission_time"),
+        "nodes": ("nodes", "num_nodes", "node_count"),
+        "duration": ("duration",),
+        **{column: (column,) for column in (*_OPTIONAL, *_LABELS)},
+    },
+    required=("name", "submit", "nodes", "duration"),
+    remedy="start with the header name,submit,nodes,duration, or give the output of sacct --parsable2",
+)
+_DEFAULTS = JobSpec(name="defaults", nodes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    # Seconds from the start.
+    at: float
+    spec: JobSpec
+
+
+@dataclass(frozen=True, slots=True)
+class JobsFile:
+    # By time, and in the order of the file at one time.
+    submissions: list[Submission]
+    # The Unix time of the start, which is the first submission, if the file has timestamps.
+    origin: float | None
+    # What was skipped or adjusted, a sentence each, to show to the user.
+    notes: list[str]
+
+
+def read_jobs(path: Path | str) -> JobsFile:
+    table = read_table(path, [_JOBS, SACCT])
+    jobs = list(sacct_jobs(table) if table.layout is SACCT else _listed_jobs(table))
+    if table.rows and not jobs:
+        reasons = "; ".join(table.notes.sentences())
+        raise InputError(
+            f"{table.path} has no job that ran: export a longer period, with --allusers.\nIt {reasons}."
+        )
+    origin = _origin(table, [(line, moment) for line, moment, _ in jobs])
+    submissions = [
+        # Subtracting Unix times leaves noise below a microsecond.
+        Submission(moment.seconds if origin is None else round(moment.seconds - origin, 6), spec)
+        for _, moment, spec in jobs
+    ]
+    submissions.sort(key=lambda submission: submission.at)
+    return JobsFile(submissions, origin, table.notes.lines())
+
+
+def _listed_jobs(table: Table) -> Iterator[tuple[int, Moment, JobSpec]]:
+    for heading in table.ignored:
+        hint = did_you_mean(heading, _JOBS.columns.keys() - table.positions.keys())
+        table.notes.add(f"ignored the column {shown(heading)}{hint}", table.header_line)
+    numeric = ("nodes", "duration", "slice", "priority", "checkpoint_interval")
+    cells = Cells(table, numeric=numeric, times=("submit",))
+    lines: dict[str, int] = {}
+    for row in table.rows:
+        spec = _spec(cells, row)
+        if lines.setdefault(spec.name, row.line) != row.line:
+            raise cells.error(row, "name", f"is also on line {lines[spec.name]}: give each job its own name")
+        yield row.line, cells.moment(row, "submit"), spec
+
+
+def _spec(cells: Cells, row: Row) -> JobSpec:
+    name = cells.text(row, "name")
+    if not 0 < len(name) <= MAX_NAME_LENGTH or "\n" in name:
+        raise cells.error(row, "name", f"is not allowed: write 1 to {MAX_NAME_LENGTH} characters on one line")
+    interval = _DEFAULTS.checkpoint_interval
+    if cells.has(row, "checkpoint_interval"):
+        interval = cells.duration(row, "checkpoint_interval")
+    return JobSpec(
+        name=name,
+        nodes=cells.integer(row, "nodes", 1, MAX_JOB_NODES),
+        duration=cells.duration(row, "duration"),
+        slice=cells.integer(row, "slice", 1, MAX_JOB_NODES) if cells.has(row, "slice") else None,
+        priority=cells.integer(row, "priority", -MAX_PRIORITY, MAX_PRIORITY)
+        if cells.has(row, "priority")
+        else 0,
+        restart_safe=cells.flag(row, "restart_safe"),
+        interactive=cells.flag(row, "interactive"),
+        checkpoint_interval=interval,
+        workload_class=cells.text(row, "class") if cells.has(row, "class") else "",
+        spread=cells.flag(row, "spread"),
+        pool=cells.text(row, "pool") if cells.has(row, "pool") else "",
+        labels={label: value for label in _LABELS if (value := cells.text(row, label))},
+    )
+
+
+def _origin(table: Table, moments: list[tuple[int, Moment]]) -> float | None:
+    stamped = [(moment.seconds, line) for line, moment in moments if moment.absolute]
+    if not stamped:
+        return None
+    for line, moment in moments:
+        if not moment.absolute:
+            raise Place(table.path, line).error(
+                f"the job is submitted at {moment.seconds:.15g} seconds, and the one on line {stamped[0][1]} "
+                "at a timestamp: use one kind of time throughout."
+            )
+    (first, first_line), (last, last_line) = min(stamped), max(stamped)
+    if last - first > MAX_SECONDS:
+        raise Place(table.path, last_line).error(
+            f"the job comes over 100 years after the one on line {first_line}: check both dates."
+        )
+    return first

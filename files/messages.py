@@ -1,0 +1,57 @@
+"""How the readers say where a file is wrong, and what they left out of it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from rackward.events.errors import InputError
+
+_MAX_SHOWN = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A line of a file."""
+
+    path: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def error(self, problem: object) -> InputError:
+        return InputError(f"{self}: {problem}")
+
+
+class Notes:
+    """Counts the rows that were skipped or adjusted, so that a million of them make one line."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._seen: dict[str, tuple[int, int]] = {}
+
+    def add(self, what: str, line: int) -> None:
+        count, first = self._seen.get(what, (0, line))
+        self._seen[what] = count + 1, min(first, line)
+
+    def lines(self) -> list[str]:
+        return [f"{self._path}: {sentence}." for sentence in self.sentences()]
+
+    def sentences(self) -> list[str]:
+        return [
+            f"{what} (line {first})" if count == 1 else f"{what} ({count:,}, the first on line {first})"
+            for what, (count, first) in self._seen.items()
+        ]
+
+
+def shown(value: str) -> str:
+    """`value` quoted, on one line, and short enough for a message."""
+    return repr(value if len(value) <= _MAX_SHOWN else value[:_MAX_SHOWN] + "...")
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """A hint to put after a word that is not known, or nothing if no known one is near."""
+    by_lower_case = {name.lower(): name for name in sorted(known)}
+    nearest = get_close_matches(word[:_MAX_SHOWN].lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" (did you mean {shown(by_lower_case[nearest[0]])}?)" if nearest else ""
