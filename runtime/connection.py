@@ -1,0 +1,166 @@
+"""A connection to NATS that fails fast at first, and afterwards comes back for ever."""
+
+import asyncio
+import ipaddress
+import os
+import random
+import socket
+import ssl
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import nats.errors
+import structlog
+
+from rackward.events.errors import InputError, RackwardError, UnreachableError
+from rackward.runtime.nats_credentials import connect_arguments, server_addresses
+from rackward.runtime.nats_link import Link, NoAnswerError
+from rackward.runtime.nats_options import OLDEST_SERVER, NatsOptions, is_supported
+
+_CONNECT_TIMEOUT = 2
+_REDIAL_PAUSE = 0.2
+
+log = structlog.get_logger()
+
+
+class Connection:
+    """Always holds the newest link. Made by `connect`."""
+
+    def __init__(self, options: NatsOptions, link: Link) -> None:
+        self._options = options
+        self._link = link
+        self._replaced = asyncio.Event()
+        self._keeper = asyncio.create_task(self._keep_connected())
+
+    @property
+    def address(self) -> str:
+        """The server's URL, without secrets."""
+        return self._link.address
+
+    @property
+    def clustered(self) -> bool:
+        return self._link.clustered
+
+    async def link(self, timeout: float) -> Link:
+        """The live link, waiting for one if need be. Nothing is queued while there is none."""
+        if self._link.lost.is_set() and not self._keeper.done():
+            self._replaced.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._replaced.wait()
+        if self._keeper.done():
+            raise UnreachableError(f"the connection to NATS at {self.address} is closed.")
+        if self._link.lost.is_set():
+            raise NoAnswerError("the connection was lost")
+        return self._link
+
+    async def close(self) -> None:
+        self._keeper.cancel()
+        await asyncio.wait([self._keeper])
+        self._replaced.set()
+        await self._link.shut()
+
+    async def _keep_connected(self) -> None:
+        # nats-py's own reconnection ends for good on an -ERR from the server, such as revoked credentials.
+        while True:
+            await self._link.lost.wait()
+            log.warning("lost the connection to NATS; reconnecting", server=self.address)
+            self._link = await self._redial()
+            self._replaced.set()
+            log.info("reconnected to NATS", server=self.address)
+
+    async def _redial(self) -> Link:
+        reported = ""
+        while True:
+            await asyncio.sleep(_REDIAL_PAUSE * random.uniform(0.5, 1.5))
+            try:
+                return await _dial_any(self._options, peers_of=self._link)
+            except RackwardError as error:
+                if str(error) != reported:
+                    reported = str(error)
+                    log.warning("still reconnecting", cause=reported)
+
+
+async def connect(options: NatsOptions) -> Connection:
+    """Tries each configured server, and raises `UnreachableError` if none takes the connection."""
+    return Connection(options, await _dial_any(options))
+
+
+async def _dial_any(options: NatsOptions, peers_of: Link | None = None) -> Link:
+    configured = server_addresses(options)
+    peers = [url.geturl() for url in peers_of.discovered_servers] if peers_of else []
+    if peers_of:
+        peers.append(peers_of.address)
+    failures = []
+    for address in dict.fromkeys(configured + peers):
+        # A cluster announces its members by IP address, while certificates bear names.
+        by_ip = address not in configured and _is_ip(urlsplit(address).hostname or "")
+        try:
+            return await _dial(options, address, urlsplit(configured[0]).hostname if by_ip else None)
+        except UnreachableError as failure:
+            failures.append(failure)
+    # A server that answered and said no tells more than one that is down.
+    raise next((failure for failure in failures if not isinstance(failure, NoAnswerError)), failures[0])
+
+
+async def _dial(options: NatsOptions, address: str, tls_hostname: str | None) -> Link:
+    arguments = connect_arguments(options) | {"tls_hostname": tls_hostname}
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
+    link = Link(address)
+    try:
+        try:
+            await link.open(arguments, _CONNECT_TIMEOUT)
+        except (OSError, nats.errors.Error) as error:
+            raise _explain(address, link.trouble or error) from None
+        finally:
+            if task.cancelling() > cancellations:  # Python 3.11's `wait_for`, in nats-py, can swallow it
+                raise asyncio.CancelledError
+        if link.clustered and not is_supported(link.server_version):
+            raise InputError(
+                f"NATS at {address} is a cluster of version {link.server_version}, which can let two "
+                f"controllers take one node. Upgrade it to {OLDEST_SERVER} or later."
+            )
+    except BaseException:
+        await link.shut()
+        raise
+    return link
+
+
+def _explain(address: str, error: Exception) -> UnreachableError:
+    where = f"NATS at {address}"
+    words = str(error).removeprefix("nats: ").strip("'") or type(error).__name__
+    match error:
+        case ssl.SSLCertVerificationError():
+            return UnreachableError(
+                f"cannot trust {where}: {error.verify_message.rstrip('.')}. "
+                "Set [nats] tls_ca, and use a host name that is in the server's certificate."
+            )
+        case ssl.SSLError() | nats.errors.SecureConnWantedError():
+            return UnreachableError(
+                f"TLS with {where} failed: {getattr(error, 'reason', words)}. "
+                "Make the tls_ settings of [nats] match the server's."
+            )
+        case _ if "authorization" in words.lower() or "authentication" in words.lower():
+            return UnreachableError(
+                f"{where} refused the credentials. Check them in the URL or in the config's [nats] table."
+            )
+        case TimeoutError():
+            words = "no answer"
+        case socket.gaierror():
+            words = "unknown host"
+        case OSError(errno=int(number)):
+            words = os.strerror(number).lower()
+    return NoAnswerError(
+        f"cannot reach {where}: {words}. "
+        "Start a server (`rackward up` does), or correct the URL and TLS settings."
+    )
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

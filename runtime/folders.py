@@ -1,0 +1,34 @@
+"""Where Rackward keeps a user's files, by the XDG base directory rules."""
+
+import os
+from pathlib import Path
+
+from rackward.events.errors import InputError
+
+URL_FILE = "nats-url"
+
+
+def default_data_dir() -> Path:
+    return _base("XDG_DATA_HOME", ".local/share") / "rackward"
+
+
+def cache_dir() -> Path:
+    return _base("XDG_CACHE_HOME", ".cache") / "rackward"
+
+
+def read_url(data_dir: Path) -> str | None:
+    """The URL, with its token, that `up` published in `data_dir`."""
+    path = data_dir / URL_FILE
+    try:
+        return path.read_text(errors="replace").strip() or None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror}. Run as the user who ran `up`, or pass --nats."
+        ) from None
+
+
+def _base(variable: str, fallback: str) -> Path:
+    path = Path(os.environ.get(variable, ""))
+    return path if path.is_absolute() else Path.home() / fallback  # the rules say to ignore a relative path

@@ -1,0 +1,151 @@
+"""JetStream's request API: what the log, the snapshots and the leases ask of the server."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from rackward.events.errors import InputError, RackwardError, UnreachableError
+from rackward.events.message import Message
+from rackward.runtime.connection import Connection
+from rackward.runtime.nats_link import NoAnswerError
+
+T = TypeVar("T")
+
+NANOSECONDS = 10**9
+REPLY_TIMEOUT = 3.0
+RETRY_PAUSE = 0.1
+
+# Codes from nats-server's errors.json.
+NO_MESSAGE = 10037
+NO_STREAM = 10059
+_CONFLICTS = {10071, 10158, 10164}
+_PASSING = {10008, 10118}  # the cluster has no leader; the stream is offline
+_DISABLED = {10039, 10076}  # for good, or only while the server shuts down
+
+
+class ConflictError(RackwardError):
+    """Another write came first, or the outcome is unknown. The log tells which."""
+
+
+class RefusedError(UnreachableError):
+    """JetStream answered with an error, such as a full disk."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class _Stored(msgspec.Struct):
+    seq: int
+    subject: str
+    time: str
+    data: bytes = b""
+
+
+class JetStream:
+    """Each method makes one attempt. `patiently` repeats one that is safe to repeat."""
+
+    def __init__(self, connection: Connection, patience: float) -> None:
+        self.connection = connection
+        self.patience = patience
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        deadline = time.monotonic() + self.patience
+        while True:
+            try:
+                return await attempt()
+            except NoAnswerError as error:
+                if time.monotonic() >= deadline:
+                    raise self.gave_up(error) from None
+            await asyncio.sleep(RETRY_PAUSE)
+
+    def gave_up(self, error: NoAnswerError) -> UnreachableError:
+        return UnreachableError(
+            f"JetStream at {self.connection.address} does not answer: {error}. "
+            "Check that the server runs with JetStream enabled, and that most of its cluster is up."
+        )
+
+    async def api(self, path: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
+        return await self._ask(f"$JS.API.{path}", msgspec.json.encode(request) if request else b"", None)
+
+    async def append(
+        self, subject: str, data: bytes, *, once: str = "", headers: dict[str, str] | None = None
+    ) -> int:
+        """Stores a message and returns its sequence. Repeats with the same `once` store nothing more."""
+        headers = (headers or {}) | ({"Nats-Msg-Id": once} if once else {})
+        seq: int = (await self._ask(subject, data, headers or None)).get("seq", 0)
+        if not seq:  # how a 2.10 cluster acknowledges a repeat of a write that it has not yet committed
+            raise NoAnswerError("the write is not yet committed")
+        return seq
+
+    async def append_after(
+        self, subject: str, data: bytes, expected: int, headers: dict[str, str] | None = None
+    ) -> int:
+        """Stores a message only if the subject's last one has sequence `expected` (0: it has none)."""
+        # The server silently ignores this header in any other case.
+        condition = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+        return await self.append(subject, data, headers=(headers or {}) | condition)
+
+    async def message(self, stream: str, **which: int | str) -> Message | None:
+        """One stored message, by `seq`, `last_by_subj`, or `seq` and `next_by_subj`. The leader answers."""
+        try:
+            reply = await self.api(f"STREAM.MSG.GET.{stream}", which)
+        except RefusedError as error:
+            if error.code == NO_MESSAGE:
+                return None
+            raise
+        stored = msgspec.convert(reply["message"], _Stored)
+        return Message(stored.seq, _nanoseconds(stored.time) / NANOSECONDS, stored.subject, stored.data)
+
+    async def info(self, stream: str) -> dict[str, Any] | None:
+        try:
+            return await self.api(f"STREAM.INFO.{stream}")
+        except RefusedError as error:
+            if error.code == NO_STREAM:
+                return None
+            raise
+
+    async def ensure(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The stream's info, after creating it if need be. One that exists is left as it is."""
+        name = config["name"]
+        if found := await self.info(name):
+            return found
+        try:
+            return await self.api(f"STREAM.CREATE.{name}", config)
+        except RefusedError as error:
+            if found := await self.info(name):  # another process made it meanwhile
+                return found
+            raise InputError(
+                f"{error.args[0].splitlines()[0]}\n"
+                f"To create {name}, check [nats] replicas and the account's limits."
+            ) from None
+
+    async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None) -> dict[str, Any]:
+        link = await self.connection.link(REPLY_TIMEOUT)
+        reply = await link.ask(subject, data, headers, REPLY_TIMEOUT)
+        try:
+            answer = msgspec.json.decode(reply, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise NoAnswerError(f"something other than JetStream replied on {subject}") from None
+        if not (error := answer.get("error")):
+            return answer
+        code, words = error.get("err_code", 0), error.get("description", "")
+        if code in _CONFLICTS:
+            raise ConflictError(f"another write to {subject} came first.")
+        if code in _PASSING | _DISABLED:
+            raise NoAnswerError(words)
+        raise RefusedError(
+            f"JetStream at {link.address} refused {subject}: {words}.\n"
+            "Check the server's log, disk and limits.",
+            code,
+        )
+
+
+def _nanoseconds(rfc3339: str) -> int:
+    """`datetime` keeps only microseconds, and a message must have one stamp however it is read."""
+    whole, _, fraction = rfc3339.removesuffix("Z").partition(".")
+    return int(datetime.fromisoformat(f"{whole}Z").timestamp()) * NANOSECONDS + int(fraction.ljust(9, "0"))

@@ -1,0 +1,56 @@
+"""The `[nats]` table of the config. It imports no client, so that reading a config stays quick."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+# Older clusters store writes whose expected subject sequence is wrong (nats-server issue 4320).
+OLDEST_SERVER = "2.10.27"
+
+
+class NatsOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where the server is, and how to sign in to it. No repr of this shows a secret."""
+
+    url: str = "nats://127.0.0.1:4222"  # or several, separated by commas
+    replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    creds: str | None = None  # a file with a user's JWT and seed
+    nkey: str | None = None  # a file with a user's seed
+    token: str | None = None
+    user: str | None = None
+    password: str | None = None
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_first: bool = False  # for a server with `handshake_first`
+
+    def __rich_repr__(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
+        yield "url", redact(self.url)
+        for name in self.__struct_fields__:
+            if name != "url" and (value := getattr(self, name)):
+                # `creds` and `nkey` should be paths, but a pasted seed must not leak either.
+                yield name, "***" if name in ("token", "password", "creds", "nkey") else value
+
+    def __repr__(self) -> str:
+        return f"NatsOptions({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
+
+
+def split_urls(url: str) -> list[str]:
+    """The URLs of a comma-separated list. A comma inside a password does not end one."""
+    separator = r",(?=\s*\w+://)" if "@" in url else ","
+    return [part.strip() for part in re.split(separator, url)]
+
+
+def redact(url: str) -> str:
+    """`url` without its token, or its user and password."""
+    return ",".join(re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", part) for part in split_urls(url))
+
+
+def is_supported(version: str) -> bool:
+    """Whether a nats-server version, such as `v2.11.0-RC.1`, is `OLDEST_SERVER` or later."""
+    return _numbers(version) >= _numbers(OLDEST_SERVER)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

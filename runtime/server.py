@@ -1,0 +1,226 @@
+"""The nats-server that `up` runs on a data folder."""
+
+import asyncio
+import fcntl
+import json
+import os
+import secrets
+import subprocess
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import structlog
+
+from rackward.events.errors import InputError, UnreachableError
+from rackward.runtime.folders import URL_FILE
+from rackward.runtime.server_binary import find_server
+
+_START_SECONDS = 300.0  # after a crash, the server checks its whole store before it listens
+_STOP_SECONDS = 15.0
+_POLL_SECONDS = 0.01
+_STEADY_SECONDS = 10.0  # a restarted server that dies again sooner than this is given up
+
+# The shell becomes the server, and leaves behind a watcher on a pipe from us. However we die, the kernel
+# closes the pipe. A line on it dismisses the watcher. Linux's parent-death signal would not do: it follows
+# the thread that started the child, and other systems lack it.
+_TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3 || kill $$) & exec "$@" </dev/null 3<&-'
+
+# Paths are relative to the server's folder, so that no folder name needs quoting.
+_CONFIG = """\
+host: "127.0.0.1"
+port: {port}
+max_payload: 8MB
+pid_file: "server.pid"
+ports_file_dir: "."
+authorization {{ token: "{token}" }}
+jetstream {{ store_dir: ".", sync_interval: always }}
+"""
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def embedded_server(data_dir: Path) -> AsyncIterator[str]:
+    """Runs a server on `data_dir`, and gives its URL with its token.
+
+    A server that dies is started again at the same URL. If that fails, the body ends with the error.
+    """
+    with ExitStack() as cleanup:
+        try:
+            cleanup.enter_context(_claim(data_dir))
+            (data_dir / URL_FILE).unlink(missing_ok=True)
+            (data_dir / "nats").mkdir(mode=0o700, exist_ok=True)
+            store_lock = cleanup.enter_context(_open_private(data_dir / "nats" / "store.lock", "a"))
+        except OSError as error:
+            raise InputError(
+                f"cannot use {data_dir} as the data folder: {error.strerror}. Pass another --data-dir."
+            ) from None
+        server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock)
+        try:
+            await server.start()
+            async with _restarting(server):
+                yield server.url
+        finally:
+            (data_dir / URL_FILE).unlink(missing_ok=True)
+            await server.stop()
+
+
+def publish_url(data_dir: Path, url: str) -> None:
+    """Tells this user's clients that `up` is ready. `embedded_server` removes the file."""
+    draft = data_dir / f"{URL_FILE}.new"
+    draft.unlink(missing_ok=True)
+    with _open_private(draft, "x") as file:
+        file.write(f"{url}\n")
+    draft.replace(data_dir / URL_FILE)
+
+
+@contextmanager
+def _claim(data_dir: Path) -> Iterator[None]:
+    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _open_private(data_dir / "up.lock", "a+") as file:
+        if not _try_lock(file):
+            file.seek(0)
+            raise InputError(
+                f"another `rackward up` (process {file.read().strip() or 'unknown'}) is using {data_dir}. "
+                "Stop it, or pass another --data-dir."
+            )
+        file.truncate(0)
+        print(os.getpid(), file=file, flush=True)
+        yield
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _open_private(path: Path, mode: str) -> IO[str]:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+class _Server:
+    def __init__(self, binary: Path, folder: Path, store_lock: IO[str]) -> None:
+        self._binary = binary
+        self._folder = folder
+        self._store_lock = store_lock
+        self._log = folder / "server.log"
+        self._token = secrets.token_hex(24)
+        self._port = -1  # the server picks a free one
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def url(self) -> str:
+        return f"nats://{self._token}@127.0.0.1:{self._port}"
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    async def start(self) -> None:
+        await self._lock_store()
+        try:
+            self._spawn()
+        except OSError as error:
+            raise InputError(
+                f"cannot start nats-server in {self._folder}: {error.strerror}. Check the folder."
+            ) from None
+        deadline = time.monotonic() + _START_SECONDS
+        while (port := self._announced_port()) is None:
+            if not self.running or time.monotonic() > deadline:
+                raise self.failure("did not start")
+            await asyncio.sleep(_POLL_SECONDS)
+        self._port = port
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        assert process.stdin
+        process.terminate()
+        try:
+            deadline = time.monotonic() + _STOP_SECONDS
+            while process.poll() is None and time.monotonic() < deadline:  # noqa: ASYNC110 (Popen has no event)
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            process.kill()
+            process.wait()
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(b"\n")
+
+    def failure(self, what: str) -> UnreachableError:
+        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2].replace(self._token, "***")
+        return UnreachableError(
+            f"the embedded nats-server {what}: {last or 'it logged nothing'}\nSee {self._log}."
+        )
+
+    async def _lock_store(self) -> None:
+        """The server inherits this lock, so the server of a killed `up` holds it until it has gone."""
+        deadline = time.monotonic() + _STOP_SECONDS
+        while not _try_lock(self._store_lock):
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"an earlier nats-server still uses {self._folder}. "
+                    f"Stop it; its process id is in {self._folder / 'server.pid'}."
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _spawn(self) -> None:
+        for stale in self._folder.glob("*.ports"):
+            stale.unlink()
+        with _open_private(self._folder / "server.conf", "w") as config:
+            config.write(_CONFIG.format(port=self._port, token=self._token))
+        with _open_private(self._log, "a") as output:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _TIED_TO_PARENT, "nats-server-watcher", self._binary, "-c", "server.conf"],
+                cwd=self._folder,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[self._store_lock.fileno()],  # never 3, since the folder's lock was opened first
+                start_new_session=True,  # Ctrl-C must not stop the server before its clients have finished
+            )
+
+    def _announced_port(self) -> int | None:
+        for path in self._folder.glob("*.ports"):
+            with suppress(OSError, ValueError):  # it may be half written
+                return int(json.loads(path.read_bytes())["nats"][0].rpartition(":")[2])
+        return None
+
+
+@asynccontextmanager
+async def _restarting(server: _Server) -> AsyncIterator[None]:
+    body = asyncio.current_task()
+    assert body
+
+    async def restart_when_dead() -> None:
+        restarted = -_STEADY_SECONDS
+        try:
+            while True:
+                await asyncio.sleep(0.2)
+                if not server.running:
+                    if time.monotonic() - restarted < _STEADY_SECONDS:
+                        raise server.failure("keeps stopping")
+                    log.warning("the embedded nats-server stopped; starting it again")
+                    await server.stop()
+                    await server.start()
+                    restarted = time.monotonic()
+        except Exception:
+            body.cancel()  # or its clients would wait for ever
+            raise
+
+    watcher = asyncio.create_task(restart_when_dead())
+    try:
+        yield
+    except asyncio.CancelledError:
+        if watcher.done() and not watcher.cancelled() and body.uncancel() == 0:
+            watcher.result()
+        raise
+    finally:
+        watcher.cancel()
+        await asyncio.gather(watcher, return_exceptions=True)

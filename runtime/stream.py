@@ -1,0 +1,101 @@
+"""One cluster's log as a JetStream stream of opaque messages."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Self
+
+from rackward.events.message import Message
+from rackward.events.subjects import check_cluster, decision_subject, stream_name
+from rackward.runtime.connection import connect
+from rackward.runtime.jetstream import NO_STREAM, RETRY_PAUSE, ConflictError, JetStream, RefusedError
+from rackward.runtime.nats_link import NoAnswerError
+from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.stream_reader import StreamReader, stream_gone
+from rackward.runtime.stream_setup import prepare_stream
+
+__all__ = ["ConflictError", "Stream"]
+
+_ELECTION_SECONDS = 15.0
+
+
+class Stream:
+    def __init__(self, jetstream: JetStream, cluster: str, replicas: int) -> None:
+        self.jetstream = jetstream
+        self.cluster = cluster
+        self.replicas = replicas
+        self.name = stream_name(cluster)
+
+    @classmethod
+    async def open(
+        cls, options: NatsOptions, cluster: str | None, create: bool, *, patience: float = 30.0
+    ) -> Self:
+        """Connects to `cluster`'s stream; with None, to the server's only one.
+
+        Once it is open, a call rides out `patience` seconds without NATS before it raises
+        `UnreachableError`. A service passes `math.inf`.
+        """
+        if cluster is not None:
+            check_cluster(cluster)
+        connection = await connect(options)
+        try:
+            # A lone server that does not answer at once never will, but a cluster may be electing.
+            opening = JetStream(connection, _ELECTION_SECONDS if connection.clustered else 0)
+            found = await opening.patiently(
+                lambda: prepare_stream(opening, cluster, create, options.replicas)
+            )
+        except BaseException:
+            await connection.close()
+            raise
+        return cls(JetStream(connection, patience), found, options.replicas)
+
+    async def close(self) -> None:
+        await self.jetstream.connection.close()
+
+    async def last_seq(self) -> int:
+        info = await self.jetstream.patiently(lambda: self.jetstream.info(self.name))
+        if info is None:
+            raise stream_gone(self.name)
+        return int(info["state"]["last_seq"])
+
+    async def get(self, seq: int) -> Message | None:
+        if seq < 1:
+            return None
+        try:
+            return await self.jetstream.patiently(lambda: self.jetstream.message(self.name, seq=seq))
+        except RefusedError as error:
+            raise (stream_gone(self.name) if error.code == NO_STREAM else error) from None
+
+    async def append_fact(self, subject: str, data: bytes, commit_id: str) -> int:
+        """Stores a fact and returns its sequence. Retries keep the id, so the server stores it once."""
+
+        async def attempt() -> int:
+            try:
+                return await self.jetstream.append(subject, data, once=commit_id)
+            except ConflictError:  # from 2.11, a cluster says so while the first try is still in flight
+                raise NoAnswerError("the write is not yet committed") from None
+
+        return await self.jetstream.patiently(attempt)
+
+    async def append_decision(self, data: bytes, commit_id: str, expected: int) -> int:
+        """Stores a decision if the last one has sequence `expected` (0: none), and returns its sequence.
+
+        `ConflictError` also stands for an unknown outcome: read the log and look for the commit's id.
+        A write still on its way cannot be stored as well as a retry, since both expect the same sequence.
+        """
+        # Not as Nats-Msg-Id: a 2.10 cluster remembers the id of a write that then loses the race, and
+        # would acknowledge its retry as a duplicate without storing it.
+        headers = {"Rackward-Commit": commit_id}
+        try:
+            return await self.jetstream.append_after(decision_subject(self.cluster), data, expected, headers)
+        except NoAnswerError as error:
+            await asyncio.sleep(RETRY_PAUSE)  # some failures are instant, and the caller tries again
+            raise ConflictError(f"decision {commit_id} may or may not be stored: {error}.") from None
+
+    def read(self, after: int, follow: bool) -> AsyncGenerator[list[Message], None]:
+        """Every message after sequence `after`, in batches that are never empty.
+
+        Without `follow` it ends once it has all that was stored when it began. With it, it waits out any
+        outage. A gap, or a stream that went backwards, raises `BrokenLogError`. To leave early, wrap it
+        in `contextlib.aclosing`.
+        """
+        return StreamReader(self.jetstream, self.name, after, follow).batches()

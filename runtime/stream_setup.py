@@ -1,0 +1,88 @@
+"""Finds or creates a cluster's stream, and refuses one that could forget."""
+
+from typing import Any
+
+import structlog
+
+from rackward.events.errors import InputError
+from rackward.events.subjects import STREAM_PREFIX, decision_subject, stream_name, stream_subjects
+from rackward.runtime.jetstream import NANOSECONDS, JetStream
+
+DEFAULT_CLUSTER = "default"
+DUPLICATE_WINDOW = 600  # seconds for which the server remembers a fact's id
+
+_LIMITS = ("max_age", "max_bytes", "max_msgs", "max_msgs_per_subject")
+
+log = structlog.get_logger()
+
+
+async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool, replicas: int) -> str:
+    """The name of the cluster whose stream is now ready."""
+    where = f"NATS at {jetstream.connection.address}"
+    if cluster is None:
+        clusters = await _clusters(jetstream)
+        if len(clusters) > 1:
+            raise InputError(
+                f"{where} has several clusters: {', '.join(clusters)}. Choose one with --cluster."
+            )
+        if not clusters and not create:
+            raise InputError(f"{where} has no Rackward cluster yet. Start one with `rackward run`.")
+        cluster = clusters[0] if clusters else DEFAULT_CLUSTER
+    if create:
+        config = (await jetstream.ensure(_config(cluster, replicas)))["config"]
+        if config["num_replicas"] != replicas:
+            log.warning(
+                "the stream keeps its number of replicas; change it with `nats stream edit --replicas`",
+                stream=config["name"],
+                has=config["num_replicas"],
+                configured=replicas,
+            )
+    elif info := await jetstream.info(stream_name(cluster)):
+        config = info["config"]
+    else:
+        others = ", ".join(await _clusters(jetstream))
+        remedy = f"Choose with --cluster from: {others}." if others else "Start it with `rackward run`."
+        raise InputError(f"{where} has no cluster named {cluster}. {remedy}")
+    _check(cluster, config)
+    return cluster
+
+
+async def _clusters(jetstream: JetStream) -> list[str]:
+    reply = await jetstream.api("STREAM.NAMES", {"subject": decision_subject("*")})
+    names: list[str] = reply.get("streams") or []
+    return sorted(name.removeprefix(STREAM_PREFIX) for name in names if name.startswith(STREAM_PREFIX))
+
+
+def _config(cluster: str, replicas: int) -> dict[str, Any]:
+    return {
+        "name": stream_name(cluster),
+        "description": "Rackward's log. All state is folded from it, so it must keep every message.",
+        "subjects": stream_subjects(cluster),
+        "storage": "file",
+        "retention": "limits",
+        "discard": "new",  # should someone add a size limit, writes fail and history stays
+        "num_replicas": replicas,
+        "duplicate_window": DUPLICATE_WINDOW * NANOSECONDS,
+        "deny_delete": True,
+        "deny_purge": True,
+    }
+
+
+def _check(cluster: str, config: dict[str, Any]) -> None:
+    name = config["name"]
+    if limits := [limit for limit in _LIMITS if config.get(limit, 0) > 0]:
+        raise InputError(
+            f"stream {name} has {' and '.join(limits)} set, but the log must keep all its history. "
+            f"Lift the limit with `nats stream edit {name}`."
+        )
+    if (config["storage"], config["retention"]) != ("file", "limits"):
+        raise InputError(
+            f"stream {name} has {config['storage']} storage and {config['retention']} retention, so it can "
+            "lose history. Use another cluster name, and Rackward creates a stream that keeps it."
+        )
+    subjects = stream_subjects(cluster)
+    if sorted(config.get("subjects", [])) != sorted(subjects):
+        raise InputError(
+            f"stream {name} must have exactly the subjects {' and '.join(subjects)}. "
+            f"Set them with `nats stream edit {name}`."
+        )
