@@ -29,6 +29,7 @@ def _parse(url: str) -> tuple[str, str]:
     try:
         parts = urlsplit(f"//{location}")
         host, port = parts.hostname, parts.port or 4222
+        (host or "").encode("idna")  # what the resolver would do, and fail on with no useful message
     except ValueError:
         host = None
     if not host or scheme not in ("nats", "tls"):

@@ -81,12 +81,14 @@ class StreamReader:
                 while not self._done():
                     delivered = await pulls.next()
                     batch, skipped = self._in_order(delivered)
-                    if batch or not skipped:
+                    if batch:
                         yield batch
                     if (skipped or (not delivered and self._behind())) and not self._done():
                         await self._check_next_exists()
                         if skipped:
                             raise NoAnswerError("a message was lost on its way")
+                    if not batch:
+                        yield []
         finally:
             with suppress(RackwardError):
                 await link.send(f"$JS.API.CONSUMER.DELETE.{consumer}", b"", link.new_inbox())
