@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from rackward.events.errors import InputError
 from rackward.files import hostlist
 from rackward.files.cells import Cells
-from rackward.files.messages import did_you_mean, shown
+from rackward.files.messages import shown
 from rackward.files.table import Layout, Row, Table, read_table
 
 MAX_FAULTS = 5_000_000
@@ -19,7 +20,7 @@ _NEVER = ("never", "inf", "infinity")
 _EXPORT = "export with sacctmgr --parsable2 show event All_Time format=NodeName,Start,End,State,Reason"
 
 
-def _rejoin_ranges(_keys: Sequence[str], cells: list[str]) -> list[str] | None:
+def _rejoin_ranges(keys: Sequence[str], cells: list[str]) -> list[str] | None:
     """Mends `n[01,03],0,60`: a host list whose commas were not quoted."""
     for first, cell in enumerate(cells):
         if "[" in cell:
@@ -28,7 +29,7 @@ def _rejoin_ranges(_keys: Sequence[str], cells: list[str]) -> list[str] | None:
                 depth += cells[last].count("[") - cells[last].count("]")
                 if depth == 0:
                     mended = [*cells[:first], ",".join(cells[first : last + 1]), *cells[last + 1 :]]
-                    return mended if len(mended) <= len(_keys) else None
+                    return mended if len(mended) <= len(keys) else None
             break
     return None
 
@@ -80,7 +81,7 @@ def read_faults(
     Timestamps count from `origin`, the jobs file's. What was skipped is appended to `notes`.
     """
     table = read_table(path, [_FAULTS, _EVENTS])
-    faults = _united(_listed_faults(table, frozenset(nodes), origin))
+    faults = _united(_listed_faults(table, _spellings(nodes), origin))
     if notes is not None:
         notes.extend(table.notes.lines())
     return faults
@@ -121,7 +122,13 @@ def draw_faults(
     return _united(faults)
 
 
-def _listed_faults(table: Table, nodes: frozenset[str], origin: float | None) -> Iterator[Fault]:
+def _spellings(nodes: Collection[str]) -> dict[str, str]:
+    """Each node by its name, and by that name in lower case unless another node has it too."""
+    alike = Counter(node.lower() for node in nodes)
+    return {node.lower(): node for node in nodes if alike[node.lower()] == 1} | {node: node for node in nodes}
+
+
+def _listed_faults(table: Table, nodes: dict[str, str], origin: float | None) -> Iterator[Fault]:
     cells = Cells(table, numeric=(), times=("start", "end"))
     total = 0
     for row in table.rows:
@@ -138,10 +145,11 @@ def _listed_faults(table: Table, nodes: frozenset[str], origin: float | None) ->
         repaired = cells.has(row, "end") and cells.text(row, "end").lower() not in _NEVER
         end = _seconds(cells, row, "end", origin) if repaired else None
         if end is not None and end < start:
-            raise cells.error(
-                row, "end", f"is before the start {shown(cells.text(row, 'start'))}: "
+            problem = (
+                f"is before the start {shown(cells.text(row, 'start'))}: "
                 "give the time of the repair, not the length of the fault"
-            )  # fmt: skip
+            )
+            raise cells.error(row, "end", problem)
         if end == start:
             table.notes.add("skipped faults of no length", row.line)
         elif end is not None and end <= 0:
@@ -159,10 +167,10 @@ def _not_a_fault(cells: Cells, row: Row) -> str:
     return ""
 
 
-def _named_nodes(cells: Cells, row: Row, nodes: frozenset[str]) -> list[str]:
+def _named_nodes(cells: Cells, row: Row, nodes: dict[str, str]) -> list[str]:
     text = cells.text(row, "node")
     if text in nodes:
-        return [text]
+        return [nodes[text]]
     if text.endswith("+"):
         raise cells.error(row, "node", f"was cut to fit its column:\n{_EXPORT}")
     try:
@@ -172,12 +180,13 @@ def _named_nodes(cells: Cells, row: Row, nodes: frozenset[str]) -> list[str]:
     if not names:
         raise cells.error(row, "node", "is empty: name a node, or remove the row")
     for name in names:
-        if name not in nodes:
+        if name not in nodes and name.lower() not in nodes:
+            example = f", which has names like {shown(min(nodes.values()))}" if nodes else ""
             raise cells.place(row).error(
-                f"node {shown(name)} is not in the fleet{did_you_mean(name, nodes)}: "
-                "remove its rows, or give the topology that has it."
+                f"node {shown(name)} is not in the fleet{example}: "
+                "correct it, remove its rows, or give the topology that has it."
             )
-    return names
+    return [nodes.get(name) or nodes[name.lower()] for name in names]
 
 
 def _seconds(cells: Cells, row: Row, column: str, origin: float | None) -> float:
@@ -185,10 +194,11 @@ def _seconds(cells: Cells, row: Row, column: str, origin: float | None) -> float
     if not moment.absolute:
         return moment.seconds
     if origin is None:
-        raise cells.error(
-            row, column, "is a timestamp, and nothing says when the run starts: "
+        problem = (
+            "is a timestamp, and nothing says when the run starts: "
             "give a jobs file with timestamps, or write seconds from the start"
-        )  # fmt: skip
+        )
+        raise cells.error(row, column, problem)
     return round(moment.seconds - origin, 6)
 
 

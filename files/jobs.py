@@ -1,5 +1,6 @@
 """A file of jobs to submit: a table of them, or a history from `sacct`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,8 @@ _JOBS = Layout(
     required=("name", "submit", "nodes", "duration"),
     remedy="start with the header name,submit,nodes,duration, or give the output of sacct --parsable2",
 )
+_TOTALS = ("total", "totals", "grand total", "sum")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _DEFAULTS = JobSpec(name="defaults", nodes=1)
 
 
@@ -78,20 +81,40 @@ def _listed_jobs(table: Table) -> Iterator[tuple[int, Moment, JobSpec]]:
     numeric = ("nodes", "duration", "slice", "priority", "checkpoint_interval")
     cells = Cells(table, numeric=numeric, times=("submit",))
     lines: dict[str, int] = {}
-    for row in table.rows:
+    rows = table.rows
+    if not rows:
+        table.notes.add("found no jobs below the header", table.header_line)
+    elif _ends_in_totals(cells, rows):
+        table.notes.add("skipped the row of totals", rows[-1].line)
+        rows = rows[:-1]
+    for row in rows:
         spec = _spec(cells, row)
         if lines.setdefault(spec.name, row.line) != row.line:
             raise cells.error(row, "name", f"is also on line {lines[spec.name]}: give each job its own name")
         yield row.line, cells.moment(row, "submit"), spec
 
 
+def _ends_in_totals(cells: Cells, rows: list[Row]) -> bool:
+    """A job may be called `total`, so the row must also lack a time or add up the nodes above it."""
+    last = rows[-1]
+    if len(rows) < 3 or cells.text(last, "name").lower().rstrip(":") not in _TOTALS:
+        return False
+    if not cells.has(last, "submit"):
+        return True
+    *above, total = (cells.integer(row, "nodes", 1, MAX_JOB_NODES * len(rows)) for row in rows)
+    return sum(above) == total
+
+
 def _spec(cells: Cells, row: Row) -> JobSpec:
     name = cells.text(row, "name")
-    if not 0 < len(name) <= MAX_NAME_LENGTH or "\n" in name:
-        raise cells.error(row, "name", f"is not allowed: write 1 to {MAX_NAME_LENGTH} characters on one line")
+    if not 0 < len(name) <= MAX_NAME_LENGTH or _CONTROL.search(name):
+        raise cells.error(row, "name", f"is not allowed: write 1 to {MAX_NAME_LENGTH} visible characters")
     interval = _DEFAULTS.checkpoint_interval
     if cells.has(row, "checkpoint_interval"):
         interval = cells.duration(row, "checkpoint_interval")
+    if interval == 0:
+        problem = "may mean always or never: give more than 0, or the job's duration for never"
+        raise cells.error(row, "checkpoint_interval", problem)
     return JobSpec(
         name=name,
         nodes=cells.integer(row, "nodes", 1, MAX_JOB_NODES),

@@ -8,6 +8,7 @@ from pathlib import Path
 from rackward.events.errors import InputError
 
 _MAX_SHOWN = 80
+_MAX_CANDIDATES = 2_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,8 @@ def shown(value: str) -> str:
 
 def did_you_mean(word: str, known: Collection[str]) -> str:
     """A hint to put after a word that is not known, or nothing if no known one is near."""
+    if len(known) > _MAX_CANDIDATES:
+        return ""  # a refusal must be quick
     by_lower_case = {name.lower(): name for name in sorted(known)}
     nearest = get_close_matches(word[:_MAX_SHOWN].lower(), by_lower_case, n=1, cutoff=0.7)
     return f" (did you mean {shown(by_lower_case[nearest[0]])}?)" if nearest else ""

@@ -25,9 +25,10 @@ _MINUTES_SECONDS = re.compile(r"([0-9]{1,2}):([0-5][0-9](?:\.[0-9]+)?)")
 _FINAL_STATES = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_ME", "DEADLINE")
 
 # Users write these fields, and sacct prints a `|` in them as it is.
-_FREE_TEXT = frozenset(
-    ["jobname", "comment", "admincomment", "systemcomment", "constraints", "extra", "licenses", "submitline"]
-) | {"workdir", "stdin", "stdout", "stderr", "wckey", "container"}
+_FREE_TEXT = re.compile(
+    r"jobname|(admin|system)?comment|constraints|container|extra|licenses"
+    r"|std(in|out|err)|submitline|wckey|workdir"
+)
 _TIME = re.compile(r"[0-9].{7,}|Unknown|None|")
 _COUNT = re.compile(r"[0-9][0-9.KM-]*|")
 _WORD = re.compile(r"[\w.,-]*")
@@ -44,7 +45,7 @@ _SHAPES = {
 
 def _realign(keys: Sequence[str], cells: list[str]) -> list[str] | None:
     """Finds the fields of a row with `|` in its free text, by the shapes of the fields between."""
-    free = [position for position, key in enumerate(keys) if key in _FREE_TEXT]
+    free = [position for position, key in enumerate(keys) if _FREE_TEXT.fullmatch(key)]
     if not free:
         return None
     extra = len(cells) - len(keys)
@@ -141,7 +142,7 @@ def _run(table: Table, cells: Cells, row: Row) -> _Run | None:
     elif (seconds := _run_time(cells, row, start)) is None:
         skipped = "jobs whose run time is not known"
     elif seconds == 0:
-        # Before Slurm 22.05, a job that is cancelled in the queue gets a Start equal to its End.
+        # A job that was cancelled in the queue may have a Start, equal to its End.
         skipped = (
             "jobs that never ran" if state.startswith("CANCELLED") else "jobs that ran for under a second"
         )

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -76,7 +77,7 @@ class _Header(NamedTuple):
 
 
 def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
-    """Reads `path` as the first of `layouts` that one of its first lines is a header of."""
+    """Reads `path` as the layout that its header fits best. Between equals, the earlier one wins."""
     path = Path(path)
     text = read_text(path)
     header = _find_header(path, text, layouts)
@@ -88,6 +89,7 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
                 f"two columns are called {shown(headings[column])}: keep one."
             )
     kept = list(header.positions.values())
+    kept_keys, second_heading = [keys[position] for position in kept], header.cells[kept[1]].lower()
     table = Table(
         path=path,
         layout=header.layout,
@@ -103,14 +105,15 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
         first = cells[0].lstrip() if cells else ""
         if _RULER.fullmatch(first) and _RULER.fullmatch("".join(cells)):
             continue
-        if first.startswith("#"):
+        if first.startswith("#") and (0 in kept or len(cells) != len(keys)):
             table.notes.add("skipped lines that start with #", line)
             continue
         if len(cells) != len(keys):
             cells = _fit(Place(path, line), header, keys, cells)
-        row = Row(line, tuple([cells[position].strip().strip(_INVISIBLE) for position in kept]))
-        # Exports that were joined with `cat` repeat the header.
-        if row.cells[0] != header.cells[kept[0]] or row.cells != tuple(headings.values()):
+        # Most cells of a long history repeat, so interning them saves much of its memory.
+        row = Row(line, tuple([sys.intern(cells[position].strip().strip(_INVISIBLE)) for position in kept]))
+        # Exports that were joined with `cat` repeat the header. One cell rules that out for most rows.
+        if row.cells[1].lower() != second_heading or [_key(cell) for cell in row.cells] != kept_keys:
             table.rows.append(row)
         if len(table.rows) > MAX_ROWS:
             raise InputError(f"{path} has more than {MAX_ROWS:,} rows: give a shorter period.")
@@ -123,19 +126,19 @@ def _key(heading: str) -> str:
 
 
 def _find_header(path: Path, text: str, layouts: Sequence[Layout]) -> _Header:
-    nearest: _Header | None = None
     filled = ((number, line) for number, line in enumerate(lines_of(text), 1) if not line.isspace())
+    headers: list[_Header] = []
     for number, line in islice(filled, MAX_TITLE_LINES + 1):
-        headers = list(_headers(number, line, layouts))
         # Of the separators that give every required column, the true one gives the most columns.
-        if complete := [header for header in headers if not header.missing]:
-            layout = min((header.layout for header in complete), key=layouts.index)
-            found = max((h for h in complete if h.layout is layout), key=lambda h: len(h.positions))
-            if found.separator != " " or not _is_prose(found):
-                return found
-        for header in headers:
-            if header.missing and len(header.positions) > (len(nearest.positions) if nearest else 0):
-                nearest = header
+        on_line = sorted(_headers(number, line, layouts), key=lambda header: -len(header.positions))
+        for header in on_line:
+            if not header.missing and header.separator != " ":
+                return header
+        headers += on_line
+    # Columns parted by spaces come last, since a title such as "Node start and end" has their words too.
+    nearest = min(headers, key=lambda header: (bool(header.missing), -len(header.positions)), default=None)
+    if nearest and not nearest.missing:
+        return nearest
     if nearest is None:
         problem = "has no header row" if text.strip() else "is empty"
         raise InputError(f"{path} {problem}: {layouts[0].remedy}.")
@@ -145,22 +148,13 @@ def _find_header(path: Path, text: str, layouts: Sequence[Layout]) -> _Header:
     )
 
 
-def _is_prose(header: _Header) -> bool:
-    """A title such as "Faults by node, start and end" has the words of a header, and is none."""
-    return not header.layout.from_slurm and (
-        any(mark in header.text for mark in ",;:") or _key(header.cells[0]) not in _known_keys(header.layout)
-    )
-
-
-def _known_keys(layout: Layout) -> set[str]:
-    return {_key(heading) for headings in layout.columns.values() for heading in headings}
-
-
 def _headers(number: int, line: str, layouts: Sequence[Layout]) -> Iterator[_Header]:
     if len(line) > MAX_HEADER_LENGTH:
         return
     for separator in _SEPARATORS:
-        cells = [cell.strip() for cell in next(_reader(iter([line]), separator, strict=False))]
+        if separator == " " and re.search("[,;:]", line):
+            continue
+        cells = [cell.strip() for cell in next(_reader(iter([line]), separator))]
         where = {_key(cell): position for position, cell in reversed(list(enumerate(cells)))}
         for layout in layouts:
             positions = {
@@ -168,13 +162,14 @@ def _headers(number: int, line: str, layouts: Sequence[Layout]) -> Iterator[_Hea
                 for column, headings in layout.columns.items()
                 if (found := [where[key] for key in map(_key, headings) if key in where])
             }
-            yield _Header(number, line, separator, cells, layout, positions)
+            if positions:
+                yield _Header(number, line, separator, cells, layout, positions)
 
 
-def _reader(lines: Iterator[str], separator: str, *, strict: bool) -> Iterator[list[str]]:
+def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _records(path: Path, text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
@@ -206,7 +201,7 @@ def _quoted_records(path: Path, lines: Iterator[str], header: _Header) -> Iterat
     first = last + 1
     try:
         # The strict reader would refuse a space after a closing quote, so an open quote is caught here.
-        for cells in _reader(counted(), header.separator, strict=False):
+        for cells in _reader(counted(), header.separator):
             if ended:
                 break
             yield first, cells
@@ -229,7 +224,7 @@ def _fit(place: Place, header: _Header, keys: list[str], cells: list[str]) -> li
         return cells + [""] * (width - len(cells))
     if len(cells) > width and layout.realign and (mended := layout.realign(keys, cells)):
         return mended + [""] * (width - len(mended))
-    if len(cells) > width and not "".join(cells[width:]).strip():
+    if not unquoted and not "".join(cells[width:]).strip():
         return cells
     remedy = layout.remedy if unquoted else f"put quotes around any value with {header.separator!r} in it"
     raise place.error(

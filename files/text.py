@@ -27,6 +27,9 @@ _NOT_TEXT = {
     b"\x28\xb5\x2f\xfd": "is compressed: unpack it with unzstd",
     b"{\\rtf": "is rich text: save it as plain text",
 }
+# What comes along when text is copied from a terminal or a chat: colours, and the fences of a code block.
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -35,10 +38,12 @@ def read_text(path: Path | str, max_bytes: int = MAX_BYTES) -> str:
     path = Path(path)
     text = _decode(path, _read(path, max_bytes))
     if "\0" in text:
-        raise InputError(f"{path} is not a text file: save it as UTF-8 text.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Place(path, line).error("a NUL byte shows that this is not plain text: save it as UTF-8 text.")
     # Files joined with `cat` have marks in the middle, and DOS tools end a file with Ctrl-Z.
     text = text.replace("\ufeff", "").removesuffix("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return _FENCE.sub("", text) if "```" in text else text
 
 
 def lines_of(text: str) -> Iterator[str]:

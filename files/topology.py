@@ -37,7 +37,7 @@ class Topology:
 def read_topology(path: Path | str) -> Topology:
     """Reads Slurm's topology.conf or topology.yaml. Blocks are racks; with no blocks, leaf switches are."""
     path = Path(path)
-    wiring = _parse(path, read_text(path, MAX_TOPOLOGY_BYTES))
+    wiring = _parse(path, read_text(path, MAX_TOPOLOGY_BYTES).replace("\N{NO-BREAK SPACE}", " "))
     _check_sizes(wiring.blocks)
     _check_sizes(wiring.switches)
     blocks, leaves = _members(wiring.blocks, "block"), _members(wiring.switches, "switch")
