@@ -112,7 +112,7 @@ async def _dial(options: NatsOptions, address: str, tls_hostname: str | None) ->
     try:
         try:
             await link.open(arguments, _CONNECT_TIMEOUT)
-        except (OSError, nats.errors.Error) as error:
+        except (OSError, ValueError, nats.errors.Error) as error:  # ValueError: the peer is not NATS
             raise _explain(address, link.trouble or error) from None
         finally:
             if task.cancelling() > cancellations:  # Python 3.11's `wait_for`, in nats-py, can swallow it

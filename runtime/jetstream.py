@@ -23,8 +23,9 @@ RETRY_PAUSE = 0.1
 NO_MESSAGE = 10037
 NO_STREAM = 10059
 _CONFLICTS = {10071, 10158, 10164}
-_PASSING = {10008, 10118}  # the cluster has no leader; the stream is offline
+_PASSING = {0, 10008, 10118}  # a leader stepped down (it has no code); there is none; a stream is offline
 _DISABLED = {10039, 10076}  # for good, or only while the server shuts down
+_SHUTTING_DOWN = {"store is closed", "stream closed", "invalid stream"}  # these share codes with real faults
 
 
 class ConflictError(RackwardError):
@@ -136,7 +137,7 @@ class JetStream:
         code, words = error.get("err_code", 0), error.get("description", "")
         if code in _CONFLICTS:
             raise ConflictError(f"another write to {subject} came first.")
-        if code in _PASSING | _DISABLED:
+        if code in _PASSING | _DISABLED or words in _SHUTTING_DOWN:
             raise NoAnswerError(words)
         raise RefusedError(
             f"JetStream at {link.address} refused {subject}: {words}.\n"

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from nats.aio.client import RawCredentials
+
 from rackward.events.errors import InputError
 from rackward.runtime.nats_options import NatsOptions, redact, split_urls
 
@@ -60,7 +62,7 @@ def _sign_in(options: NatsOptions) -> dict[str, Any]:
     return {}
 
 
-def _checked_creds(path: str) -> str:
+def _checked_creds(path: str) -> RawCredentials:
     # nats-py 2.17 loops for ever on a file that lacks the JWT's marker.
     text = _read("creds", path)
     if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
@@ -68,7 +70,7 @@ def _checked_creds(path: str) -> str:
             f"[nats] creds: {path} lacks a user's JWT or seed. Make it with `nsc generate creds`."
         )
     _seed("creds", path)
-    return str(Path(path).expanduser())
+    return RawCredentials(text)
 
 
 def _seed(key: str, path: str) -> str:

@@ -71,7 +71,7 @@ class Stream:
         async def attempt() -> int:
             try:
                 return await self.jetstream.append(subject, data, once=commit_id)
-            except ConflictError:  # from 2.11, a cluster says so while the first try is still in flight
+            except ConflictError:  # how newer clusters answer while the first try is still in flight
                 raise NoAnswerError("the write is not yet committed") from None
 
         return await self.jetstream.patiently(attempt)
