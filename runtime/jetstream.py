@@ -25,7 +25,7 @@ NO_STREAM = 10059
 _CONFLICTS = {10071, 10158, 10164}
 _PASSING = {0, 10008, 10118}  # a leader stepped down (it has no code); there is none; a stream is offline
 _DISABLED = {10039, 10076}  # for good, or only while the server shuts down
-_SHUTTING_DOWN = {"store is closed", "stream closed", "invalid stream"}  # these share codes with real faults
+_SHUTTING_DOWN = {"store is closed", "stream closed"}  # these share codes with real faults
 
 
 class ConflictError(RackwardError):
