@@ -19,6 +19,15 @@ Repair = Literal["rank", "requeue", "none"]
 Outcome = Literal["finished", "failed", "cancelled", "rejected"]
 
 
+def job_id(name: str, token: str) -> str:
+    """Names can be reused; ids cannot. The name is part of the id, so an event reads without the state."""
+    return f"{name}#{token}"
+
+
+def job_name(job: str) -> str:
+    return job.rpartition("#")[0] or job
+
+
 class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A job as its owner submitted it."""
 
@@ -46,7 +55,8 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the backend allows for one job, so that controllers never ask which backend it is."""
 
-    allowed: frozenset[str] | None = None
+    racks: tuple[str, ...] | None = None  # None: any rack of its pool
+    excluded: tuple[str, ...] = ()  # nodes that it must not use
     stoppable: bool = True
     repair: Repair = "rank"
     standbys: tuple[str, ...] = ()

@@ -1,0 +1,103 @@
+"""A commit is one message of the log: events that apply together or not at all."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from rackward.events.decisions import BaseDecision, Decision
+from rackward.events.errors import BrokenLogError
+from rackward.events.facts import Fact
+from rackward.events.jobs import Seconds
+from rackward.events.message import Message
+from rackward.events.subjects import is_decision
+
+FORMAT = 1
+COMMIT_BYTES = 512 * 1024
+
+Event = Fact | Decision
+
+
+class Commit(Struct, frozen=True, omit_defaults=True):
+    v: int
+    id: str
+    events: Sequence[Event]
+    prev: str = ""  # the id of the decision before this one
+    seen: int = 0  # the last sequence that its writer had applied
+    offset: Seconds = 0.0  # how far `--speed` has moved time ahead of the server's clock
+    by: str = ""  # the controller, source or user that wrote it
+    trace: str = ""  # W3C traceparent
+
+
+class Entry(Struct, frozen=True):
+    """A commit at its place and time in the log. A malformed fact has a `problem` and no events."""
+
+    seq: int
+    at: float
+    decision: bool
+    commit: Commit
+    problem: str = ""
+    raw: bytes = b""
+
+
+class _Version(Struct):
+    v: int
+
+
+_ENCODER = msgspec.json.Encoder()
+_DECODER = msgspec.json.Decoder(Commit)
+
+
+def type_name(event: Event) -> str:
+    return str(event.__struct_config__.tag)
+
+
+def encode(commit: Commit) -> bytes:
+    return _ENCODER.encode(commit)
+
+
+def decode(message: Message, time: float, offset: float) -> Entry:
+    """The entry for `message`, in a log that had reached `time` and `offset` before it."""
+    decision = is_decision(message.subject)
+    problem, raw = "", b""
+    try:
+        commit = _read(message.data, decision)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        if decision:
+            raise BrokenLogError(
+                f"cannot read the decision at sequence {message.seq}: {error}. "
+                "If a later Rackward wrote it, upgrade this one."
+            ) from None
+        commit, problem, raw = Commit(FORMAT, "", ()), str(error)[:200], message.data
+    # Whole microseconds, which is what an export keeps, so that its replay is exact.
+    at = max(time, round(message.stamp + max(offset, commit.offset), 6))
+    return Entry(message.seq, at, decision, commit, problem, raw)
+
+
+def _read(data: bytes, decision: bool) -> Commit:
+    try:
+        commit = _DECODER.decode(data)
+    except msgspec.ValidationError:
+        _check_version(msgspec.json.decode(data, type=_Version).v)
+        raise
+    _check_version(commit.v)
+    if any(isinstance(event, BaseDecision) != decision for event in commit.events):
+        raise ValueError("a fact on the decision subject" if decision else "a decision on a fact's subject")
+    return commit
+
+
+def _check_version(version: int) -> None:
+    if version != FORMAT:
+        raise ValueError(f"it has format {version}, and this version reads format {FORMAT}")
+
+
+def first_commit(groups: Iterable[Sequence[Event]]) -> list[Event]:
+    """The events of as many whole groups as fit one commit, and of one group at least."""
+    events: list[Event] = []
+    size = 0
+    for group in groups:
+        size += len(_ENCODER.encode(group))
+        if events and size > COMMIT_BYTES:
+            break
+        events += group
+    return events

@@ -1,0 +1,318 @@
+"""Decisions: what the controllers resolve. Each write is conditional on the one before it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rackward.events.facts import snake_case
+from rackward.events.jobs import Kind, Outcome
+from rackward.events.reasons import Reason
+from rackward.events.settings import Settings
+
+Purpose = Literal["reclaim", "drain", "defrag"]
+
+
+class BaseDecision(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type", tag=snake_case):
+    cause: str  # the event that led to it, as "SEQ.INDEX"
+    reason: Reason
+
+
+class PolicySet(BaseDecision, frozen=True):
+    """These settings are in force."""
+
+    settings: Settings
+
+
+class Paused(BaseDecision, frozen=True):
+    """Nothing new starts in these pools. With `release`, what is set on the backend is undone too."""
+
+    pools: tuple[str, ...]
+    release: bool = False
+
+
+class Resumed(BaseDecision, frozen=True):
+    """These pools are acted on again, with the breaker reset."""
+
+    pools: tuple[str, ...]
+
+
+class RequestDeclined(BaseDecision, frozen=True):
+    """The request changes nothing."""
+
+
+class NodeRacked(BaseDecision, frozen=True):
+    """The node counts in this rack, and no other."""
+
+    node: str
+    rack: str
+    switch: str = ""
+
+
+class NodeRemoved(BaseDecision, frozen=True):
+    """The node has left the fleet."""
+
+    node: str
+
+
+class Verdict(BaseDecision, frozen=True):
+    node: str
+    # What the node stays until an operator returns it, whatever its signals say.
+    pinned: Literal["", "draining", "failed"] = ""
+
+
+class NodeSuspected(Verdict, frozen=True):
+    """The node takes no new work while a signal is debounced."""
+
+
+class NodeSilenced(Verdict, frozen=True):
+    """The node's health is unknown. It takes no new work, and nobody is stopped."""
+
+
+class NodeDrained(Verdict, frozen=True):
+    """The node takes no new work. With `evict`, restart-safe work is swapped off it."""
+
+    evict: bool = False
+
+
+class NodeFailed(Verdict, frozen=True):
+    """The node is down, and its job has lost that rank."""
+
+
+class NodeReturned(Verdict, frozen=True):
+    """The node is healthy again."""
+
+
+class SilenceNoticed(BaseDecision, frozen=True):
+    """The backend is silent, so every node's health is unknown."""
+
+
+class SilenceEnded(BaseDecision, frozen=True):
+    """The backend reports again."""
+
+
+class IncidentOpened(BaseDecision, frozen=True):
+    """Many nodes of one rack have failed together. The slices that it hit move out."""
+
+    rack: str
+
+
+class IncidentClosed(BaseDecision, frozen=True):
+    """The rack takes work again."""
+
+    rack: str
+
+
+class BreakerTripped(BaseDecision, frozen=True):
+    """Too much of the pool has failed at once, so repairs stop there."""
+
+    pool: str
+
+
+class BreakerReset(BaseDecision, frozen=True):
+    """Repairs go on in the pool."""
+
+    pool: str
+
+
+class JobAdmitted(BaseDecision, frozen=True):
+    """The job is queued, as classes and rules have resolved it."""
+
+    job: str
+    pool: str
+    kind: Kind
+    slice: int
+    priority: int = 0
+    restart_safe: bool = False
+
+
+class JobRejected(BaseDecision, frozen=True):
+    """The job can never run as it was asked for."""
+
+    job: str
+
+
+class JobPlaced(BaseDecision, frozen=True):
+    """The job is to run on these nodes, in rank order."""
+
+    job: str
+    nodes: tuple[str, ...]
+
+
+class JobAdopted(BaseDecision, frozen=True):
+    """The nodes that the host chose for the job are now the intent."""
+
+    job: str
+    nodes: tuple[str, ...]
+
+
+class JobEnded(BaseDecision, frozen=True):
+    """The job is over."""
+
+    job: str
+    outcome: Outcome
+
+
+class PlacementWithdrawn(BaseDecision, frozen=True):
+    """The job did not start. It gives up its nodes, and is not placed again before `until`."""
+
+    job: str
+    until: float
+
+
+class JobRequeued(BaseDecision, frozen=True):
+    """The job gives up its nodes and waits in its old place, or with `front` ahead of the queue."""
+
+    job: str
+    front: bool = False
+
+
+class NodesHeld(BaseDecision, frozen=True):
+    """In each of these racks, this many nodes are kept for the job as they come free."""
+
+    job: str
+    pool: str
+    racks: dict[str, int]
+
+
+class HoldReleased(BaseDecision, frozen=True):
+    """The pool's hold is over."""
+
+    job: str
+    pool: str
+
+
+class RankLost(BaseDecision, frozen=True):
+    """Other work has taken the node of one rank."""
+
+    job: str
+    rank: int
+    node: str
+
+
+class NodeSwapped(BaseDecision, frozen=True):
+    """One rank gets another node of the same rack."""
+
+    job: str
+    rank: int
+    old: str
+    new: str
+    rack: str
+
+
+class SliceMoved(BaseDecision, frozen=True):
+    """The slice that starts at `rank` gets other nodes. The job keeps the rest."""
+
+    job: str
+    rank: int
+    nodes: tuple[str, ...]
+    old_rack: str
+    rack: str
+
+
+class JobDegraded(BaseDecision, frozen=True):
+    """These ranks cannot be repaired now."""
+
+    job: str
+    ranks: tuple[int, ...]
+
+
+class JobRestarted(BaseDecision, frozen=True):
+    """The job crashed because of a fault, and is to run again."""
+
+    job: str
+
+
+class Move(Struct, frozen=True):
+    """New nodes for the ranks of a job from `rank` on."""
+
+    how: Literal["place", "swap", "slice"]
+    job: str
+    rank: int
+    nodes: tuple[str, ...]
+
+
+class PlanStarted(BaseDecision, frozen=True):
+    """The nodes of `moves` are held for the sake of `job`, while the jobs in `stops` stop."""
+
+    plan: str
+    purpose: Purpose
+    job: str
+    moves: tuple[Move, ...]
+    stops: tuple[str, ...]
+    requeues: tuple[str, ...] = ()
+
+
+class StopOrdered(BaseDecision, frozen=True):
+    """The job is to save and stop by `due`, or with `force` to stop at once."""
+
+    job: str
+    plan: str
+    due: float
+    force: bool = False
+
+
+class PlanCompleted(BaseDecision, frozen=True):
+    """The plan's moves are made, in this same commit, and its stopped jobs run again."""
+
+    plan: str
+    purpose: Purpose
+    job: str
+
+
+class PlanAbandoned(BaseDecision, frozen=True):
+    """The plan's nodes are released, and its jobs run on where they were. `spared` would not stop."""
+
+    plan: str
+    purpose: Purpose
+    job: str
+    spared: tuple[str, ...] = ()
+
+
+class ActionAdvised(BaseDecision, frozen=True):
+    """What enforce mode would have done for the job. `topics` keeps the advice from being repeated."""
+
+    job: str
+    action: Literal["swap", "reclaim", "move", "degrade", "requeue", "drain", "defrag"]
+    topics: tuple[str, ...]
+    moves: tuple[Move, ...] = ()
+    stops: tuple[str, ...] = ()
+
+
+Decision = (
+    PolicySet
+    | Paused
+    | Resumed
+    | RequestDeclined
+    | NodeRacked
+    | NodeRemoved
+    | NodeSuspected
+    | NodeSilenced
+    | NodeDrained
+    | NodeFailed
+    | NodeReturned
+    | SilenceNoticed
+    | SilenceEnded
+    | IncidentOpened
+    | IncidentClosed
+    | BreakerTripped
+    | BreakerReset
+    | JobAdmitted
+    | JobRejected
+    | JobPlaced
+    | JobAdopted
+    | JobEnded
+    | PlacementWithdrawn
+    | JobRequeued
+    | NodesHeld
+    | HoldReleased
+    | RankLost
+    | NodeSwapped
+    | SliceMoved
+    | JobDegraded
+    | JobRestarted
+    | PlanStarted
+    | StopOrdered
+    | PlanCompleted
+    | PlanAbandoned
+    | ActionAdvised
+)

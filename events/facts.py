@@ -1,0 +1,210 @@
+"""Facts: what a backend, an agent or a user reports or asks. They are written with no condition."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from rackward.events.jobs import MAX_JOB_NODES, JobSpec, Name, Seconds, Terms
+from rackward.events.settings import Settings
+
+JobId = Annotated[str, Meta(min_length=1, max_length=1024)]
+Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# fatal: failed at once. flaky: suspect, then failed after `debounce`. drain: work is swapped off.
+# cordon: no new work, and nobody is stopped. silent: unknown.
+Severity = Literal["fatal", "flaky", "drain", "cordon", "silent"]
+
+
+def snake_case(name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)[1:]
+
+
+class BaseFact(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=snake_case):
+    pass
+
+
+class NodeSeen(BaseFact, frozen=True):
+    """A node exists, in this rack, under this switch."""
+
+    node: Name
+    rack: Name
+    switch: str = ""
+
+
+class NodeGone(BaseFact, frozen=True):
+    """A complete listing no longer has the node."""
+
+    node: Name
+
+
+class SignalRaised(BaseFact, frozen=True):
+    """Something is wrong with a node. The health controller judges it."""
+
+    node: Name
+    signal: Name
+    severity: Severity
+    detail: str = ""
+
+
+class SignalCleared(BaseFact, frozen=True):
+    """The signal has stopped."""
+
+    node: Name
+    signal: Name
+
+
+class SourceSynced(BaseFact, frozen=True):
+    """The backend has reported all its nodes and jobs."""
+
+    source: Name
+
+
+class SourceLost(BaseFact, frozen=True):
+    """The backend has stopped answering."""
+
+    source: Name
+    why: str = ""
+
+
+class JobSubmitted(BaseFact, frozen=True):
+    """A user or the host has a new job."""
+
+    job: JobId
+    spec: JobSpec
+    terms: Terms = Terms()
+    note: str = ""
+
+
+class JobReport(BaseFact, frozen=True):
+    """The backend's word on a job.
+
+    `generation` is the last intent that the backend has carried out. `revision` starts at 1 and rises with
+    each change on the backend, so a report that comes late or twice is recognised.
+    """
+
+    job: JobId
+    generation: Counter
+    revision: Counter
+
+
+class JobChanged(BaseFact, frozen=True):
+    """What the backend allows for the job has changed. `revision` rises with each such change."""
+
+    job: JobId
+    revision: Counter
+    terms: Terms
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """The emulated fleet's own record of a job, from which it continues after a restart."""
+
+    done: Seconds = 0.0
+    saved: Seconds = 0.0
+    warm_up: Seconds = 0.0
+
+
+class AllocationSeen(JobReport, frozen=True):
+    """The job is on these nodes, in rank order."""
+
+    nodes: Annotated[tuple[Name | None, ...], Meta(min_length=1, max_length=MAX_JOB_NODES)]
+    progress: Progress | None = None
+
+
+class JobStopped(JobReport, frozen=True):
+    """The job is on no node, and can run again."""
+
+    progress: Progress | None = None
+
+
+class JobExited(JobReport, frozen=True):
+    """The job has left its nodes for good, unless it is restarted."""
+
+    outcome: Literal["finished", "failed", "cancelled"] = "finished"
+    progress: Progress | None = None
+
+
+class ActionRefused(BaseFact, frozen=True):
+    """The backend would not carry out a job's intent, or a rack's fence. An empty `why` takes it back."""
+
+    why: str
+    job: str = ""
+    generation: Counter = 0
+    rack: str = ""
+
+
+class BackendReleased(BaseFact, frozen=True):
+    """All that Rackward had set on the backend for this pool is undone."""
+
+    pool: Name
+
+
+class BackendResumed(BaseFact, frozen=True):
+    """The marker that a release left on the backend for this pool is gone."""
+
+    pool: Name
+
+
+class ScriptPlayed(BaseFact, frozen=True):
+    """`up` has played this many steps of its jobs and faults files, whose time zero is `origin`."""
+
+    script: Name
+    steps: Counter
+    origin: float
+
+
+class Request(BaseFact, frozen=True, kw_only=True):
+    """Stays in its owner's inbox until a decision names it as its cause."""
+
+    note: str = ""  # the user's `--reason`
+
+
+class CancelRequested(Request, frozen=True):
+    """A user asks to end a job."""
+
+    job: JobId
+
+
+class VerdictRequested(Request, frozen=True):
+    """An operator judges a node."""
+
+    node: Name
+    verdict: Literal["fail", "drain", "return"]
+
+
+class PauseRequested(Request, frozen=True):
+    """An operator stops all action in a pool, or in every pool. `release` also undoes what is set."""
+
+    pool: str = ""
+    release: bool = False
+
+
+class ResumeRequested(Request, frozen=True):
+    """An operator ends a pause or a release, and resets the breaker."""
+
+    pool: str = ""
+
+
+class PolicyRequested(Request, frozen=True):
+    """An operator asks for these settings."""
+
+    settings: Settings
+
+
+AnyRequest = CancelRequested | VerdictRequested | PauseRequested | ResumeRequested | PolicyRequested
+Fact = (
+    NodeSeen
+    | NodeGone
+    | SignalRaised
+    | SignalCleared
+    | SourceSynced
+    | SourceLost
+    | JobSubmitted
+    | JobChanged
+    | AllocationSeen
+    | JobStopped
+    | JobExited
+    | ActionRefused
+    | BackendReleased
+    | BackendResumed
+    | ScriptPlayed
+    | AnyRequest
+)

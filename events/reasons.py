@@ -1,0 +1,98 @@
+"""Why a decision was made: a code and its figures in the log, a sentence for people."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+_SENTENCES = {
+    # Requests
+    "operator": "{who} asked{note}",
+    "seeded": "the log was empty",
+    "unknown_node": "no node is named {node}",
+    "unknown_pool": "no pool is named {pool}; the pools are {pools}",
+    "unknown_job": "the job has ended already",
+    "unchanged": "{node} is {health} already",
+    "still_signalled": "{node} stays {health} while it reports {signals}",
+    "left_to_host": "the job is the host's to end",
+    # Topology and health
+    "reported": "the backend reports it",
+    "signal": "{signal}{detail}",
+    "debounced": "{signal} lasted {debounce}{detail}",
+    "recurrence": "{signal} is its failure number {count} in {window}; it stays out until `node return`",
+    "signals_cleared": "its signals have cleared",
+    "source_lost": "{source} does not answer{detail}",
+    "source_synced": "{source} answers again",
+    "incident": "{count} nodes failed within {window}",
+    "incident_over": "no new fault for {window}",
+    "breaker": "{count} of {size} nodes failed within five minutes; `resume` restarts repairs",
+    "breaker_over": "{count} of {size} nodes are failed, which is under the breaker",
+    # Admission
+    "slice_asked": "the job asked for this slice",
+    "slice_of_rule": "a rule sets this slice",
+    "slice_of_class": "class {name} sets this slice",
+    "slice_by_size": "the largest divisor of its size that is at most max_slice",
+    "name_in_use": "a job named {name} is queued or running; cancel it or choose another name",
+    "unknown_class": "no workload class is named {name}; the classes are {classes}",
+    "not_a_multiple": "{nodes} nodes are not a multiple of slice {slice}; ask for --slice {instead}",
+    "slice_too_large": (
+        "slice {slice} is above max_slice {max_slice}: it leaves {left} spares in a rack of {rack_size}, "
+        "so {cost}; ask for {instead}"
+    ),
+    "never_fits": "it needs {slices} x {slice} nodes{spread}; pool {pool}, when empty, has room for {room}",
+    # Placement
+    "fullest_racks": "the fullest racks that take its slices",
+    "scattered": "the first free nodes",
+    "host_placed": "the host runs it there",
+    "host_requeued": "the host put it back in its queue",
+    "exited": "it exited: {outcome}",
+    "not_started": "it did not start within {timeout}{detail}",
+    "retry": "its wait after a withdrawn placement is over",
+    "waited": "it has waited {waited}; {busy} busy nodes must clear",
+    "hold_over": "the job no longer waits first in line",
+    # Repair
+    "taken": "other work ({by}) is on {node}",
+    "crashed_with_fault": "it stopped within {window} of a fault on one of its nodes",
+    "idle_node": "{node} was idle in {rack}",
+    "standby": "{node} is its standby",
+    "reclaim": "{job} needs the spares of {rack} back",
+    "drain": "{node} is draining",
+    "no_spare": "{rack} has {has} of the {needs} spares needed",
+    "rack_incident": "{rack} has an incident",
+    "split_slice": "its slice lies in several racks",
+    "no_room": "{rack} cannot replace {needs} of its nodes, and no other rack takes a slice of {slice}",
+    "no_hot_swap": "it lost a node, and hot_swap is off",
+    "degraded_too_long": "it was degraded for {timeout}",
+    "not_acting": "Rackward has stopped acting in pool {pool}",
+    # Plans
+    "defrag": "it clears {racks} for {job}, at a cost of {cost} node-minutes",
+    "overdue": "it did not stop within {allowed}",
+    "all_stopped": "every job in the way has stopped",
+    "job_changed": "{job} no longer needs it",
+    "node_unusable": "{node} can no longer be used",
+    "unconfirmed": "{job} did not confirm its checkpoint",
+    "not_stopped": "{job} could not be stopped",
+    "superseded": "it no longer completes the slice",
+}
+
+
+class Reason(Struct, frozen=True, omit_defaults=True):
+    code: str
+    data: dict[str, str | int | float] = {}
+
+    @property
+    def text(self) -> str:
+        """A code from a later version still reads, as its name and figures."""
+        sentence = _SENTENCES.get(self.code)
+        if sentence is None:
+            return " ".join([self.code, *(f"{key}={value}" for key, value in self.data.items())])
+        shown = defaultdict(str, {key: str(value) for key, value in self.data.items()})
+        for key in ("note", "detail"):
+            if shown[key]:
+                shown[key] = f": {shown[key]}"
+        return sentence.format_map(shown)
+
+
+def because(code: str, /, **data: str | int | float) -> Reason:
+    if code not in _SENTENCES:
+        raise KeyError(code)
+    return Reason(code, {key: value for key, value in data.items() if value != ""})

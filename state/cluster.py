@@ -1,0 +1,135 @@
+"""The cluster as the log has it: records that the fold writes, and indexes derived from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from rackward.events.decisions import ActionAdvised
+from rackward.events.settings import DEFAULT_POOL, Policy, Settings
+from rackward.state.queue import Queue
+from rackward.state.records import Asked, Job, Node, Plan, Played, Pool, Rack, Skipped, SourceState
+from rackward.state.rooms import Rooms
+
+
+class Changes(Struct):
+    """What some commits touched. `everything` stands for a full scan."""
+
+    jobs: set[str] = set()
+    nodes: set[str] = set()
+    racks: set[str] = set()
+    pools: set[str] = set()
+    fleet: bool = False  # racks, settings or a job's constraints, which decide what can ever fit
+    everything: bool = False
+
+    def absorb(self, other: "Changes") -> None:
+        self.jobs |= other.jobs
+        self.nodes |= other.nodes
+        self.racks |= other.racks
+        self.pools |= other.pools
+        self.fleet |= other.fleet
+        self.everything |= other.everything
+
+    def has_pool(self, pool: str) -> bool:
+        return self.everything or pool in self.pools
+
+
+class Ledger(Struct):
+    """All that a snapshot stores."""
+
+    seq: int = 0
+    time: float = 0.0
+    offset: float = 0.0
+    commit_id: str = ""
+    decision_seq: int = 0
+    decision_id: str = ""
+    settings: Settings | None = None
+    policy_ref: str = ""
+    nodes: dict[str, Node] = {}
+    racks: dict[str, Rack] = {}
+    pools: dict[str, Pool] = {}
+    jobs: dict[str, Job] = {}
+    ended: dict[str, None] = {}  # oldest first
+    plans: dict[str, Plan] = {}
+    inbox: dict[str, Asked] = {}  # by the request's "SEQ.INDEX", in log order
+    source: SourceState | None = None
+    silent: bool = False
+    heard_at: float = 0.0  # when the backend last reported in full after a start or a silence
+    spared_until: float = 0.0  # the latest of any job
+    last_fact_at: float | None = None
+    scripts: dict[str, Played] = {}
+    totals: dict[str, int] = {}
+    advice: list[tuple[float, ActionAdvised]] = []  # the latest, with their times
+    skipped: list[Skipped] = []  # the latest
+
+
+class Cluster:
+    def __init__(self, ledger: Ledger | None = None) -> None:
+        self.ledger = ledger = ledger or Ledger()
+        self.nodes, self.racks, self.pools = ledger.nodes, ledger.racks, ledger.pools
+        self.jobs, self.plans, self.inbox = ledger.jobs, ledger.plans, ledger.inbox
+        self.pools.setdefault(DEFAULT_POOL, Pool(DEFAULT_POOL, "observe", Policy()))
+        self.changes = Changes()  # of the commit being folded
+        # Derived from the ledger by `indexes.refresh`.
+        self.pool_of_rack: dict[str, str] = {}
+        self.rooms: defaultdict[str, Rooms] = defaultdict(Rooms)
+        self.queues: defaultdict[str, Queue] = defaultdict(Queue)
+        self.queued_in: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # of admitted jobs that have not ended
+        self.census: dict[str, tuple[str, int, int]] = {}  # each rack's pool, nodes and failed nodes
+        self.size: Counter[str] = Counter()
+        self.failed: Counter[str] = Counter()
+        # Each controller's work, so that none scans the fleet.
+        self.unracked: set[str] = set()
+        self.signalled: set[str] = set()
+        self.evicting: set[str] = set()
+        self.contested: set[str] = set()
+        self.incidents: set[str] = set()
+        self.submitted: set[str] = set()
+        self.unsettled: set[str] = set()
+        self.watched: set[str] = set()  # exited, strayed, or waiting out a withdrawal
+        self.hurt: set[str] = set()
+
+    @property
+    def seq(self) -> int:
+        return self.ledger.seq
+
+    @property
+    def time(self) -> float:
+        return self.ledger.time
+
+    @property
+    def settings(self) -> Settings:
+        return self.ledger.settings or Settings()
+
+    @property
+    def ready(self) -> bool:
+        """Whether the fleet is known well enough to give out its nodes."""
+        ledger = self.ledger
+        heard = ledger.source is not None and not ledger.source.lost and not ledger.silent
+        return heard and ledger.settings is not None
+
+    def pool_of(self, job: Job) -> Pool:
+        return self.pools.get(job.pool) or self.pools[DEFAULT_POOL]
+
+    def pool_at(self, node: Node) -> Pool:
+        return self.pools[self.racks[node.rack].pool if node.rack else DEFAULT_POOL]
+
+    def in_order(self, jobs: Iterable[str]) -> list[Job]:
+        return sorted((self.jobs[job] for job in jobs), key=lambda job: job.order)
+
+    def racks_of(self, job: Job, ranks: Iterable[int]) -> list[str]:
+        """The racks of those ranks that have a node, each once."""
+        return list(dict.fromkeys(self.nodes[name].rack for rank in ranks if (name := job.nodes[rank])))
+
+    def find(self, name: str) -> Job | None:
+        """The live job of that name, or else the last to have had it."""
+        if name in self.names:
+            return self.jobs[self.names[name]]
+        named = [job for job in self.jobs.values() if job.name == name]
+        return max(named, key=lambda job: (job.phase != "ended", job.order), default=None)
+
+    def count(self, what: str) -> int:
+        totals = self.ledger.totals
+        totals[what] = totals.get(what, 0) + 1
+        return totals[what]

@@ -1,0 +1,136 @@
+"""The fold: the cluster after one more entry of the log. It is total and deterministic."""
+
+from typing import assert_never, cast
+
+from rackward.events import decisions as d
+from rackward.events.commit import Entry
+from rackward.events.errors import BrokenLogError
+from rackward.events.facts import Fact, VerdictRequested
+from rackward.state import fold_fleet as fleet
+from rackward.state import fold_jobs as jobs
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold_facts import fold_fact
+from rackward.state.indexes import refresh
+from rackward.state.intent import edit_job, edit_node, lose
+from rackward.state.records import Hold, Skipped
+
+KEPT_SKIPPED = 10
+
+
+def fold(cluster: Cluster, entry: Entry) -> Changes:
+    """Applies `entry` to `cluster`, and says what it touched."""
+    ledger, commit = cluster.ledger, entry.commit
+    _check_order(cluster, entry)
+    ledger.seq, ledger.time, ledger.commit_id = entry.seq, entry.at, commit.id
+    ledger.offset = max(ledger.offset, commit.offset)
+    changes = cluster.changes = Changes()
+    if entry.decision:
+        ledger.decision_seq, ledger.decision_id = entry.seq, commit.id
+        try:
+            for index, event in enumerate(commit.events):
+                _decision(cluster, cast(d.Decision, event), f"{entry.seq}.{index}")
+        except (LookupError, ValueError) as error:
+            raise BrokenLogError(
+                f"the decision at sequence {entry.seq} does not fit the log before it ({error!r}). "
+                "Restore the log from a whole copy."
+            ) from error
+    elif entry.problem:
+        cluster.count("skipped")
+        ledger.skipped = [*ledger.skipped[1 - KEPT_SKIPPED :], Skipped(entry.seq, entry.problem)]
+    else:
+        ledger.last_fact_at = entry.at
+        for index, event in enumerate(commit.events):
+            fold_fact(cluster, cast(Fact, event), f"{entry.seq}.{index}", commit.by)
+    refresh(cluster, changes)
+    return changes
+
+
+def _check_order(cluster: Cluster, entry: Entry) -> None:
+    ledger = cluster.ledger
+    if entry.seq != ledger.seq + 1:
+        raise BrokenLogError(
+            f"the log goes from sequence {ledger.seq} to {entry.seq}, so history is missing. "
+            "Restore it from a whole copy."
+        )
+    if entry.decision and entry.commit.prev != ledger.decision_id:
+        raise BrokenLogError(
+            f"the decision at sequence {entry.seq} does not follow the one at {ledger.decision_seq}, "
+            "so the log has lost or gained a decision. Restore it from a whole copy."
+        )
+
+
+def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
+    asked = cluster.inbox.pop(event.cause, None)
+    if asked and isinstance(asked.request, VerdictRequested) and asked.request.verdict != "return":
+        edit_node(cluster, asked.request.node).asked -= 1
+    match event:
+        case d.JobAdmitted():
+            jobs.admit(cluster, event, ref)
+        case d.JobPlaced():
+            jobs.place(cluster, event, ref)
+        case d.JobEnded():
+            jobs.end(cluster, edit_job(cluster, event.job), event.outcome, event.reason.text)
+        case d.JobRejected():
+            jobs.end(cluster, edit_job(cluster, event.job), "rejected", event.reason.text)
+        case d.JobAdopted():
+            jobs.adopt(cluster, event, ref)
+        case d.JobRequeued() | d.PlacementWithdrawn():
+            jobs.requeue(cluster, event, ref)
+        case d.NodesHeld():
+            _hold(cluster, event.pool, Hold(event.job, event.racks))
+        case d.HoldReleased():
+            _hold(cluster, event.pool, None)
+        case d.NodeRacked():
+            fleet.rack_node(cluster, event.node, event.rack, event.switch, ref)
+        case d.NodeRemoved():
+            fleet.rack_node(cluster, event.node, "", "", ref)
+        case d.NodeFailed() | d.NodeReturned() | d.NodeDrained() | d.NodeSuspected() | d.NodeSilenced():
+            fleet.judge(cluster, event, ref)
+        case d.NodeSwapped():
+            jobs.swap(cluster, event)
+        case d.SliceMoved():
+            jobs.move_slice(cluster, event)
+        case d.RankLost():
+            lose(cluster, cluster.nodes[event.node], ref)
+        case d.JobDegraded():
+            jobs.degrade(cluster, event)
+        case d.JobRestarted():
+            jobs.restart(cluster, event)
+        case d.PlanStarted():
+            jobs.start_plan(cluster, event, ref)
+        case d.StopOrdered():
+            jobs.order_stop(cluster, event)
+        case d.PlanCompleted() | d.PlanAbandoned():
+            jobs.close_plan(cluster, event)
+        case d.ActionAdvised():
+            jobs.advise(cluster, event)
+        case d.IncidentOpened():
+            fleet.open_incident(cluster, event, ref)
+        case d.IncidentClosed():
+            cluster.racks[event.rack].incident = ""
+            cluster.changes.racks.add(event.rack)
+        case d.BreakerTripped() | d.BreakerReset():
+            cluster.pools[event.pool].breaker = ref if isinstance(event, d.BreakerTripped) else ""
+            cluster.changes.pools.add(event.pool)
+        case d.SilenceNoticed() | d.SilenceEnded():
+            cluster.ledger.silent = isinstance(event, d.SilenceNoticed)
+            cluster.changes.everything = True
+        case d.PolicySet():
+            fleet.set_policy(cluster, event, ref)
+        case d.Paused():
+            fleet.pause(cluster, event, ref)
+        case d.Resumed():
+            fleet.resume(cluster, event)
+        case d.RequestDeclined():
+            pass
+        case _:
+            assert_never(event)
+
+
+def _hold(cluster: Cluster, name: str, hold: Hold | None) -> None:
+    pool = cluster.pools[name]
+    for either in (pool.hold, hold):
+        if either is not None:
+            cluster.changes.racks.update(either.racks)
+    pool.hold = hold
+    cluster.changes.pools.add(name)

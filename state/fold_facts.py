@@ -1,0 +1,154 @@
+"""Folds facts. They change what is observed and asked, and never an intent."""
+
+from typing import assert_never
+
+from rackward.events import facts as f
+from rackward.state.cluster import Cluster
+from rackward.state.intent import edit_job, edit_node, occupy, occupy_only
+from rackward.state.records import Asked, Exit, Job, Played, Signal, SourceState
+
+
+def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
+    ledger = cluster.ledger
+    match fact:
+        case f.AllocationSeen() | f.JobStopped() | f.JobExited():
+            _report(cluster, fact, ref)
+        case f.JobSubmitted():
+            if fact.job not in cluster.jobs:
+                order = cluster.count("submitted")
+                cluster.jobs[fact.job] = Job(fact.job, fact.spec, fact.terms, order, cluster.time, ref)
+                cluster.changes.jobs.add(fact.job)
+        case f.ScriptPlayed():
+            ledger.scripts[fact.script] = Played(fact.steps, fact.origin)
+        case f.NodeSeen():
+            node = edit_node(cluster, fact.node)
+            node.seen_rack, node.seen_switch, node.seen_ref = fact.rack, fact.switch, ref
+        case f.NodeGone():
+            if fact.node in cluster.nodes:
+                node = edit_node(cluster, fact.node)
+                node.seen_rack, node.seen_switch, node.seen_ref = "", "", ref
+        case f.SignalRaised():
+            _signal(cluster, fact, ref)
+        case f.SignalCleared():
+            if fact.node in cluster.nodes and fact.signal in cluster.nodes[fact.node].signals:
+                node = edit_node(cluster, fact.node)
+                del node.signals[fact.signal]
+                node.signal_ref = ref
+        case f.SourceSynced():
+            ledger.source = SourceState(fact.source, False, "", ref)
+            ledger.heard_at = cluster.time
+            cluster.changes.everything = True
+        case f.SourceLost():
+            ledger.source = SourceState(fact.source, True, fact.why, ref)
+        case f.JobChanged():
+            _terms(cluster, fact)
+        case f.ActionRefused():
+            if fact.rack in cluster.racks:
+                cluster.racks[fact.rack].refusal = fact.why
+            job = cluster.jobs.get(fact.job)
+            if job is not None and fact.generation == job.generation and not job.settled:
+                job.refusal = fact.why
+        case f.BackendReleased():
+            pool = cluster.pools.get(fact.pool)
+            # Unasked, it tells of a release made without NATS.
+            if pool is not None and pool.release != "lifting":
+                pool.release = "done"
+                give_up_intents(cluster, ref)
+        case f.BackendResumed():
+            pool = cluster.pools.get(fact.pool)
+            if pool is not None and pool.release == "lifting":
+                pool.release = ""
+                cluster.changes.everything = True
+        case (
+            f.CancelRequested()
+            | f.VerdictRequested()
+            | f.PauseRequested()
+            | f.ResumeRequested()
+            | f.PolicyRequested()
+        ):
+            cluster.inbox[ref] = Asked(fact, by)
+            if isinstance(fact, f.VerdictRequested) and fact.verdict != "return":
+                edit_node(cluster, fact.node).asked += 1
+        case _:
+            assert_never(fact)
+
+
+def _signal(cluster: Cluster, fact: f.SignalRaised, ref: str) -> None:
+    node = edit_node(cluster, fact.node)
+    known = node.signals.get(fact.signal)
+    # A repeat must not restart the debounce.
+    if known is None or known.severity != fact.severity:
+        node.signals[fact.signal] = Signal(fact.severity, fact.detail, cluster.time, ref)
+        node.signal_ref = ref
+
+
+def _terms(cluster: Cluster, fact: f.JobChanged) -> None:
+    job = cluster.jobs.get(fact.job)
+    if job is None or fact.revision <= job.terms_revision:
+        return
+    edit_job(cluster, job.id)
+    job.terms, job.terms_revision = fact.terms, fact.revision
+    cluster.changes.nodes.update(job.present)
+    cluster.changes.fleet = True
+    if job.seen:
+        occupy(cluster, job, job.terms.standbys)
+
+
+def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExited, ref: str) -> None:
+    job = cluster.jobs.get(fact.job)
+    if job is None or not job.is_news(fact.revision, fact.generation):
+        return
+    edit_job(cluster, job.id)
+    was_settled, answers = job.settled, fact.generation > job.acked
+    current = fact.generation >= job.generation or was_settled
+    before = job.seen
+    job.revision, job.progress = fact.revision, fact.progress or job.progress
+    job.seen = fact.nodes if isinstance(fact, f.AllocationSeen) else ()
+    job.seen_at, job.seen_ref = cluster.time, ref
+    if isinstance(fact, f.JobExited):
+        if fact.outcome == "failed" and fact.generation < job.restarted and not current:
+            return  # the crash that the restart answers
+        # An exited job stays so whatever intent is on its way, so nothing is left to wait for.
+        current = True
+        if job.phase != "ended" and (job.exit is None or job.exit.outcome != fact.outcome):
+            job.exit = Exit(fact.outcome, cluster.time, ref)
+    job.acked = job.generation if current else max(job.acked, fact.generation)
+    if current:
+        job.refusal, job.unconfirmed = "", []
+        occupy_only(cluster, job, job.seen)
+    else:
+        occupy(cluster, job, job.seen)
+    if not job.seen:
+        job.strayed = False
+        waits_as_told = job.stop is not None or (job.lost and not was_settled)
+        if isinstance(fact, f.JobStopped) and current and job.phase == "placed" and not waits_as_told:
+            job.exit = job.exit or Exit("requeued", cluster.time, ref)
+    elif job.phase != "ended" and job.spec.kind != "foreign":
+        job.exit = None
+        if current:
+            job.strayed = _differs(job)
+            if not job.strayed:
+                job.started, job.withdrawals = True, 0
+        else:
+            job.strayed = not answers and job.seen != before and _differs(job)
+
+
+def give_up_intents(cluster: Cluster, ref: str) -> None:
+    """In pools where Rackward no longer writes, what is not yet carried out never will be."""
+    cluster.changes.everything = True
+    for job in cluster.jobs.values():
+        if not cluster.pool_of(job).writes:
+            job.acked, job.refusal, job.unconfirmed = job.generation, "", []
+            occupy_only(cluster, job, job.seen)
+            if job.phase in ("queued", "placed") and job.spec.kind != "foreign":
+                job.strayed = bool(job.seen) and _differs(job)
+                if job.phase == "placed" and not job.seen:
+                    job.exit = job.exit or Exit("requeued", cluster.time, ref)
+
+
+def _differs(job: Job) -> bool:
+    """Whether the host has the whole job on other nodes than were intended."""
+    if None in job.seen:
+        return False
+    intended = [name or job.lost[rank].node for rank, name in enumerate(job.nodes)]
+    return list(job.seen) != intended

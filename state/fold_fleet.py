@@ -1,0 +1,134 @@
+"""Folds the decisions about policy, racks and health."""
+
+from bisect import insort
+
+from rackward.events import decisions as d
+from rackward.events.settings import DEFAULT_POOL, PoolSettings
+from rackward.state.cluster import Cluster
+from rackward.state.fold_facts import give_up_intents
+from rackward.state.intent import classify, edit_node, lose
+from rackward.state.records import Health, Node, Pool, Rack
+
+BREAKER_WINDOW = 300.0
+
+HEALTH_OF: dict[type[d.Verdict], Health] = {
+    d.NodeSuspected: "suspect",
+    d.NodeSilenced: "unknown",
+    d.NodeDrained: "draining",
+    d.NodeFailed: "failed",
+    d.NodeReturned: "healthy",
+}
+
+
+def map_racks(cluster: Cluster) -> None:
+    pools = cluster.settings.pools
+    cluster.pool_of_rack = {rack: name for name, pool in pools.items() for rack in pool.racks}
+
+
+def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
+    settings = cluster.ledger.settings = event.settings
+    cluster.ledger.policy_ref = ref
+    wanted = {DEFAULT_POOL: PoolSettings(mode=settings.mode, policy=settings.policy), **settings.pools}
+    before = dict(cluster.pools)
+    cluster.pools.clear()
+    for name, own in wanted.items():
+        pool = cluster.pools[name] = before.get(name) or Pool(name, own.mode, own.policy)
+        if pool.writes and own.mode == "observe":
+            pool.release = "asked"  # the last write takes back all the others
+        elif pool.release and not pool.paused and (pool.mode, own.mode) == ("observe", "enforce"):
+            pool.release = "lifting"
+        pool.mode, pool.policy = own.mode, own.policy
+    map_racks(cluster)
+    for rack in cluster.racks.values():
+        old, new = before[rack.pool], cluster.pools[cluster.pool_of_rack.get(rack.name, DEFAULT_POOL)]
+        # Redrawing pools must not end a pause that an operator set.
+        if old.paused and not new.paused:
+            new.paused, new.pause_ref = True, old.pause_ref
+            new.release = new.release or ("asked" if old.release and new.mode == "enforce" else "")
+        rack.pool = new.name
+    for job in cluster.jobs.values():
+        if first := next(filter(None, job.nodes), None):
+            job.pool = cluster.pool_at(cluster.nodes[first]).name
+        elif job.pool and job.pool not in cluster.pools:
+            job.pool = DEFAULT_POOL
+        classify(job, cluster.pool_of(job).policy, settings.scatter)
+    for plan in cluster.plans.values():
+        plan.pool = cluster.jobs[plan.started.job].pool
+    give_up_intents(cluster, ref)
+
+
+def pause(cluster: Cluster, event: d.Paused, ref: str) -> None:
+    for name in event.pools:
+        pool = cluster.pools[name]
+        pool.paused, pool.pause_ref = True, ref
+        if event.release and (pool.mode == "enforce" or pool.release):
+            pool.release = "asked"
+    give_up_intents(cluster, ref)
+
+
+def resume(cluster: Cluster, event: d.Resumed) -> None:
+    for name in event.pools:
+        pool = cluster.pools[name]
+        pool.paused, pool.breaker, pool.faults = False, "", {}
+        if pool.release and pool.mode == "enforce":
+            pool.release = "lifting"
+    cluster.changes.everything = True
+
+
+def rack_node(cluster: Cluster, name: str, rack: str, switch: str, ref: str) -> None:
+    """Puts the node in `rack`, or with none takes it out of the fleet."""
+    node = edit_node(cluster, name)
+    if node.rack != rack:
+        if node.rack:
+            lose(cluster, node, ref)
+            cluster.changes.racks.add(node.rack)
+            cluster.racks[node.rack].nodes.remove(name)
+            if not cluster.racks[node.rack].nodes:
+                del cluster.racks[node.rack]
+        if rack:
+            pool = cluster.pool_of_rack.get(rack, DEFAULT_POOL)
+            insort(cluster.racks.setdefault(rack, Rack(rack, pool)).nodes, name)
+    node.rack, node.switch = rack, switch
+    cluster.changes.fleet = True
+    if rack:
+        cluster.racks[rack].switch = switch
+
+
+def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
+    node = edit_node(cluster, event.node)
+    health = HEALTH_OF[type(event)]
+    if health == "failed" and node.health != "failed":
+        _fail(cluster, node, ref, by_operator=event.reason.code == "operator")
+    if node.pinned and not event.pinned:
+        node.failures = []
+    node.health, node.pinned, node.verdict_ref = health, event.pinned, ref
+    node.evict = isinstance(event, d.NodeDrained) and event.evict
+    node.reason = "" if health == "healthy" else event.reason.text
+
+
+def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
+    now, pool = cluster.time, cluster.pool_at(node)
+    if node.job:
+        cluster.jobs[node.job].fault_at = now
+    lose(cluster, node, ref)
+    if not by_operator:
+        node.failures = [at for at in node.failures if at > now - pool.policy.recurrence_window] + [now]
+    if node.rack:
+        rack = cluster.racks[node.rack]
+        rack.faults = [at for at in rack.faults if at >= now - pool.policy.fault_window] + [now]
+        pool.faults.pop(node.name, None)
+        pool.faults[node.name] = now
+        while pool.faults[oldest := next(iter(pool.faults))] < now - BREAKER_WINDOW:
+            del pool.faults[oldest]
+
+
+def open_incident(cluster: Cluster, event: d.IncidentOpened, ref: str) -> None:
+    rack = cluster.racks[event.rack]
+    rack.incident = ref
+    cluster.changes.racks.add(rack.name)
+    for name in rack.nodes:
+        node = cluster.nodes[name]
+        if node.job and any(
+            cluster.jobs[node.job].nodes[r] == name for r in cluster.jobs[node.job].unconfirmed
+        ):
+            lose(cluster, node, ref)

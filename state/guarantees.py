@@ -1,0 +1,139 @@
+"""The guarantees as checks on each decision. They read the records, and use none of the placement code."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from rackward.events import decisions as d
+from rackward.events.commit import Entry, Event
+from rackward.events.jobs import job_name
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold import fold
+from rackward.state.records import Job
+
+Finding = tuple[str, str]
+
+
+class Violation(Struct, frozen=True):
+    seq: int
+    guarantee: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"sequence {self.seq} breaks {self.guarantee}: {self.detail}"
+
+
+def fold_checked(cluster: Cluster, entry: Entry) -> tuple[Changes, list[Violation]]:
+    """Folds `entry`, and says which guarantees it breaks. Progress is about the future, and not checked."""
+    if not entry.decision:
+        return fold(cluster, entry), []
+    events = entry.commit.events
+    plans = {name: plan.started for name, plan in cluster.plans.items()}
+    plans |= {event.plan: event for event in events if isinstance(event, d.PlanStarted)}
+    given = [(event, *grant) for event in events if (grant := _grant(event)) and grant[0] in cluster.jobs]
+    owners = [
+        (name, cluster.nodes[name].job) for *_, names in given for name in names if name in cluster.nodes
+    ]
+    found = [finding for _, job, _, names in given for finding in _usable(cluster, entry, job, names)]
+    for event, job, first, names in given:
+        found += _minimal(cluster.jobs[job], event, first, names)
+    for event in events:
+        if isinstance(event, d.StopOrdered) and event.job in cluster.jobs:
+            found += _stop(cluster, entry, cluster.jobs[event.job], plans.get(event.plan))
+    changes = fold(cluster, entry)
+    owners += [(name, job) for _, job, _, names in given for name in names]
+    found += _exclusive(cluster, owners)
+    if not cluster.settings.scatter:
+        for _, job, first, names in given:
+            found += _local(cluster, cluster.jobs[job], first, len(names))
+    return changes, [Violation(entry.seq, *finding) for finding in dict.fromkeys(found)]
+
+
+def _grant(event: Event) -> tuple[str, int, tuple[str, ...]] | None:
+    """The job, first rank and nodes, if the event gives out nodes."""
+    match event:
+        case d.JobPlaced():
+            return event.job, 0, event.nodes
+        case d.NodeSwapped():
+            return event.job, event.rank, (event.new,)
+        case d.SliceMoved():
+            return event.job, event.rank, event.nodes
+    return None
+
+
+def _usable(cluster: Cluster, entry: Entry, job: str, names: tuple[str, ...]) -> Iterator[Finding]:
+    for name in names:
+        node = cluster.nodes.get(name)
+        if node is None or not node.rack or cluster.ledger.silent or node.health != "healthy":
+            health = node.health if node and node.health != "healthy" else "unknown"
+            yield "Healthy", f"{job_name(job)} is given {name}, which is {health}"
+            continue
+        # What was reported after the writer last looked is drift, not a broken promise.
+        for other, since in node.occupants.items():
+            if other != job and since <= entry.commit.seen:
+                yield "Exclusive", f"{job_name(job)} is given {name} while {job_name(other)} is on it"
+
+
+def _minimal(job: Job, event: Event, first: int, names: tuple[str, ...]) -> Iterator[Finding]:
+    if isinstance(event, d.JobPlaced):
+        if len(set(names)) != job.spec.nodes or len(names) != job.spec.nodes:
+            yield "Whole", f"{job.name} needs {job.spec.nodes} nodes and is given {len(set(names))}"
+        if job.phase == "placed":
+            yield "Minimal repair", f"{job.name} is placed anew while it has nodes"
+    elif isinstance(event, d.SliceMoved) and (first % job.slice or len(names) != job.slice):
+        yield "Minimal repair", f"ranks {first} to {first + len(names) - 1} of {job.name} are not one slice"
+    elif job.stop is None and not any(job.start_of(rank) == job.start_of(first) for rank in job.lost):
+        yield "Minimal repair", f"rank {first} of {job.name} is moved though its slice is whole and running"
+
+
+def _stop(cluster: Cluster, entry: Entry, job: Job, plan: d.PlanStarted | None) -> Iterator[Finding]:
+    if plan is None or job.id not in plan.stops or plan.job not in cluster.jobs:
+        yield "Purpose", f"{job.name} is stopped for no plan"
+        return
+    if job.stop is not None:
+        return  # judged when it was first ordered
+    owner = cluster.jobs[plan.job]
+    if not _completes(cluster, entry, owner, plan):
+        yield "Purpose", f"{job.name} is stopped for a plan that neither starts nor repairs {owner.name}"
+    if job is owner and plan.purpose != "drain":
+        return
+    if not job.spec.restart_safe or job.spec.kind == "foreign":
+        yield "Consent", f"{job.name} is stopped, and is not restart-safe"
+    if job.spec.interactive and not cluster.pool_of(job).policy.move_interactive:
+        yield "Consent", f"{job.name} is stopped, and is interactive"
+    if plan.purpose == "defrag" and job.spec.priority > owner.spec.priority:
+        yield "Consent", f"{job.name} is stopped for {owner.name}, whose priority is lower"
+    if plan.purpose == "reclaim" and not job.borrower:
+        yield "Consent", f"{job.name} is reclaimed, and is no borrower"
+
+
+def _completes(cluster: Cluster, entry: Entry, owner: Job, plan: d.PlanStarted) -> bool:
+    def ranks(moves: tuple[d.Move, ...]) -> set[int]:
+        return {move.rank + step for move in moves if move.job == owner.id for step in range(len(move.nodes))}
+
+    own = ranks(plan.moves)
+    if owner.phase != "placed":
+        return len(own) == owner.spec.nodes
+    filled = own.union(*(ranks(cluster.plans[other].started.moves) for other in owner.plans))
+    filled |= {e.rank for e in entry.commit.events if isinstance(e, d.NodeSwapped) and e.job == owner.id}
+    slices = {owner.start_of(rank) for rank in own}
+    return bool(own) and all(rank in filled for rank in owner.lost if owner.start_of(rank) in slices)
+
+
+def _exclusive(cluster: Cluster, owners: list[tuple[str, str]]) -> Iterator[Finding]:
+    jobs = {job for _, job in owners if job in cluster.jobs}
+    given = {name for name, _ in owners}
+    user: dict[str, Job] = {}
+    for job in cluster.in_order(jobs):
+        for name in job.nodes:
+            if name in user:
+                yield "Exclusive", f"{name} serves both {user[name].name} and {job.name}"
+            elif name in given:
+                user[name] = job
+
+
+def _local(cluster: Cluster, job: Job, first: int, count: int) -> Iterator[Finding]:
+    for start in range(job.start_of(first), min(first + count, len(job.nodes) - job.slice + 1), job.slice):
+        racks = cluster.racks_of(job, job.ranks_of(start))
+        if len(racks) > 1:
+            yield "Local", f"the slice of {job.name} from rank {start} lies in {' and '.join(racks)}"

@@ -1,0 +1,117 @@
+"""Keeps the cluster's indexes true to its records. Spares and loans are derived here; none is stored."""
+
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.queue import need_of
+from rackward.state.records import Job, Node, Rack
+from rackward.state.rooms import Room
+
+
+def refresh(cluster: Cluster, changes: Changes) -> None:
+    """Brings the indexes up to date, and adds to `changes` the racks and pools that this reaches."""
+    if changes.everything:
+        changes.jobs.update(cluster.jobs)
+        changes.nodes.update(cluster.nodes)
+        changes.racks.update(cluster.racks)
+        changes.pools.update(cluster.pools)
+    for job in changes.jobs:
+        if job in cluster.jobs:
+            _index_job(cluster, cluster.jobs[job], changes)
+    for node in changes.nodes:
+        _index_node(cluster, cluster.nodes[node], changes)
+    for rack in changes.racks:
+        _index_rack(cluster, rack, changes)
+
+
+def _list(members: set[str], name: str, belongs: object) -> None:
+    if belongs:
+        members.add(name)
+    else:
+        members.discard(name)
+
+
+def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
+    live = job.phase in ("queued", "placed")
+    _list(cluster.submitted, job.id, job.phase == "submitted")
+    _list(cluster.unsettled, job.id, not job.settled)
+    _list(cluster.watched, job.id, live and (job.exit or job.strayed or job.not_before is not None))
+    _list(cluster.hurt, job.id, job.lost)
+    holder = cluster.jobs.get(cluster.names.get(job.name, ""))
+    if live and (holder is None or holder.order < job.order or holder.phase == "ended"):
+        cluster.names[job.name] = job.id
+    elif not live and holder is job:
+        del cluster.names[job.name]
+    if (pool := cluster.queued_in.pop(job.id, None)) is not None:
+        cluster.queues[pool].discard(job.id)
+        changes.pools.add(pool)
+    if _waits(job):
+        cluster.queues[job.pool].add(job, need_of(job, cluster.settings.scatter))
+        cluster.queued_in[job.id] = job.pool
+    if job.pool:
+        changes.pools.add(job.pool)
+
+
+def _waits(job: Job) -> bool:
+    if job.phase != "queued" or job.plans or job.exit or job.strayed or job.not_before is not None:
+        return False
+    if job.spec.kind == "placed":
+        return True
+    return job.spec.kind == "hosted" and job.terms.blocked_by == "resources" and job.settled
+
+
+def _index_node(cluster: Cluster, node: Node, changes: Changes) -> None:
+    name = node.name
+    _list(cluster.unracked, name, (node.rack, node.switch) != (node.seen_rack, node.seen_switch))
+    _list(cluster.signalled, name, node.signals or node.health != (node.pinned or "healthy"))
+    _list(cluster.evicting, name, node.evict and node.job)
+    _list(cluster.contested, name, node.job and len(node.occupants) > (node.job in node.occupants))
+    if node.rack:
+        changes.racks.add(node.rack)
+
+
+def _index_rack(cluster: Cluster, name: str, changes: Changes) -> None:
+    rack = cluster.racks.get(name)
+    if name in cluster.census:
+        pool, size, failed = cluster.census.pop(name)
+        cluster.size[pool] -= size
+        cluster.failed[pool] -= failed
+        if rack is None or rack.pool != pool:
+            cluster.rooms[pool].drop(name)
+            changes.pools.add(pool)
+    _list(cluster.incidents, name, rack and rack.incident)
+    if rack is not None:
+        room, failed = _survey(cluster, rack)
+        cluster.rooms[rack.pool].put(room)
+        cluster.census[name] = (rack.pool, len(rack.nodes), failed)
+        cluster.size[rack.pool] += len(rack.nodes)
+        cluster.failed[rack.pool] += failed
+        changes.pools.add(rack.pool)
+
+
+def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
+    """The rack's room, and how many of its nodes are failed."""
+    nodes, jobs = cluster.nodes, cluster.jobs
+    free = []
+    healthy = failed = firm = protected = 0
+    for name in rack.nodes:
+        node = nodes[name]
+        if node.health == "failed":
+            failed += 1
+            continue
+        sound = node.sound
+        healthy += sound
+        user = node.promised or node.job or node.user
+        if not user:
+            if sound:
+                free.append(name)
+            continue
+        job = jobs[user]
+        if not job.borrower and name not in job.terms.standbys:
+            firm += 1
+            protected += job.protected
+    policy = cluster.pools[rack.pool].policy
+    size = max(policy.rack_size, len(rack.nodes))
+    if rack.incident:
+        free, healthy = [], 0
+    return Room(
+        rack.name, rack.switch, tuple(free), size - policy.spares - firm, protected, healthy, size
+    ), failed

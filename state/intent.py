@@ -1,0 +1,108 @@
+"""The steps by which the fold changes a job's intent, and where the job may be."""
+
+from collections.abc import Iterable, Sequence
+
+from rackward.events.settings import Policy
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job, Loss, Node
+
+
+def edit_node(cluster: Cluster, name: str) -> Node:
+    """The node's record, which a report may need before the node itself is reported."""
+    cluster.changes.nodes.add(name)
+    node = cluster.nodes.get(name)
+    if node is None:
+        node = cluster.nodes[name] = Node(name)
+    return node
+
+
+def edit_job(cluster: Cluster, job: str) -> Job:
+    cluster.changes.jobs.add(job)
+    return cluster.jobs[job]
+
+
+def classify(job: Job, policy: Policy, scatter: bool) -> None:
+    spec = job.spec
+    managed = spec.kind != "foreign" and job.phase != "submitted"
+    job.protected = managed and job.slice >= policy.protect_from and not scatter
+    lends = managed and policy.lend_spares and not job.protected
+    job.borrower = lends and spec.restart_safe and not spec.interactive and spec.nodes <= policy.spares
+
+
+def occupy(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
+    for name in names:
+        if name and name not in job.present:
+            job.present[name] = None
+            edit_node(cluster, name).occupants[job.id] = cluster.seq
+
+
+def occupy_only(cluster: Cluster, job: Job, names: Sequence[str | None]) -> None:
+    if names:
+        names = [*names, *job.terms.standbys]
+    keep = set(names)
+    for name in [name for name in job.present if name not in keep]:
+        del job.present[name]
+        del edit_node(cluster, name).occupants[job.id]
+    occupy(cluster, job, names)
+
+
+def raise_generation(cluster: Cluster, job: Job) -> None:
+    """The backend has something new to do. Until it says that it has, the job may be on old or new nodes."""
+    if job.spec.kind == "foreign" or not cluster.pool_of(job).writes:
+        return
+    job.generation += 1
+    job.intent_at = cluster.time
+    job.basis = job.revision
+    job.refusal = ""
+    if job.exit is not None and job.exit.outcome == "requeued":
+        job.exit = None
+    if job.stop is None:
+        occupy(cluster, job, job.nodes)
+
+
+def assign(cluster: Cluster, job: Job, first: int, names: Sequence[str]) -> None:
+    """Gives the ranks from `first` on these nodes."""
+    old = job.nodes[first : first + len(names)]
+    job.nodes[first : first + len(names)] = names
+    # Within one plan, another slice of the job may have been given an old node already.
+    _unassign(cluster, job, [name for name in old if name and name not in job.nodes])
+    for rank, name in enumerate(names, first):
+        edit_node(cluster, name).job = job.id
+        job.lost.pop(rank, None)
+    job.degraded_ranks = tuple(rank for rank in job.degraded_ranks if rank in job.lost)
+    if not job.lost:
+        job.degraded_at = None
+
+
+def _unassign(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
+    for name in names:
+        if name and cluster.nodes[name].job == job.id:
+            edit_node(cluster, name).job = ""
+
+
+def vacate(cluster: Cluster, job: Job) -> None:
+    """The job has no intended nodes, and no part in any plan or hold."""
+    _unassign(cluster, job, job.nodes)
+    job.nodes, job.lost, job.unconfirmed, job.advised = [], {}, [], []
+    job.degraded_ranks = ()
+    job.degraded_at = job.fault_at = job.not_before = None
+    for plan in {*job.plans, *(job.stop.plans if job.stop else ())}:
+        cluster.plans[plan].dropped.append(job.id)
+    job.stop = None
+    pool = cluster.pool_of(job)
+    if pool.hold is not None and pool.hold.job == job.id:
+        cluster.changes.racks.update(pool.hold.racks)
+        pool.hold = None
+
+
+def lose(cluster: Cluster, node: Node, ref: str) -> None:
+    """The job that is meant to be on `node` has lost that rank."""
+    if not node.job:
+        return
+    job = edit_job(cluster, node.job)
+    rank = job.nodes.index(node.name)
+    job.nodes[rank] = None
+    job.lost[rank] = Loss(node.name, node.rack, cluster.time, ref)
+    if rank in job.unconfirmed:
+        job.unconfirmed.remove(rank)
+    edit_node(cluster, node.name).job = ""

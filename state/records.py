@@ -1,0 +1,222 @@
+"""What the state remembers of nodes, racks, pools, jobs and plans. Only the fold writes these."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rackward.events.decisions import PlanStarted
+from rackward.events.facts import AnyRequest, Progress, Severity
+from rackward.events.jobs import JobSpec, Outcome, Terms
+from rackward.events.settings import Mode, Policy
+
+Health = Literal["healthy", "suspect", "draining", "failed", "unknown"]
+
+
+class Signal(Struct, frozen=True):
+    severity: Severity
+    detail: str
+    since: float
+    ref: str
+
+
+class Node(Struct, omit_defaults=True):
+    name: str
+    rack: str = ""  # as decided; empty while the node is not in the fleet
+    switch: str = ""
+    seen_rack: str = ""  # as reported
+    seen_switch: str = ""
+    seen_ref: str = ""
+    health: Health = "healthy"
+    pinned: Literal["", "draining", "failed"] = ""
+    evict: bool = False
+    reason: str = ""
+    verdict_ref: str = ""
+    signal_ref: str = ""
+    signals: dict[str, Signal] = {}
+    failures: list[float] = []  # within `recurrence_window`, those that signals caused
+    asked: int = 0  # unanswered requests to fail or drain it
+    job: str = ""  # the intent
+    occupants: dict[str, int] = {}  # jobs that are or may be on it, and since which sequence
+    plan: str = ""
+    promised: str = ""  # the job that `plan` gives it to
+
+    @property
+    def sound(self) -> bool:
+        """Healthy, with no word to the contrary still to be judged."""
+        return self.health == "healthy" and not (self.signals or self.asked) and self.rack == self.seen_rack
+
+    @property
+    def free(self) -> bool:
+        return not (self.job or self.occupants or self.plan) and self.sound
+
+    @property
+    def user(self) -> str:
+        """The job that is meant to be on it, or else is."""
+        return self.job or next(iter(self.occupants), "")
+
+
+class Rack(Struct, omit_defaults=True):
+    name: str
+    pool: str
+    switch: str = ""
+    nodes: list[str] = []  # sorted
+    faults: list[float] = []  # within `fault_window` of the last
+    incident: str = ""  # the event that opened it
+    refusal: str = ""
+
+
+class Hold(Struct, frozen=True):
+    job: str
+    racks: dict[str, int]
+
+
+class Pool(Struct):
+    name: str
+    mode: Mode
+    policy: Policy
+    paused: bool = False
+    release: Literal["", "asked", "done", "lifting"] = ""
+    pause_ref: str = ""
+    breaker: str = ""  # the event that tripped it
+    hold: Hold | None = None
+    faults: dict[str, float] = {}  # recently failed nodes, for the breaker
+    stops: list[float] = []  # within an hour of the last
+
+    @property
+    def writes(self) -> bool:
+        """Whether intents go to the backend. A pause still finishes what is under way."""
+        return self.mode == "enforce" and not self.release
+
+    @property
+    def acts(self) -> bool:
+        """Whether anything new may start."""
+        return self.writes and not self.paused
+
+    @property
+    def minded(self) -> bool:
+        """Whether repairs and defrag are worked out, to be made or, in observe mode, advised."""
+        return not self.breaker and (self.acts or (self.mode == "observe" and not self.paused))
+
+
+class Loss(Struct, frozen=True):
+    node: str
+    rack: str
+    at: float
+    ref: str
+
+
+class Stop(Struct):
+    due: float
+    force: bool
+    plans: list[str]
+
+
+class Exit(Struct, frozen=True):
+    outcome: Literal["finished", "failed", "cancelled", "requeued"]
+    at: float
+    ref: str
+
+
+class Job(Struct, omit_defaults=True):
+    id: str
+    spec: JobSpec  # once admitted, with what classes and rules resolved
+    terms: Terms
+    order: int  # of arrival
+    submitted_at: float
+    ref: str  # the last event that queued or placed it
+    phase: Literal["submitted", "queued", "placed", "ended"] = "submitted"
+    pool: str = ""
+    slice: int = 1
+    borrower: bool = False
+    protected: bool = False
+    outcome: Outcome | None = None
+    reason: str = ""
+    queued_at: float = 0.0
+    front: bool = False
+    withdrawals: int = 0
+    not_before: float | None = None
+    # Intent
+    nodes: list[str | None] = []
+    generation: int = 0
+    intent_at: float = 0.0
+    basis: int = 0  # the backend's revision when the intent last changed
+    restarted: int = 0  # the generation of its last restart
+    stop: Stop | None = None
+    plans: list[str] = []  # those made for its sake
+    lost: dict[int, Loss] = {}
+    unconfirmed: list[int] = []  # swapped ranks that the backend has yet to confirm
+    fault_at: float | None = None
+    degraded_at: float | None = None
+    degraded_ranks: tuple[int, ...] = ()
+    moves: list[float] = []  # within a day of the last
+    spared_until: float = 0.0
+    advised: list[str] = []
+    # Observation
+    acked: int = 0
+    revision: int = 0
+    terms_revision: int = 0
+    seen: tuple[str | None, ...] = ()
+    seen_at: float = 0.0
+    seen_ref: str = ""
+    present: dict[str, None] = {}  # the nodes that list it as an occupant
+    started: bool = False  # since it was last placed
+    strayed: bool = False  # the host has put it on nodes of its own choice
+    exit: Exit | None = None
+    refusal: str = ""
+    progress: Progress | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def settled(self) -> bool:
+        """Whether the backend has carried out the latest intent."""
+        return self.acked >= self.generation
+
+    @property
+    def place_in_queue(self) -> tuple[bool, int, int]:
+        return (not self.front, -self.spec.priority, self.order)
+
+    def is_news(self, revision: int, generation: int) -> bool:
+        """Whether a report is later than the last one."""
+        return revision > self.revision or (revision == self.revision and generation > self.acked)
+
+    def ranks_of(self, first: int) -> range:
+        """The ranks of the slice that starts at rank `first`."""
+        return range(first, first + self.slice)
+
+    def start_of(self, rank: int) -> int:
+        """The first rank of the slice that has `rank`."""
+        return rank - rank % self.slice
+
+
+class Plan(Struct):
+    started: PlanStarted
+    pool: str
+    ref: str
+    at: float
+    racks: dict[str, str]  # where each of its nodes was when it started
+    dropped: list[str] = []  # jobs that have since left the nodes they had
+
+
+class Asked(Struct, frozen=True):
+    request: AnyRequest
+    by: str
+
+
+class SourceState(Struct, frozen=True):
+    name: str
+    lost: bool
+    why: str
+    ref: str
+
+
+class Played(Struct, frozen=True):
+    steps: int
+    origin: float
+
+
+class Skipped(Struct, frozen=True):
+    seq: int
+    problem: str

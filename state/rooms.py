@@ -1,0 +1,88 @@
+"""How much room each rack has, indexed so that finding a rack does not grow with the fleet."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Shape(NamedTuple):
+    """All that decides whether a rack takes a slice. Racks of one shape differ only in name."""
+
+    free: int
+    headroom: int  # how many more nodes may go to jobs that are not borrowers, under the spare rule
+    protected: bool
+    healthy: int
+    size: int
+
+
+class Room(Struct, frozen=True):
+    rack: str
+    switch: str
+    free: tuple[str, ...]  # sorted
+    headroom: int
+    protected: int  # nodes that serve protected slices
+    healthy: int
+    size: int  # `rack_size`, or more if the rack has more
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.free), self.headroom, self.protected > 0, self.healthy, self.size)
+
+
+class Shelves:
+    """Rack names by free count, then by shape, in name order."""
+
+    def __init__(self) -> None:
+        self.by_free: dict[int, dict[Shape, list[str]]] = {}
+
+    def add(self, shape: Shape, rack: str) -> None:
+        insort(self.by_free.setdefault(shape.free, {}).setdefault(shape, []), rack)
+
+    def remove(self, shape: Shape, rack: str) -> None:
+        shapes = self.by_free[shape.free]
+        racks = shapes[shape]
+        del racks[bisect_left(racks, rack)]
+        if not racks:
+            del shapes[shape]
+            if not shapes:
+                del self.by_free[shape.free]
+
+    def with_free(self, least: int) -> Iterator[tuple[Shape, list[str]]]:
+        for free, shapes in self.by_free.items():
+            if free >= least:
+                yield from shapes.items()
+
+
+class Rooms:
+    """The racks of one pool."""
+
+    def __init__(self) -> None:
+        self.by_rack: dict[str, Room] = {}
+        self.shelves = Shelves()
+        self.by_switch: dict[str, Shelves] = {}
+        self.hardware: Counter[tuple[int, int]] = Counter()  # racks by healthy nodes and size
+        self.free = 0
+
+    def put(self, room: Room) -> None:
+        self.drop(room.rack)
+        shape = room.shape
+        self.by_rack[room.rack] = room
+        self.shelves.add(shape, room.rack)
+        if room.switch:
+            self.by_switch.setdefault(room.switch, Shelves()).add(shape, room.rack)
+        self.hardware[room.healthy, room.size] += 1
+        self.free += shape.free
+
+    def drop(self, rack: str) -> None:
+        room = self.by_rack.pop(rack, None)
+        if room is None:
+            return
+        shape = room.shape
+        self.shelves.remove(shape, rack)
+        if room.switch:
+            self.by_switch[room.switch].remove(shape, rack)
+        self.hardware[room.healthy, room.size] -= 1
+        self.free -= shape.free

@@ -1,0 +1,77 @@
+"""Questions about the state that controllers, adapters and displays all ask."""
+
+from typing import Literal
+
+from rackward.state.cluster import Cluster
+from rackward.state.records import Health, Job, Node, Pool
+
+JobState = Literal["queued", "starting", "running", "degraded", "moving", "finished", "cancelled", "rejected"]
+
+
+def job_state(job: Job) -> JobState:
+    if job.outcome is not None:
+        return "finished" if job.outcome == "failed" else job.outcome
+    if job.phase != "placed":
+        return "running" if job.seen and job.spec.kind != "placed" and job.settled else "queued"
+    if job.lost:
+        return "degraded"
+    if job.stop is not None:
+        return "moving"
+    if job.settled and job.seen:
+        return "running"
+    return "moving" if job.started else "starting"
+
+
+def nodes_of(job: Job) -> list[str | None]:
+    """The job's nodes in rank order: those intended, or where there is no intent those observed."""
+    if job.phase == "placed":
+        return list(job.nodes)
+    return list(job.seen) if job_state(job) == "running" else []
+
+
+def health_of(cluster: Cluster, node: Node) -> Health:
+    return "unknown" if cluster.ledger.silent and node.health == "healthy" else node.health
+
+
+def is_spare(cluster: Cluster, node: Node) -> bool:
+    """Healthy, in a rack with a protected slice, and idle, lent or a standby."""
+    if not node.rack or health_of(cluster, node) != "healthy":
+        return False
+    if not cluster.rooms[cluster.racks[node.rack].pool].by_rack[node.rack].protected:
+        return False
+    user = node.promised or node.user
+    return not user or cluster.jobs[user].borrower or node.name in cluster.jobs[user].terms.standbys
+
+
+def held_nodes(cluster: Cluster, pool: Pool, rack: str) -> tuple[str, ...]:
+    """The idle nodes of `rack` that the pool's hold keeps."""
+    room = cluster.rooms[pool.name].by_rack.get(rack)
+    if pool.hold is None or room is None or rack not in pool.hold.racks:
+        return ()
+    terms = cluster.jobs[pool.hold.job].terms
+    return tuple(name for name in room.free if name not in terms.excluded)[: pool.hold.racks[rack]]
+
+
+def split_slices(cluster: Cluster, job: Job) -> list[int]:
+    """The first rank of each slice that lies in several racks."""
+    starts = range(0, len(job.nodes), job.slice) if job.slice > 1 else ()
+    return [first for first in starts if len(cluster.racks_of(job, job.ranks_of(first))) > 1]
+
+
+def crashed_with_fault(cluster: Cluster, job: Job) -> bool:
+    """Whether the job's exit and a fault on one of its nodes are one incident."""
+    if job.exit is None or job.fault_at is None or not may_come_back(job):
+        return False
+    return abs(job.exit.at - job.fault_at) <= cluster.pool_of(job).policy.fault_window
+
+
+def may_come_back(job: Job) -> bool:
+    """Whether a fault on one of its nodes would make the job's exit something to repair."""
+    if job.exit is None or job.exit.outcome not in ("failed", "requeued") or job.phase != "placed":
+        return False
+    return job.spec.restart_safe and job.terms.repair != "none"
+
+
+def checkpoint_time(cluster: Cluster, job: Job) -> float:
+    own = job.spec.checkpoint_time
+    return cluster.pool_of(job).policy.checkpoint_time if own is None else own
