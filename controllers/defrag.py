@@ -1,0 +1,93 @@
+"""The defrag controller: clears racks for degraded jobs, and for the first job that fragmentation blocks."""
+
+from collections.abc import Iterator
+
+from rackward.events import decisions as d
+from rackward.events.reasons import because
+from rackward.placement.defrag import plan_defrag
+from rackward.placement.draft import Draft
+from rackward.placement.outcome import Outcome
+from rackward.placement.plans import advance_plans, start_plan
+from rackward.placement.repair import reserve_repairs
+from rackward.placement.walk import first_blocked
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold_jobs import DAY
+from rackward.state.records import Job, Pool
+
+SEARCH_AGAIN_AFTER = 60.0
+
+
+class Defrag:
+    def __init__(self) -> None:
+        # When a search last found no plan. Losing this in a restart costs one early search.
+        self._failed_at: dict[str, float] = {}
+
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        outcome = advance_plans(cluster, ("defrag",), now)
+        if outcome.groups or not cluster.ready:
+            return outcome
+        self._failed_at = {job: at for job, at in self._failed_at.items() if now < at + SEARCH_AGAIN_AFTER}
+        for pool in cluster.pools.values():
+            idle = not (pool.minded and pool.policy.defrag)
+            if (
+                not idle
+                and changes.has_pool(pool.name)
+                and (cluster.hurt or cluster.queues[pool.name].members)
+            ):
+                with Draft(cluster, pool) as draft:
+                    self._serve(draft, now, outcome)
+        return outcome
+
+    def _serve(self, draft: Draft, now: float, outcome: Outcome) -> None:
+        for job, firsts in _candidates(draft, now, outcome):
+            if job.id in self._failed_at:
+                outcome.wake_at(self._failed_at[job.id] + SEARCH_AGAIN_AFTER)
+                continue
+            plan = plan_defrag(draft, job, firsts, now)
+            if plan is None or not plan.stops:
+                self._failed_at[job.id] = now
+                if _time_may_help(draft.cluster, draft.pool, now):
+                    outcome.wake_at(now + SEARCH_AGAIN_AFTER)
+                continue
+            cause = job.lost[min(job.lost)].ref if job.lost else job.ref
+            why = because("defrag", racks=", ".join(plan.racks), job=job.name, cost=round(plan.cost / 60))
+            if draft.pool.acts:
+                cluster = draft.cluster
+                outcome.add(
+                    *start_plan(
+                        cluster, now, "defrag", job, plan.moves, plan.stops, plan.requeues, cause, why
+                    )
+                )
+            else:
+                stops = tuple(other.id for other in plan.stops)
+                outcome.add(
+                    d.ActionAdvised(job.id, "defrag", ("defrag",), plan.moves, stops, cause=cause, reason=why)
+                )
+            return
+
+
+def _time_may_help(cluster: Cluster, pool: Pool, now: float) -> bool:
+    """Whether a limit on stopping may yet run out. Otherwise only a change can make a plan possible."""
+    last = max([*pool.stops[-1:], cluster.ledger.spared_until], default=0.0)
+    return bool(last) and now < last + max(pool.policy.move_cooldown, DAY)
+
+
+def _candidates(draft: Draft, now: float, outcome: Outcome) -> Iterator[tuple[Job, list[int]]]:
+    """The jobs to plan for, each with the first ranks of its slices that need a rack."""
+    cluster, pool = draft.cluster, draft.pool
+    repairs = reserve_repairs(draft, now)
+    if pool.acts and any(repair.step != "degrade" or repair.swaps for repair in repairs):
+        return  # the hotswap controller goes first
+    stuck: dict[str, list[int]] = {}
+    for repair in repairs:
+        job = repair.job
+        declared = job.degraded_at is not None or (not pool.acts and job.lost)
+        if repair.step == "degrade" and declared and not job.plans and "defrag" not in job.advised:
+            stuck.setdefault(job.id, []).append(job.start_of(repair.ranks[0]))
+    for name, firsts in stuck.items():
+        yield cluster.jobs[name], firsts
+    blocked = first_blocked(draft, placing=pool.acts)
+    if blocked is None or "defrag" in blocked.advised or draft.rooms.free < blocked.spec.nodes:
+        return
+    if outcome.due(blocked.queued_at + pool.policy.defrag_after, now):
+        yield blocked, list(range(0, blocked.spec.nodes, blocked.slice))

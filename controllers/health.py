@@ -1,0 +1,124 @@
+"""The health controller: verdicts on nodes, rack incidents, and each pool's breaker."""
+
+from rackward.events import decisions as d
+from rackward.events.facts import VerdictRequested
+from rackward.events.reasons import because
+from rackward.events.settings import DEFAULT_POOL
+from rackward.events.times import rough_duration
+from rackward.placement.outcome import Outcome
+from rackward.placement.verdicts import by_operator, by_signals, is_new
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold_fleet import BREAKER_WINDOW
+from rackward.state.records import Node, Pool
+
+
+class Health:
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        outcome = Outcome()
+        _notice_silence(cluster, outcome)
+        verdicts = _answer_operators(cluster, now) or _judge_signals(cluster, changes, now, outcome)
+        if verdicts:
+            _add_verdicts(cluster, verdicts, now, outcome)
+        else:
+            _close_incidents(cluster, now, outcome)
+            _reset_breakers(cluster, outcome)
+        return outcome
+
+
+def _notice_silence(cluster: Cluster, outcome: Outcome) -> None:
+    source = cluster.ledger.source
+    if source is None or source.lost == cluster.ledger.silent:
+        return
+    if source.lost:
+        why = because("source_lost", source=source.name, detail=source.why)
+        outcome.add(d.SilenceNoticed(cause=source.ref, reason=why))
+    else:
+        outcome.add(d.SilenceEnded(cause=source.ref, reason=because("source_synced", source=source.name)))
+
+
+def _answer_operators(cluster: Cluster, now: float) -> list[d.Decision]:
+    answers: list[d.Decision] = []
+    judged: set[str] = set()
+    for ref, asked in cluster.inbox.items():
+        request = asked.request
+        if not isinstance(request, VerdictRequested):
+            continue
+        node = cluster.nodes.get(request.node)
+        # Answers keep log order, so one that must wait holds back the rest.
+        unknown_yet = request.node in cluster.unracked or (
+            cluster.ledger.source is None and not (node and node.rack)
+        )
+        if request.node in judged or unknown_yet:
+            break
+        judged.add(request.node)
+        pool = cluster.pool_at(node) if node else cluster.pools[DEFAULT_POOL]
+        answers.append(by_operator(node, request, ref, asked.by, pool.policy, now))
+    return answers
+
+
+def _judge_signals(cluster: Cluster, changes: Changes, now: float, outcome: Outcome) -> list[d.Decision]:
+    verdicts: list[d.Decision] = []
+    for name in sorted(cluster.signalled if changes.everything else cluster.signalled & changes.nodes):
+        node = cluster.nodes[name]
+        if node.rack and node.pinned != "failed":
+            verdict = by_signals(node, node.pinned, cluster.pool_at(node).policy, now, outcome)
+            if is_new(node, verdict):
+                verdicts.append(verdict)
+    return verdicts
+
+
+def _add_verdicts(cluster: Cluster, verdicts: list[d.Decision], now: float, outcome: Outcome) -> None:
+    """A rack's faults go in one group with its incident, after the breaker, so no repair gets in between."""
+    by_rack: dict[str, list[d.Decision]] = {}
+    faults: dict[str, list[d.NodeFailed]] = {}
+    for verdict in verdicts:
+        node = cluster.nodes[verdict.node] if isinstance(verdict, d.Verdict) else Node("")
+        by_rack.setdefault(node.rack, []).append(verdict)
+        if isinstance(verdict, d.NodeFailed) and node.health != "failed":
+            faults.setdefault(node.rack, []).append(verdict)
+    for pool in cluster.pools.values() if faults else ():
+        own = [
+            fault
+            for rack, found in faults.items()
+            if cluster.racks[rack].pool == pool.name
+            for fault in found
+        ]
+        outcome.add(*_trip_breaker(cluster, pool, own, now))
+    for name, events in by_rack.items():
+        if name in faults and not (rack := cluster.racks[name]).incident:
+            policy = cluster.pools[rack.pool].policy
+            count = len(faults[name]) + sum(at >= now - policy.fault_window for at in rack.faults)
+            if count >= policy.incident_size:
+                why = because("incident", count=count, window=rough_duration(policy.fault_window))
+                events.append(d.IncidentOpened(name, cause=faults[name][-1].cause, reason=why))
+        outcome.add(*events)
+
+
+def _trip_breaker(cluster: Cluster, pool: Pool, faults: list[d.NodeFailed], now: float) -> list[d.Decision]:
+    if pool.breaker or not faults:
+        return []
+    recent = [name for name, at in pool.faults.items() if at >= now - BREAKER_WINDOW]
+    count = len(faults) + sum(cluster.nodes[name].health == "failed" for name in recent)
+    size = cluster.size[pool.name]
+    if count <= pool.policy.breaker * size or count <= pool.policy.rack_size:
+        return []
+    # It names the policy as its cause: naming a request would answer it before its verdict is written.
+    why = because("breaker", count=count, size=size)
+    return [d.BreakerTripped(pool.name, cause=cluster.ledger.policy_ref, reason=why)]
+
+
+def _close_incidents(cluster: Cluster, now: float, outcome: Outcome) -> None:
+    for name in sorted(cluster.incidents):
+        rack = cluster.racks[name]
+        window = cluster.pools[rack.pool].policy.fault_window
+        if outcome.due(rack.faults[-1] + window, now):
+            why = because("incident_over", window=rough_duration(window))
+            outcome.add(d.IncidentClosed(name, cause=rack.incident, reason=why))
+
+
+def _reset_breakers(cluster: Cluster, outcome: Outcome) -> None:
+    for pool in cluster.pools.values():
+        count, size = cluster.failed[pool.name], cluster.size[pool.name]
+        if pool.breaker and (count < pool.policy.breaker * size or not count):
+            why = because("breaker_over", count=count, size=size)
+            outcome.add(d.BreakerReset(pool.name, cause=pool.breaker, reason=why))

@@ -1,0 +1,181 @@
+"""The hotswap controller: repairs jobs that lost a node, and swaps restart-safe work off draining nodes."""
+
+from collections.abc import Iterator
+
+from rackward.events import decisions as d
+from rackward.events.reasons import because
+from rackward.events.times import rough_duration
+from rackward.placement.draft import Draft
+from rackward.placement.limits import consents, next_stop_allowed, running_whole
+from rackward.placement.outcome import Outcome
+from rackward.placement.plans import abandon, advance_plans, make_move, start_plan
+from rackward.placement.repair import Repair, Repairs, planned_ranks, repairable
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.records import Job, Pool
+from rackward.state.views import crashed_with_fault
+
+
+class Hotswap:
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        outcome = advance_plans(cluster, ("reclaim", "drain"), now)
+        if outcome.groups or not (cluster.hurt or cluster.evicting or cluster.watched):
+            return outcome
+        for pool in cluster.pools.values():
+            if not changes.has_pool(pool.name):
+                continue
+            hurt = [job for job in cluster.in_order(cluster.hurt) if job.pool == pool.name]
+            if not pool.acts:
+                _let_go(cluster, pool, hurt, outcome)
+            if cluster.ready and pool.minded and not outcome.groups:
+                _tend(cluster, pool, [job for job in hurt if repairable(cluster, job)], now, outcome)
+        return outcome
+
+
+def _first_loss(job: Job) -> str:
+    return min(job.lost.values(), key=lambda loss: loss.at).ref
+
+
+def _let_go(cluster: Cluster, pool: Pool, hurt: list[Job], outcome: Outcome) -> None:
+    """Where Rackward does not act, no hosted job stays held by it, and one that runs on is whole again."""
+    for job in hurt:
+        if job.spec.kind != "hosted" or job.plans or job.stop or job.exit or job.strayed:
+            continue
+        nodes = tuple(name for name in job.seen if name and cluster.nodes[name].job in ("", job.id))
+        back = all(cluster.nodes[loss.node].sound and loss.node in nodes for loss in job.lost.values())
+        if back and job.settled and len(nodes) == len(job.nodes):
+            outcome.add(d.JobAdopted(job.id, nodes, cause=job.seen_ref, reason=because("host_placed")))
+            return  # one at a time, so that two never claim one node
+        if pool.writes and (job.degraded_at is not None or not job.seen or None in job.seen):
+            why = because("not_acting", pool=pool.name)
+            outcome.add(d.JobRequeued(job.id, cause=_first_loss(job), reason=why))
+
+
+def _tend(cluster: Cluster, pool: Pool, hurt: list[Job], now: float, outcome: Outcome) -> None:
+    before = len(outcome.groups)
+    if pool.acts:
+        _restart_crashed(cluster, pool, outcome)
+    if len(outcome.groups) > before:
+        return
+    if not pool.policy.hot_swap:
+        for job in hurt:
+            outcome.add(*_requeue_whole(pool, job))
+        return
+    with Draft(cluster, pool) as draft:
+        repairs = Repairs(draft, now)
+        by_job: dict[str, list[Repair]] = {}
+        for repair in repairs.choose():
+            by_job.setdefault(repair.job.id, []).append(repair)
+        for own in by_job.values():
+            outcome.add(*(_carry_out(cluster, pool, own, now, outcome) if pool.acts else _advise(own)))
+        if len(outcome.groups) == before:
+            _drain(cluster, pool, repairs, now, outcome)
+    if hurt or cluster.evicting:
+        # Time alone can allow a stop that was ruled out.
+        outcome.wake_at(next_stop_allowed(pool, now))
+        outcome.wake_at(cluster.ledger.spared_until if cluster.ledger.spared_until > now else None)
+
+
+def _restart_crashed(cluster: Cluster, pool: Pool, outcome: Outcome) -> None:
+    for job in cluster.in_order(cluster.watched):
+        if job.pool == pool.name and job.exit is not None and crashed_with_fault(cluster, job):
+            why = because("crashed_with_fault", window=rough_duration(pool.policy.fault_window))
+            outcome.add(d.JobRestarted(job.id, cause=job.exit.ref, reason=why))
+
+
+def _requeue_whole(pool: Pool, job: Job) -> list[d.Decision]:
+    cause, why = _first_loss(job), because("no_hot_swap")
+    if pool.acts:
+        return [d.JobRequeued(job.id, cause=cause, reason=why)]
+    return (
+        []
+        if cause in job.advised
+        else [d.ActionAdvised(job.id, "requeue", (cause,), cause=cause, reason=why)]
+    )
+
+
+def _carry_out(
+    cluster: Cluster, pool: Pool, repairs: list[Repair], now: float, outcome: Outcome
+) -> list[d.Decision]:
+    job = repairs[0].job
+    stuck = [repair for repair in repairs if repair.step == "degrade"]
+    timeout = pool.policy.degraded_timeout
+    if stuck and job.degraded_at is not None and outcome.due(job.degraded_at + timeout, now):
+        why = because("degraded_too_long", timeout=rough_duration(timeout))
+        return [d.JobRequeued(job.id, front=True, cause=_first_loss(job), reason=why)]
+    planned = planned_ranks(cluster, job)
+    # A plan that was to complete a slice no longer does, once that slice must move or wait.
+    void = dict.fromkeys(
+        planned[rank]
+        for repair in repairs
+        if repair.step in ("move", "degrade")
+        for rank in job.ranks_of(job.start_of(repair.ranks[0]))
+        if rank in planned
+    )
+    if void:
+        return [abandon(cluster.plans[plan], because("superseded")) for plan in void]
+    events = [event for repair in repairs for event in _steps(cluster, repair, now)]
+    ranks = tuple(rank for repair in stuck for rank in repair.ranks)
+    if not set(ranks) <= set(job.degraded_ranks):
+        events.append(d.JobDegraded(job.id, ranks, cause=job.lost[ranks[-1]].ref, reason=stuck[-1].reason))
+    return events
+
+
+def _steps(cluster: Cluster, repair: Repair, now: float) -> Iterator[d.Decision]:
+    job = repair.job
+    for swap in repair.swaps:
+        node = swap.nodes[0]
+        standby = node in job.terms.standbys
+        why = because("standby", node=node) if standby else because("idle_node", node=node, rack=repair.rack)
+        yield make_move(cluster, swap, job.lost[swap.rank].ref, why)
+    cause = job.lost[repair.ranks[-1]].ref
+    if repair.step == "move":
+        yield make_move(cluster, repair.moves[0], cause, repair.reason)
+    elif repair.step == "reclaim":
+        borrowers = repair.borrowers
+        yield from start_plan(
+            cluster, now, "reclaim", job, repair.moves, borrowers, borrowers, cause, repair.reason
+        )
+
+
+def _advise(repairs: list[Repair]) -> Iterator[d.Decision]:
+    for repair in repairs:
+        job = repair.job
+        ranks = [*(swap.rank for swap in repair.swaps), *repair.ranks]
+        topics = tuple(
+            dict.fromkeys(job.lost[rank].ref for rank in ranks if job.lost[rank].ref not in job.advised)
+        )
+        if topics:
+            moves, stops = (*repair.swaps, *repair.moves), tuple(other.id for other in repair.borrowers)
+            yield d.ActionAdvised(
+                job.id, repair.step, topics, moves, stops, cause=topics[-1], reason=repair.reason
+            )
+
+
+def _drain(cluster: Cluster, pool: Pool, repairs: Repairs, now: float, outcome: Outcome) -> None:
+    draining: dict[str, list[str]] = {}
+    for name in sorted(cluster.evicting):
+        draining.setdefault(cluster.nodes[name].job, []).append(name)
+    for job in cluster.in_order(draining):
+        if job.pool != pool.name or not (consents(job, pool, now) and running_whole(job)):
+            continue
+        if repairs.stops_left() <= 0:
+            return
+        moves: list[d.Move] = []
+        nodes = []
+        for node in (cluster.nodes[name] for name in draining[job.id]):
+            rank = job.nodes.index(node.name)
+            local = cluster.racks_of(job, job.ranks_of(job.start_of(rank))) == [node.rack]
+            if local and not cluster.racks[node.rack].incident:
+                idle = [name for name in repairs.idle_nodes(job, node.rack) if not cluster.nodes[name].plan]
+                moves += repairs.take(job, node.rack, (rank,), idle)
+                nodes += [node] if idle else []
+        if not moves:
+            continue
+        repairs.stopping.add(job.id)
+        cause, why = nodes[0].verdict_ref, because("drain", node=", ".join(node.name for node in nodes))
+        if pool.acts:
+            outcome.add(*start_plan(cluster, now, "drain", job, moves, [job], [], cause, why))
+        elif topics := tuple(node.verdict_ref for node in nodes if node.verdict_ref not in job.advised):
+            outcome.add(
+                d.ActionAdvised(job.id, "drain", topics, tuple(moves), (job.id,), cause=cause, reason=why)
+            )

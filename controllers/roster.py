@@ -1,0 +1,76 @@
+"""Runs some of the controllers in turn, and keeps what each has yet to look at and when it wants to wake."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from msgspec import Struct
+
+from rackward.controllers.defrag import Defrag
+from rackward.controllers.health import Health
+from rackward.controllers.hotswap import Hotswap
+from rackward.controllers.scheduler import Scheduler
+from rackward.controllers.topology import Topology
+from rackward.events.commit import Event, first_commit
+from rackward.placement.outcome import Outcome
+from rackward.state.cluster import Changes, Cluster
+
+
+class Controller(Protocol):
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome: ...
+
+
+# In one process they take turns in this order, so verdicts come before repairs and repairs before the queue.
+CONTROLLERS: dict[str, Callable[[], Controller]] = {
+    "topology": Topology,
+    "health": Health,
+    "hotswap": Hotswap,
+    "scheduler": Scheduler,
+    "defrag": Defrag,
+}
+
+
+class _Seat(Struct):
+    name: str
+    controller: Controller
+    changes: Changes | None
+    wake: float | None = None
+
+
+class Roster:
+    def __init__(self, names: Iterable[str] = CONTROLLERS) -> None:
+        chosen = set(names)
+        self._seats = [
+            _Seat(name, make(), Changes(everything=True))
+            for name, make in CONTROLLERS.items()
+            if name in chosen
+        ]
+
+    def notice(self, changes: Changes) -> None:
+        for seat in self._seats:
+            if seat.changes is None:
+                seat.changes = Changes()
+            seat.changes.absorb(changes)
+
+    @property
+    def wake(self) -> float | None:
+        return min((seat.wake for seat in self._seats if seat.wake is not None), default=None)
+
+    def propose(self, cluster: Cluster, now: float) -> tuple[str, list[Event]] | None:
+        """The next commit to write and whose it is, or None once every controller is content.
+
+        A controller that proposes keeps its changes, so whether the write wins or loses, it looks again.
+        """
+        if cluster.ledger.settings is None:
+            return None
+        for seat in self._seats:
+            if seat.wake is not None and now >= seat.wake:
+                seat.changes, seat.wake = Changes(everything=True), None
+            if seat.changes is None:
+                continue
+            outcome = seat.controller.decide(cluster, seat.changes, now)
+            if outcome.groups:
+                return seat.name, first_commit(outcome.groups)
+            if not seat.changes.everything:
+                outcome.wake_at(seat.wake)
+            seat.changes, seat.wake = None, outcome.wake
+        return None

@@ -1,0 +1,83 @@
+"""The scheduler: it alone admits and ends jobs, and it places the queue and keeps each pool's hold."""
+
+from rackward.events import decisions as d
+from rackward.events.reasons import because
+from rackward.events.times import rough_duration
+from rackward.placement.admission import admit, never_fits
+from rackward.placement.draft import Draft
+from rackward.placement.lifecycle import answer_cancels, follow_backend
+from rackward.placement.outcome import Outcome
+from rackward.placement.repair import reserve_repairs
+from rackward.placement.walk import walk
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.records import Job, Pool
+
+
+class Scheduler:
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        outcome = Outcome()
+        answer_cancels(cluster, outcome)
+        if not outcome.groups:
+            follow_backend(cluster, now, outcome)
+        # The queue is walked only once the nodes that these free are in the state.
+        if outcome.groups or not cluster.ready:
+            return outcome
+        if not cluster.unracked and (changes.everything or changes.fleet):
+            _reject_misfits(cluster, outcome)
+            if outcome.groups:
+                return outcome
+        arrivals = _admit(cluster, outcome)
+        for pool in cluster.pools.values():
+            own = [job for job in arrivals if job.pool == pool.name]
+            if own or changes.has_pool(pool.name):
+                _serve(cluster, pool, own, now, outcome)
+        return outcome
+
+
+def _admit(cluster: Cluster, outcome: Outcome) -> list[Job]:
+    """Answers the submissions, and returns the jobs that are Rackward's to place."""
+    arrivals: dict[str, Job] = {}
+    for job in cluster.in_order(cluster.submitted):
+        event, admitted = admit(cluster, job)
+        if isinstance(event, d.JobRejected) and cluster.unracked:
+            break  # the racks that it needs may be on their way
+        if job.spec.kind == "placed" and (job.name in cluster.names or job.name in arrivals):
+            event = d.JobRejected(job.id, cause=job.ref, reason=because("name_in_use", name=job.name))
+        outcome.add(event)
+        if isinstance(event, d.JobAdmitted) and event.kind == "placed" and job.exit is None and not job.seen:
+            arrivals[job.name] = admitted
+    return list(arrivals.values())
+
+
+def _reject_misfits(cluster: Cluster, outcome: Outcome) -> None:
+    """Racks or settings have changed, so a job that could fit may no longer."""
+    for pool in cluster.pools:
+        for need, line in sorted(cluster.queues[pool].lines.items(), key=lambda item: item[1][0]):
+            if not need.hosted and (why := never_fits(cluster, cluster.jobs[line[0][1]])):
+                for _, job in line:
+                    outcome.add(d.JobRejected(job, cause=cluster.jobs[job].ref, reason=why))
+
+
+def _serve(cluster: Cluster, pool: Pool, arrivals: list[Job], now: float, outcome: Outcome) -> None:
+    hold = None
+    if pool.acts and (arrivals or cluster.queues[pool.name].members):
+        with Draft(cluster, pool) as draft:
+            reserve_repairs(draft, now)
+            result = walk(draft, arrivals, now)
+        outcome.wake_at(result.wake)
+        for job, nodes in result.placed:
+            why = because("scattered" if cluster.settings.scatter else "fullest_racks")
+            outcome.add(d.JobPlaced(job.id, nodes, cause=job.ref, reason=why))
+        hold = result.hold
+        if hold is not None and hold != pool.hold:
+            job = cluster.jobs[hold.job]
+            waited = rough_duration(now - (job.queued_at or job.submitted_at))
+            why = because("waited", waited=waited, busy=result.busy)
+            outcome.add(d.NodesHeld(job.id, pool.name, hold.racks, cause=job.ref, reason=why))
+        if pool.hold is not None and any(job.id == pool.hold.job for job, _ in result.placed):
+            return  # a placement ends its job's hold
+    if hold is None and pool.hold is not None:
+        why = because("hold_over") if pool.acts else because("not_acting", pool=pool.name)
+        outcome.add(
+            d.HoldReleased(pool.hold.job, pool.name, cause=cluster.jobs[pool.hold.job].ref, reason=why)
+        )

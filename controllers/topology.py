@@ -1,0 +1,41 @@
+"""The topology controller: which rack each node is in, and the settings and pauses of each pool."""
+
+from rackward.events import decisions as d
+from rackward.events.facts import PauseRequested, PolicyRequested, ResumeRequested
+from rackward.events.reasons import because
+from rackward.placement.outcome import Outcome
+from rackward.state.cluster import Changes, Cluster
+
+
+class Topology:
+    def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        outcome = Outcome()
+        for ref, asked in cluster.inbox.items():
+            request = asked.request
+            if isinstance(request, PolicyRequested | PauseRequested | ResumeRequested):
+                # One at a time, since each can change which pools the next one means.
+                outcome.add(_answer(cluster, request, ref, asked.by))
+                return outcome
+        for name in sorted(cluster.unracked):
+            node = cluster.nodes[name]
+            cause, why = node.seen_ref, because("reported")
+            if node.seen_rack:
+                outcome.add(d.NodeRacked(name, node.seen_rack, node.seen_switch, cause=cause, reason=why))
+            else:
+                outcome.add(d.NodeRemoved(name, cause=cause, reason=why))
+        return outcome
+
+
+def _answer(
+    cluster: Cluster, request: PolicyRequested | PauseRequested | ResumeRequested, ref: str, who: str
+) -> d.Decision:
+    why = because("operator", who=who, note=request.note)
+    if isinstance(request, PolicyRequested):
+        return d.PolicySet(request.settings, cause=ref, reason=why)
+    if request.pool and request.pool not in cluster.pools:
+        why = because("unknown_pool", pool=request.pool, pools=", ".join(cluster.pools))
+        return d.RequestDeclined(cause=ref, reason=why)
+    pools = (request.pool,) if request.pool else tuple(cluster.pools)
+    if isinstance(request, PauseRequested):
+        return d.Paused(pools, request.release, cause=ref, reason=why)
+    return d.Resumed(pools, cause=ref, reason=why)

@@ -1,0 +1,131 @@
+"""What a submitted job becomes under the rules and workload classes, or why it can never run."""
+
+from msgspec.structs import replace
+
+from rackward.events.decisions import JobAdmitted, JobRejected
+from rackward.events.jobs import JobSpec
+from rackward.events.reasons import Reason, because
+from rackward.events.settings import CLASS_SETS, DEFAULT_POOL, NAMED_CLASSES, Policy, Rule, Settings
+from rackward.placement.fit import room_when_empty
+from rackward.state.cluster import Cluster
+from rackward.state.intent import classify
+from rackward.state.queue import need_of
+from rackward.state.records import Job, Pool
+
+
+def largest_divisor(nodes: int, at_most: int) -> int:
+    return next(size for size in range(min(nodes, at_most), 0, -1) if nodes % size == 0)
+
+
+def first_rule(settings: Settings, spec: JobSpec) -> Rule | None:
+    for rule in settings.rules:
+        if all(spec.labels.get(key) in values for key, values in rule.match.items()):
+            return rule
+    return None
+
+
+def admit(cluster: Cluster, job: Job) -> tuple[JobAdmitted | JobRejected, Job]:
+    """The answer to a submission, and the job as it then is. The host's jobs are never rejected."""
+    spec, settings = job.spec, cluster.settings
+    rule = first_rule(settings, spec)
+    if rule is not None:
+        spec = replace(
+            spec,
+            kind="hosted" if spec.kind == "foreign" else spec.kind,
+            priority=spec.priority if rule.priority is None else rule.priority,
+            restart_safe=spec.restart_safe if rule.restart_safe is None else rule.restart_safe,
+        )
+    if spec.pool and spec.pool not in cluster.pools and spec.kind == "placed":
+        why = because("unknown_pool", pool=spec.pool, pools=", ".join(cluster.pools))
+        return JobRejected(job.id, cause=job.ref, reason=why), job
+    tried = [_try(cluster, pool, job, spec, rule) for pool in _pools(cluster, spec)]
+    admitted, reason, fault = next((outcome for outcome in tried if outcome[2] is None), tried[0])
+    if fault is not None and spec.kind == "placed":
+        return JobRejected(job.id, cause=job.ref, reason=fault), job
+    event = JobAdmitted(
+        job.id,
+        admitted.pool,
+        spec.kind,
+        admitted.slice,
+        spec.priority,
+        spec.restart_safe,
+        cause=job.ref,
+        reason=reason,
+    )
+    return event, admitted
+
+
+def _pools(cluster: Cluster, spec: JobSpec) -> list[Pool]:
+    """The pools to try: the one named, or else those with racks, the default first."""
+    if spec.pool in cluster.pools:
+        return [cluster.pools[spec.pool]]
+    pools = [pool for pool in cluster.pools.values() if cluster.size[pool.name]]
+    if spec.kind == "placed":
+        pools.sort(key=lambda pool: pool.mode != "enforce")  # nothing is placed where Rackward only observes
+    return pools or [cluster.pools[DEFAULT_POOL]]
+
+
+def _try(
+    cluster: Cluster, pool: Pool, job: Job, spec: JobSpec, rule: Rule | None
+) -> tuple[Job, Reason, Reason | None]:
+    size, reason = _slice(cluster.settings, pool.policy, spec, rule)
+    fault = reason if reason.code == "unknown_class" else _bad_slice(pool.policy, spec.nodes, size)
+    size = largest_divisor(spec.nodes, size)
+    admitted = replace(job, spec=spec, phase="queued", pool=pool.name, slice=size, queued_at=job.submitted_at)
+    classify(admitted, pool.policy, cluster.settings.scatter)
+    return admitted, reason, fault or never_fits(cluster, admitted)
+
+
+def _slice(settings: Settings, policy: Policy, spec: JobSpec, rule: Rule | None) -> tuple[int, Reason]:
+    if spec.slice is not None:
+        return spec.slice, because("slice_asked")
+    by_size = largest_divisor(spec.nodes, policy.max_slice)
+    classes = (*settings.classes, *CLASS_SETS[policy.class_set], *NAMED_CLASSES)
+    if spec.workload_class:
+        chosen = next((c for c in classes if c.name.casefold() == spec.workload_class.casefold()), None)
+        if chosen is None:
+            names = ", ".join(dict.fromkeys(c.name for c in classes))
+            return by_size, because("unknown_class", name=spec.workload_class, classes=names)
+    elif rule is not None and rule.slice is not None:
+        return largest_divisor(spec.nodes, min(rule.slice, policy.max_slice)), because("slice_of_rule")
+    else:
+        chosen = next((c for c in classes if c.from_nodes and spec.nodes >= c.from_nodes), None)
+        if chosen is None:
+            return by_size, because("slice_by_size")
+    size = largest_divisor(spec.nodes, min(chosen.slice, policy.max_slice))
+    return size, because("slice_of_class", name=chosen.name)
+
+
+def _bad_slice(policy: Policy, nodes: int, size: int) -> Reason | None:
+    instead = largest_divisor(nodes, min(size, policy.max_slice))
+    if size > policy.max_slice:
+        left = max(policy.rack_size - size, 0)
+        cost = "no rack can take it" if size > policy.rack_size else f"fault number {left + 1} there stops it"
+        rounded = max(nodes // size, 1) * policy.max_slice
+        ask = f"--slice {instead}"
+        if instead != policy.max_slice:
+            ask = f"--nodes {rounded} --slice {policy.max_slice}, or {ask}"
+        return because(
+            "slice_too_large",
+            slice=size,
+            max_slice=policy.max_slice,
+            left=left,
+            rack_size=policy.rack_size,
+            cost=cost,
+            instead=ask,
+        )
+    if nodes % size:
+        return because("not_a_multiple", nodes=nodes, slice=size, instead=instead)
+    return None
+
+
+def never_fits(cluster: Cluster, job: Job) -> Reason | None:
+    """Why the job would not fit its pool even when that is empty and healthy."""
+    need = need_of(job, cluster.settings.scatter)
+    room = room_when_empty(cluster, cluster.pool_of(job), need, healthy_only=False)
+    if room >= need.slices:
+        return None
+    spread = ", each in its own rack" if need.spread else ""
+    return because(
+        "never_fits", slices=need.slices, slice=need.slice, spread=spread, pool=job.pool, room=room
+    )

@@ -1,0 +1,67 @@
+"""The ways to make room for one slice in one rack: which slices of other jobs would have to leave."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from rackward.placement.fit import usable
+from rackward.state.queue import Need
+from rackward.state.records import Job
+from rackward.state.rooms import Room, Shape
+
+MAX_WAYS = 24
+MAX_STEPS = 400
+
+
+class Tenant(Struct, frozen=True, eq=False):
+    """A slice that defrag may lift."""
+
+    job: Job
+    need: Need
+    first: int
+    rack: str
+    freed: tuple[str, ...]  # its nodes that another job could use
+    cost: float  # of stopping its job
+
+
+def ways_to_clear(
+    room: Room, need: Need, tenants: Sequence[Tenant], kinds: Sequence[object]
+) -> list[list[Tenant]]:
+    """Sets of tenants whose leaving makes room for one slice, with none to spare.
+
+    Tenants of one kind are alike but for their cost, so only the cheapest of them are tried.
+    """
+
+    def enough(chosen: Sequence[Tenant]) -> bool:
+        return usable(_without(room, chosen), need) >= need.slice
+
+    if not enough(tenants):
+        return []
+    grouped: dict[object, list[Tenant]] = {}
+    for tenant, kind in sorted(zip(tenants, kinds, strict=True), key=lambda pair: pair[0].cost):
+        grouped.setdefault(kind, []).append(tenant)
+    groups = sorted(grouped.values(), key=lambda group: group[0].cost / group[0].need.slice)
+    steps = 0
+
+    def extend(chosen: list[Tenant], index: int) -> Iterator[list[Tenant]]:
+        nonlocal steps
+        steps += 1
+        if enough(chosen):
+            if not any(enough([other for other in chosen if other is not tenant]) for tenant in chosen):
+                yield chosen
+        elif steps < MAX_STEPS and enough([*chosen, *(tenant for rest in groups[index:] for tenant in rest)]):
+            for count in range(len(groups[index]), -1, -1):
+                yield from extend(chosen + groups[index][:count], index + 1)
+
+    return [way for way, _ in zip(extend([], 0), range(MAX_WAYS), strict=False)]
+
+
+def _without(room: Room, leaving: Sequence[Tenant]) -> Shape:
+    free, headroom, protected = len(room.free), room.headroom, room.protected
+    for tenant in leaving:
+        free += len(tenant.freed)
+        if not tenant.need.borrower:
+            headroom += tenant.need.slice
+        if tenant.need.protected:
+            protected -= tenant.need.slice
+    return Shape(free, headroom, protected > 0, room.healthy, room.size)

@@ -1,0 +1,135 @@
+"""A pool's free nodes while a controller makes up its mind."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from heapq import merge
+from typing import Self
+
+from rackward.placement.fit import narrowed, slices_in, usable
+from rackward.state.cluster import Cluster
+from rackward.state.queue import Need
+from rackward.state.records import Pool
+from rackward.state.rooms import Room, Shape, Shelves
+
+
+class Draft:
+    """Takes and gives nodes in the pool's own index, and on exit puts everything back.
+
+    Working in place keeps the cost of a decision apart from the size of the fleet.
+    """
+
+    def __init__(self, cluster: Cluster, pool: Pool) -> None:
+        self.cluster, self.pool, self.policy = cluster, pool, pool.policy
+        self.rooms = cluster.rooms[pool.name]
+        self._undo: list[Room] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo(0)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def undo(self, mark: int) -> None:
+        while len(self._undo) > mark:
+            self.rooms.put(self._undo.pop())
+
+    def room(self, rack: str, need: Need) -> Room:
+        return narrowed(self.rooms.by_rack[rack], need)
+
+    def take(self, rack: str, nodes: Collection[str], need: Need) -> None:
+        room = self.rooms.by_rack[rack]
+        self._change(room, tuple(name for name in room.free if name not in nodes), len(nodes), need)
+
+    def give(self, rack: str, used: int, freed: Sequence[str], need: Need) -> None:
+        """A job leaves `used` nodes of the rack, of which others may use `freed`."""
+        room = self.rooms.by_rack[rack]
+        self._change(room, tuple(merge(room.free, sorted(freed))), -used, need)
+
+    def _change(self, room: Room, free: tuple[str, ...], taken: int, need: Need) -> None:
+        self._undo.append(room)
+        headroom = room.headroom - (0 if need.borrower else taken)
+        protected = room.protected + (taken if need.protected else 0)
+        self.rooms.put(Room(room.rack, room.switch, free, headroom, protected, room.healthy, room.size))
+
+    def shelves(self, need: Need, least: int, switch: str = "") -> Iterator[tuple[Shape, list[str]]]:
+        """Racks with at least `least` free nodes that the job may use, grouped by shape."""
+        if not need.constrained:
+            return (self.rooms.by_switch[switch] if switch else self.rooms.shelves).with_free(least)
+        own = Shelves()
+        for rack in self.rooms.by_rack if need.racks is None else need.racks:
+            room = self.rooms.by_rack.get(rack)
+            if room is not None and switch in ("", room.switch):
+                own.add(narrowed(room, need).shape, rack)
+        return own.with_free(least)
+
+    def capacity(self, need: Need) -> int:
+        """How many of the job's slices fit now, counted no further than needed."""
+        total = 0
+        for shape, racks in self.shelves(need, need.slice):
+            total += len(racks) * slices_in(usable(shape, need), need)
+            if total >= need.slices:
+                return need.slices
+        return total
+
+    def fits(self, need: Need) -> bool:
+        return self.rooms.free >= need.nodes and self.capacity(need) >= need.slices
+
+    def best_rack(self, need: Need, beside: Collection[str] = ()) -> str | None:
+        """The rack for one more slice of a job whose other slices are in the racks `beside`."""
+        avoid = beside if need.spread else ()
+        best = _best(self.shelves(need, need.slice), need, avoid)
+        if best is None:
+            return None
+        rooms = self.rooms.by_rack
+        switches = {rooms[rack].switch for rack in beside if rack in rooms} - {""}
+        near = [_best(self.shelves(need, need.slice, switch), need, avoid) for switch in switches]
+        return min((choice for choice in near if choice and choice[:2] == best[:2]), default=best)[-1]
+
+    def take_slice(self, rack: str, need: Need) -> tuple[str, ...]:
+        nodes = self.room(rack, need).free[: need.slice]
+        self.take(rack, nodes, need)
+        return nodes
+
+    def place(self, need: Need) -> tuple[str, ...]:
+        """Takes nodes for a whole job that fits, and returns them in rank order."""
+        if self.cluster.settings.scatter:
+            return self._scatter(need)
+        nodes: list[str] = []
+        racks: set[str] = set()
+        while len(nodes) < need.nodes:
+            rack = self.best_rack(need, racks)
+            assert rack is not None, "the job was to fit"
+            # Having taken one slice, the rack is the fullest for the next too.
+            room = self.room(rack, need)
+            count = min(slices_in(usable(room.shape, need), need) * need.slice, need.nodes - len(nodes))
+            self.take(rack, room.free[:count], need)
+            nodes += room.free[:count]
+            racks.add(rack)
+        return tuple(nodes)
+
+    def _scatter(self, need: Need) -> tuple[str, ...]:
+        rooms = [self.room(rack, need) for _, racks in self.shelves(need, 1) for rack in racks]
+        chosen = sorted((name, room.rack) for room in rooms for name in room.free)[: need.nodes]
+        by_rack: dict[str, list[str]] = {}
+        for name, rack in chosen:
+            by_rack.setdefault(rack, []).append(name)
+        for rack, names in by_rack.items():
+            self.take(rack, names, need)
+        return tuple(name for name, _ in chosen)
+
+
+def _best(
+    shelves: Iterable[tuple[Shape, list[str]]], need: Need, avoid: Collection[str]
+) -> tuple[bool, int, int, str] | None:
+    """Spares first for a borrower, then the fullest rack, the most healthy nodes, and the name."""
+    best = None
+    for shape, racks in shelves:
+        if usable(shape, need) >= need.slice:
+            rack = next((rack for rack in racks if rack not in avoid), None) if avoid else racks[0]
+            if rack is not None:
+                choice = (need.borrower and not shape.protected, shape.free, -shape.healthy, rack)
+                if best is None or choice < best:
+                    best = choice
+    return best

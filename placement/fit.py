@@ -1,0 +1,65 @@
+"""Whether slices fit: in a rack as it is, on the hardware that is healthy now, or ever."""
+
+from collections.abc import Iterable
+
+from rackward.state.cluster import Cluster
+from rackward.state.queue import Need
+from rackward.state.records import Pool
+from rackward.state.rooms import Room, Shape
+
+
+def usable(shape: Shape, need: Need) -> int:
+    """How many of a rack's free nodes the spare rule leaves to this job. Below 0 if the rack is overdrawn."""
+    if need.borrower or not (shape.protected or need.protected):
+        return shape.free
+    return min(shape.free, shape.headroom)
+
+
+def slices_in(nodes: int, need: Need) -> int:
+    slices = max(nodes, 0) // need.slice
+    return min(slices, 1) if need.spread else slices
+
+
+def usable_when_empty(nodes: int, size: int, need: Need, spares: int) -> int:
+    return min(nodes, size - spares) if need.protected else nodes
+
+
+def narrowed(room: Room, need: Need) -> Room:
+    """The room as a job sees it whose host forbids it some racks or nodes."""
+    if not need.constrained:
+        return room
+    allowed = need.racks is None or room.rack in need.racks
+    free = tuple(name for name in room.free if name not in need.excluded) if allowed else ()
+    return Room(room.rack, room.switch, free, room.headroom, room.protected, room.healthy, room.size)
+
+
+def allowed_nodes(cluster: Cluster, rack: str, need: Need, healthy_only: bool) -> int:
+    if need.racks is not None and rack not in need.racks:
+        return 0
+    if healthy_only and cluster.racks[rack].incident:
+        return 0
+    names = (name for name in cluster.racks[rack].nodes if name not in need.excluded)
+    return sum(not healthy_only or cluster.nodes[name].sound for name in names)
+
+
+def room_when_empty(cluster: Cluster, pool: Pool, need: Need, healthy_only: bool) -> int:
+    """How many of the job's slices the pool would take with no job in it, counted no further than needed."""
+    rooms, spares = cluster.rooms[pool.name], pool.policy.spares
+    kinds: Iterable[tuple[tuple[int, int], int]]
+    if healthy_only and not need.constrained:
+        kinds = rooms.hardware.items()
+    else:
+        kinds = (
+            ((allowed_nodes(cluster, rack, need, healthy_only), room.size), 1)
+            for rack, room in rooms.by_rack.items()
+        )
+    total = 0
+    for (nodes, size), racks in kinds:
+        total += racks * slices_in(usable_when_empty(nodes, size, need, spares), need)
+        if total >= need.slices:
+            return need.slices
+    return total
+
+
+def fits_hardware(cluster: Cluster, pool: Pool, need: Need) -> bool:
+    return room_when_empty(cluster, pool, need, healthy_only=True) >= need.slices

@@ -1,0 +1,79 @@
+"""Which racks to hold for a waiting job. No job's duration is used: a real cluster does not know it."""
+
+from collections.abc import Iterator, Mapping
+
+from rackward.placement.draft import Draft
+from rackward.placement.fit import allowed_nodes, slices_in, usable, usable_when_empty
+from rackward.state.queue import Need
+from rackward.state.rooms import Shape
+
+
+def claim(draft: Draft, racks: Mapping[str, int], need: Need) -> None:
+    """Takes the free nodes that a hold keeps."""
+    for rack, count in racks.items():
+        if rack in draft.rooms.by_rack and (nodes := draft.room(rack, need).free[:count]):
+            draft.take(rack, nodes, need)
+
+
+def choose_hold(draft: Draft, need: Need, held: Mapping[str, int] | None) -> tuple[dict[str, int], int]:
+    """The racks with the fewest busy nodes to clear, and how many that is. `held` stays unless beaten."""
+    offers = sorted(
+        (busy, -shape.healthy, racks[0], step, slices, racks)
+        for shape, racks in _shapes(draft, need)
+        for step, (busy, slices) in enumerate(_steps(draft, shape, need))
+        if slices > 0
+    )
+    chosen: dict[str, int] = {}
+    wanted, total = need.slices, 0
+    for busy, _, _, _, slices, racks in offers:
+        for rack in racks[:wanted]:
+            taken = min(slices, wanted)
+            if taken:
+                chosen[rack] = chosen.get(rack, 0) + taken * need.slice
+                wanted, total = wanted - taken, total + taken * busy
+        if not wanted:
+            break
+    if held is not None and (busy_now := _busy(draft, held, need)) is not None and busy_now <= total:
+        return dict(held), busy_now
+    return dict(sorted(chosen.items())), total
+
+
+def _shapes(draft: Draft, need: Need) -> Iterator[tuple[Shape, list[str]]]:
+    if not need.constrained:
+        return draft.shelves(need, 0)
+    return ((_shape(draft, rack, need), [rack]) for rack in draft.rooms.by_rack)
+
+
+def _shape(draft: Draft, rack: str, need: Need) -> Shape:
+    shape = draft.room(rack, need).shape
+    if need.constrained:
+        return shape._replace(healthy=allowed_nodes(draft.cluster, rack, need, healthy_only=True))
+    return shape
+
+
+def _most(draft: Draft, shape: Shape, need: Need) -> int:
+    return slices_in(usable_when_empty(shape.healthy, shape.size, need, draft.policy.spares), need)
+
+
+def _steps(draft: Draft, shape: Shape, need: Need) -> list[tuple[int, int]]:
+    """The busy nodes that each further slice costs in such a rack, and how many slices come at that cost."""
+    most, ready = _most(draft, shape, need), usable(shape, need)
+    now = min(most, max(ready, 0) // need.slice)
+    next_one = min((now + 1) * need.slice - ready, need.slice if most > 1 else shape.size)
+    return [(0, now), (next_one, min(most - now, 1)), (need.slice, most - now - 1)]
+
+
+def _busy(draft: Draft, held: Mapping[str, int], need: Need) -> int | None:
+    """The busy nodes in the way of a hold, or None if its racks could no longer take the job."""
+    if sum(held.values()) != need.nodes or not held.keys() <= draft.rooms.by_rack.keys():
+        return None
+    total = 0
+    for rack, count in held.items():
+        shape = _shape(draft, rack, need)
+        wanted = count // need.slice
+        if wanted > _most(draft, shape, need):
+            return None
+        for busy, slices in _steps(draft, shape, need):
+            taken = min(max(slices, 0), wanted)
+            wanted, total = wanted - taken, total + taken * busy
+    return total

@@ -1,0 +1,108 @@
+"""The scheduler's answers to what users and the backend do to jobs: cancels, exits and the host's choices."""
+
+from collections.abc import Iterator
+
+from rackward.events import decisions as d
+from rackward.events.facts import CancelRequested
+from rackward.events.jobs import job_name
+from rackward.events.reasons import because
+from rackward.events.times import rough_duration
+from rackward.placement.outcome import Outcome
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job
+from rackward.state.views import crashed_with_fault, may_come_back
+
+MAX_WITHDRAWAL_WAIT = 3600.0
+
+
+def answer_cancels(cluster: Cluster, outcome: Outcome) -> None:
+    ended: set[str] = set()
+    for ref, asked in cluster.inbox.items():
+        request = asked.request
+        if not isinstance(request, CancelRequested):
+            continue
+        job = cluster.jobs.get(request.job)
+        if job is None or job.phase == "ended" or job.id in ended:
+            outcome.add(d.RequestDeclined(cause=ref, reason=because("unknown_job")))
+        elif (job.spec.kind == "placed" and not job.present) or (
+            job.spec.kind != "foreign" and cluster.pool_of(job).writes
+        ):
+            why = because("operator", who=asked.by, note=request.note)
+            outcome.add(d.JobEnded(job.id, "cancelled", cause=ref, reason=why))
+            ended.add(job.id)
+        else:
+            outcome.add(d.RequestDeclined(cause=ref, reason=because("left_to_host")))
+
+
+def follow_backend(cluster: Cluster, now: float, outcome: Outcome) -> None:
+    """Brings each job's intent in line with what has happened to it, with one decision for a job at most."""
+    adopted: set[str] = set()
+    for job in cluster.in_order(cluster.watched | cluster.unsettled):
+        event: d.Decision | None = None
+        if job.phase in ("ended", "submitted"):
+            continue
+        if job.exit is not None:
+            event = _exit(cluster, job, now, outcome)
+        elif job.strayed:
+            event = _adopt(cluster, job, adopted)
+        elif job.not_before is not None:
+            if outcome.due(job.not_before, now):
+                event = d.JobRequeued(job.id, cause=job.ref, reason=because("retry"))
+        elif cluster.ready:
+            event = _withdraw(cluster, job, now, outcome)
+        if event is not None:
+            outcome.add(event)
+    if not outcome.groups:
+        for event in _ranks_taken(cluster):
+            outcome.add(event)
+
+
+def _exit(cluster: Cluster, job: Job, now: float, outcome: Outcome) -> d.Decision | None:
+    assert job.exit is not None
+    pool = cluster.pool_of(job)
+    if may_come_back(job):
+        if crashed_with_fault(cluster, job) and pool.acts:
+            wait = pool.policy.degraded_timeout  # the hotswap controller restarts it, unless that is down
+        else:
+            # Others have its nodes already, so there is nothing to come back to.
+            wait = pool.policy.fault_window if cluster.contested.isdisjoint(job.nodes) else 0.0
+        if not outcome.due(job.exit.at + wait, now):
+            return None
+    if job.exit.outcome == "requeued":
+        return d.JobRequeued(job.id, cause=job.exit.ref, reason=because("host_requeued"))
+    why = because("exited", outcome=job.exit.outcome)
+    return d.JobEnded(job.id, job.exit.outcome, cause=job.exit.ref, reason=why)
+
+
+def _adopt(cluster: Cluster, job: Job, adopted: set[str]) -> d.Decision | None:
+    nodes = tuple(name for name in job.seen if name)
+    # Where another job's intent is in the way, that job first loses the rank.
+    if any(cluster.nodes[name].job not in ("", job.id) or name in adopted for name in nodes):
+        return None
+    adopted.update(nodes)
+    return d.JobAdopted(job.id, nodes, cause=job.seen_ref, reason=because("host_placed"))
+
+
+def _withdraw(cluster: Cluster, job: Job, now: float, outcome: Outcome) -> d.Decision | None:
+    pool = cluster.pool_of(job)
+    if job.phase != "placed" or job.lost or job.stop is not None or not pool.writes:
+        return None
+    timeout = pool.policy.start_timeout
+    if not outcome.due(max(job.intent_at, cluster.ledger.heard_at) + timeout, now):
+        return None
+    # The wait doubles, so that a job that never starts does not keep taking nodes from those that do.
+    until = now + min(timeout * 2 ** min(job.withdrawals, 16), MAX_WITHDRAWAL_WAIT)
+    why = because("not_started", timeout=rough_duration(timeout), detail=job.refusal)
+    return d.PlacementWithdrawn(job.id, until, cause=job.ref, reason=why)
+
+
+def _ranks_taken(cluster: Cluster) -> Iterator[d.Decision]:
+    """Ranks whose node is seen running other work, and not their own job."""
+    for name in sorted(cluster.contested):
+        node = cluster.nodes[name]
+        job = cluster.jobs[node.job]
+        others = [cluster.jobs[other] for other in node.occupants if other != job.id]
+        rival = next((other for other in others if name in other.seen), None)
+        if rival is not None and name not in job.seen:
+            why = because("taken", by=job_name(rival.id), node=name)
+            yield d.RankLost(job.id, job.nodes.index(name), name, cause=rival.seen_ref, reason=why)

@@ -1,0 +1,48 @@
+"""Who may be stopped, how often, and at what cost."""
+
+from rackward.state.cluster import Cluster
+from rackward.state.fold_jobs import DAY, HOUR
+from rackward.state.records import Job, Pool
+from rackward.state.views import checkpoint_time
+
+
+def stop_cost(cluster: Cluster, job: Job) -> float:
+    """Node-seconds in which the whole job makes no progress."""
+    return job.spec.nodes * (checkpoint_time(cluster, job) + cluster.pool_of(job).policy.restart_time)
+
+
+def stops_left(pool: Pool, now: float) -> int:
+    return pool.policy.max_stops_per_hour - sum(at + HOUR > now for at in pool.stops)
+
+
+def next_stop_allowed(pool: Pool, now: float) -> float | None:
+    """When the pool's hourly allowance next grows."""
+    return next((at + HOUR for at in pool.stops if at + HOUR > now), None)
+
+
+def consents(job: Job, pool: Pool, now: float) -> bool:
+    """Whether the job, its backend and the administrator allow it to be stopped now."""
+    return (
+        job.spec.restart_safe
+        and job.phase == "placed"
+        and job.terms.stoppable
+        and job.terms.repair != "none"
+        and (pool.policy.move_interactive or not job.spec.interactive)
+        and job.exit is None
+        and not job.strayed
+        and now >= job.spared_until
+    )
+
+
+def running_whole(job: Job) -> bool:
+    return job.settled and bool(job.seen) and not (job.lost or job.plans) and job.stop is None
+
+
+def may_move(job: Job, pool: Pool, now: float) -> bool:
+    """Whether defrag may stop the job now."""
+    if not (consents(job, pool, now) and running_whole(job)):
+        return False
+    policy = pool.policy
+    if job.moves and now < job.moves[-1] + policy.move_cooldown:
+        return False
+    return sum(at + DAY > now for at in job.moves) < policy.max_moves_per_day

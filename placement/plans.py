@@ -1,0 +1,158 @@
+"""The one mechanism behind reclaim, drain and defrag: hold, stop, await with a deadline, assign."""
+
+from collections.abc import Iterator, Sequence
+
+from rackward.events import decisions as d
+from rackward.events.jobs import job_name
+from rackward.events.reasons import Reason, because
+from rackward.events.times import rough_duration
+from rackward.placement.outcome import Outcome
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job, Plan
+from rackward.state.views import checkpoint_time
+
+# How long after its checkpoint time a job may take to be reported stopped.
+STOP_GRACE = 30.0
+
+
+def start_plan(
+    cluster: Cluster,
+    now: float,
+    purpose: d.Purpose,
+    job: Job,
+    moves: Sequence[d.Move],
+    stops: Sequence[Job],
+    requeues: Sequence[Job],
+    cause: str,
+    reason: Reason,
+) -> list[d.Decision]:
+    # No node is in two plans, and a writer commits once for each state of the log, so this is unique.
+    plan = f"{cluster.seq}-{moves[0].nodes[0]}"
+    names = tuple(other.id for other in stops)
+    requeued = tuple(other.id for other in requeues)
+    events: list[d.Decision] = [
+        d.PlanStarted(plan, purpose, job.id, tuple(moves), names, requeued, cause=cause, reason=reason)
+    ]
+    for other in stops:
+        broken = other is job and bool(job.lost)  # it is not running, so it has nothing to save
+        due = now if broken else now + checkpoint_time(cluster, other)
+        events.append(d.StopOrdered(other.id, plan, due, broken, cause=cause, reason=reason))
+    return events
+
+
+def make_move(cluster: Cluster, move: d.Move, cause: str, reason: Reason) -> d.Decision:
+    job = cluster.jobs[move.job]
+    if move.how == "place":
+        return d.JobPlaced(job.id, move.nodes, cause=cause, reason=reason)
+    old = job.nodes[move.rank] or job.lost[move.rank].node
+    rack = cluster.nodes[move.nodes[0]].rack
+    if move.how == "swap":
+        return d.NodeSwapped(job.id, move.rank, old, move.nodes[0], rack, cause=cause, reason=reason)
+    old_rack = job.lost[move.rank].rack if move.rank in job.lost else cluster.nodes[old].rack
+    return d.SliceMoved(job.id, move.rank, move.nodes, old_rack, rack, cause=cause, reason=reason)
+
+
+def abandon(plan: Plan, reason: Reason, spared: Sequence[Job] = ()) -> d.PlanAbandoned:
+    started = plan.started
+    names = tuple(job.id for job in spared)
+    return d.PlanAbandoned(started.plan, started.purpose, started.job, names, cause=plan.ref, reason=reason)
+
+
+def advance_plans(cluster: Cluster, purposes: tuple[d.Purpose, ...], now: float) -> Outcome:
+    """Takes each plan of these purposes as far as it can go. It needs nothing but the state."""
+    outcome = Outcome()
+    busy: set[str] = set()  # a job shared by two plans is dealt with once in a commit
+    for plan in cluster.plans.values():
+        if plan.started.purpose in purposes and busy.isdisjoint(plan.started.stops):
+            events = _advance(cluster, plan, now, outcome)
+            if events:
+                outcome.add(*events)
+                busy.update(plan.started.stops)
+    return outcome
+
+
+def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list[d.Decision]:
+    started = plan.started
+    if (why := next(_voids(cluster, plan), None)) is not None:
+        return [abandon(plan, why)]
+    stopping = [cluster.jobs[job] for job in started.stops if job not in plan.dropped]
+    late = [job for job in stopping if job.present or not job.settled]
+    if not late and cluster.ready and not any(_occupied(cluster, plan)):
+        return _complete(cluster, plan)
+    timeout = cluster.pools[plan.pool].policy.start_timeout
+    last_chance = max((job.stop.due for job in stopping if job.stop), default=plan.at) + STOP_GRACE + timeout
+    for job in late:
+        assert job.stop is not None
+        if job.stop.force or not outcome.due(job.stop.due + STOP_GRACE, now):
+            continue
+        if job.spec.confirms and started.purpose != "reclaim":
+            return [abandon(plan, because("unconfirmed", job=job.name), [job])]
+        why = because("overdue", allowed=rough_duration(checkpoint_time(cluster, job) + STOP_GRACE))
+        return [d.StopOrdered(job.id, started.plan, now, True, cause=plan.ref, reason=why)]
+    if outcome.due(last_chance, now):
+        names = [job.name for job in late] or [job_name(job) for job in _occupied(cluster, plan)]
+        why = (
+            because("not_stopped", job=", ".join(names))
+            if names
+            else because("source_lost", source="the host")
+        )
+        return [abandon(plan, why, late)]
+    return []
+
+
+def _live_moves(plan: Plan) -> list[d.Move]:
+    return [move for move in plan.started.moves if move.job not in plan.dropped]
+
+
+def _occupied(cluster: Cluster, plan: Plan) -> Iterator[str]:
+    for move in _live_moves(plan):
+        for name in move.nodes:
+            yield from (job for job in cluster.nodes[name].occupants if job != move.job)
+
+
+def _voids(cluster: Cluster, plan: Plan) -> Iterator[Reason]:
+    """Why the plan can no longer do what it was made for."""
+    started, owner = plan.started, cluster.jobs[plan.started.job]
+    if not cluster.pools[plan.pool].writes:
+        yield because("not_acting", pool=plan.pool)
+    withdrawn = (
+        owner.phase == "queued" and owner.spec.kind == "hosted" and owner.terms.blocked_by != "resources"
+    )
+    if owner.id in plan.dropped or owner.strayed or withdrawn:
+        yield because("job_changed", job=owner.name)
+    if owner.exit is not None and owner.exit.outcome in ("finished", "cancelled"):
+        yield because("job_changed", job=owner.name)
+    for move in _live_moves(plan):
+        job = cluster.jobs[move.job]
+        if move.how == "swap":
+            if started.purpose == "reclaim" and move.rank not in job.lost:
+                yield because("job_changed", job=job.name)
+            if (
+                len(
+                    {*cluster.racks_of(job, job.ranks_of(job.start_of(move.rank))), plan.racks[move.nodes[0]]}
+                )
+                > 1
+            ):
+                yield because("job_changed", job=job.name)
+        for name in move.nodes:
+            node = cluster.nodes[name]
+            moved = node.rack != plan.racks[name] or node.plan != started.plan
+            if moved or not node.sound or cluster.racks[node.rack].incident or name in job.terms.excluded:
+                yield because("node_unusable", node=name)
+            if node.job and (node.job in plan.dropped or node.job not in (*started.stops, move.job)):
+                yield because("node_unusable", node=name)
+            if any(other != move.job and other not in started.stops for other in node.occupants):
+                yield because("node_unusable", node=name)
+
+
+def _complete(cluster: Cluster, plan: Plan) -> list[d.Decision]:
+    started, cause = plan.started, plan.ref
+    events: list[d.Decision] = [
+        d.JobRequeued(job, cause=cause, reason=started.reason)
+        for job in started.requeues
+        if job not in plan.dropped
+    ]
+    moves = sorted(_live_moves(plan), key=lambda move: move.job == started.job)
+    events += (make_move(cluster, move, cause, started.reason) for move in moves)
+    done = because("all_stopped")
+    return [*events, d.PlanCompleted(started.plan, started.purpose, started.job, cause=cause, reason=done)]
