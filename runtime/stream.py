@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from datetime import datetime
 from typing import Self
 
 from rackward.events.message import Message
@@ -52,10 +53,16 @@ class Stream:
         await self.jetstream.connection.close()
 
     async def last_seq(self) -> int:
+        return (await self.head())[0]
+
+    async def head(self) -> tuple[int, float]:
+        """The last sequence, and the server's time."""
         info = await self.jetstream.patiently(lambda: self.jetstream.info(self.name))
         if info is None:
             raise stream_gone(self.name)
-        return int(info["state"]["last_seq"])
+        # Servers before 2.10 do not tell their time.
+        now = datetime.fromisoformat(info["ts"]).timestamp() if "ts" in info else 0.0
+        return int(info["state"]["last_seq"]), now
 
     async def get(self, seq: int) -> Message | None:
         if seq < 1:

@@ -1,0 +1,199 @@
+"""What to ask of the backend next, with retries and back-off. It has no I/O, so the simulator uses it too."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rackward.adapters.intents import fence_of, intent_of
+from rackward.adapters.protocol import JobIntent, RackFence
+from rackward.events.facts import ActionRefused, BackendReleased, BackendResumed, Fact
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.records import Job
+
+FIRST_RETRY = 0.5
+LONGEST_RETRY = 30.0
+RENEWALS = 3  # of a fence, within `fail_open_after`
+
+
+class Release(Struct, frozen=True):
+    pool: str
+
+
+class Resume(Struct, frozen=True):
+    pool: str
+
+
+Work = JobIntent | RackFence | Release | Resume
+
+
+class _Attempt(Struct):
+    work: Work
+    tries: int = 0
+    again_at: float | None = None  # None while the call is under way
+
+
+def _key(work: Work) -> tuple[str, str]:
+    if isinstance(work, JobIntent):
+        return ("job", work.job)
+    return ("rack", work.rack) if isinstance(work, RackFence) else ("pool", work.pool)
+
+
+class Driver:
+    """It keeps nothing that matters: after a restart every fence and open intent is sent again."""
+
+    def __init__(self, fences: bool = True) -> None:
+        self._fences = fences
+        self._attempts: dict[tuple[str, str], _Attempt] = {}
+        self._applied: dict[str, RackFence] = {}
+        self._wanted: dict[str, RackFence] = {}  # where that differs from what is applied
+        self._stale: set[str] | None = None  # racks to look at again; None for all
+        self._jobs: set[str] = set()
+        self._renew_at: float | None = None
+        self.wake: float | None = None
+
+    def notice(self, changes: Changes) -> None:
+        if changes.everything:
+            self._stale = None
+        elif self._stale is not None and self._fences:
+            self._stale |= changes.racks
+            self._jobs |= changes.jobs
+
+    def renewal_due(self, now: float) -> bool:
+        return self._renew_at is not None and now >= self._renew_at
+
+    def next_work(self, cluster: Cluster, now: float) -> list[Work]:
+        """The calls to make now. Each must be answered with `succeeded` or `refused`."""
+        if self._fences:
+            self._plan_fences(cluster, now)
+        self.wake = self._renew_at
+        wanted = {_key(work): work for work in self._outstanding(cluster)}
+        for key in [
+            key for key, tried in self._attempts.items() if key not in wanted and tried.again_at is not None
+        ]:
+            del self._attempts[key]
+        ready = []
+        for key, work in wanted.items():
+            attempt = self._attempts.get(key)
+            if attempt is None or (attempt.again_at is not None and _is_other(attempt.work, work)):
+                attempt = self._attempts[key] = _Attempt(work, again_at=now)
+            if attempt.again_at is None or (isinstance(work, JobIntent) and self._unfenced(cluster, work)):
+                continue
+            if now >= attempt.again_at:
+                attempt.work, attempt.again_at = work, None
+                ready.append(work)
+            elif self.wake is None or attempt.again_at < self.wake:
+                self.wake = attempt.again_at
+        return ready
+
+    def succeeded(self, work: Work, now: float) -> list[Fact]:
+        """An intent is sent again, ever more slowly, until a report confirms it."""
+        self._back_off(work, now)
+        if isinstance(work, RackFence):
+            del self._attempts[_key(work)]
+            self._applied[work.rack] = work
+            if self._wanted.get(work.rack) == work:
+                del self._wanted[work.rack]
+            elif self._stale is not None:
+                self._stale.add(work.rack)
+            if not work.empty and work.lapse_after:
+                renew_at = now + max(work.lapse_after / RENEWALS, FIRST_RETRY)
+                self._renew_at = min(self._renew_at or renew_at, renew_at)
+            return [ActionRefused("", rack=work.rack)]
+        if isinstance(work, JobIntent):
+            return []
+        return [BackendReleased(work.pool) if isinstance(work, Release) else BackendResumed(work.pool)]
+
+    def refused(self, cluster: Cluster, work: Work, why: str, now: float) -> list[Fact]:
+        self._back_off(work, now)
+        if isinstance(work, JobIntent):
+            return [ActionRefused(why, work.job, work.generation)]
+        if isinstance(work, RackFence):
+            self._applied.pop(work.rack, None)  # a call that failed may have done part of it
+            if self._stale is not None:
+                self._stale.add(work.rack)
+            jobs = [cluster.jobs[job] for job in dict.fromkeys(work.held.values()) if job in cluster.jobs]
+            held_up = [
+                ActionRefused(why, job.id, job.generation) for job in jobs if job.spec.kind == "hosted"
+            ]
+            return [ActionRefused(why, rack=work.rack), *held_up]
+        return []
+
+    def _back_off(self, work: Work, now: float) -> None:
+        attempt = self._attempts[_key(work)]
+        attempt.again_at = now + min(FIRST_RETRY * 2 ** min(attempt.tries, 16), LONGEST_RETRY)
+        if isinstance(work, JobIntent) and work.want == "stop" and now < work.due:
+            attempt.again_at = min(attempt.again_at, work.due)
+        attempt.tries += 1
+
+    def _outstanding(self, cluster: Cluster) -> Iterator[Work]:
+        for pool in cluster.pools.values():
+            # A call that is under way could undo the release, so that waits for it.
+            calling = (a.work.pool == pool.name and a.again_at is None for a in self._attempts.values())
+            if pool.release in ("asked", "lifting") and (
+                ("pool", pool.name) in self._attempts or not any(calling)
+            ):
+                yield Release(pool.name) if pool.release == "asked" else Resume(pool.name)
+        if cluster.ledger.source is None:
+            return
+        yield from self._wanted.values()
+        for job in cluster.in_order(cluster.unsettled):
+            if cluster.pool_of(job).writes and not job.strayed:
+                yield intent_of(cluster, job)
+
+    def _unfenced(self, cluster: Cluster, intent: JobIntent) -> bool:
+        """A hosted job is left alone until its nodes are fenced, or waiting rivals would take them."""
+        if intent.spec.kind != "hosted" or intent.want not in ("run", "stop"):
+            return False
+        for name in filter(None, intent.nodes):
+            rack = cluster.nodes[name].rack
+            wanted, applied = self._wanted.get(rack), self._applied.get(rack)
+            if wanted and name in wanted.held and (applied is None or name not in applied.held):
+                return True
+        return False
+
+    def _plan_fences(self, cluster: Cluster, now: float) -> None:
+        racks = {*cluster.racks, *self._applied, *self._wanted} if self._stale is None else self._stale
+        for job in (cluster.jobs[job] for job in self._jobs if job in cluster.jobs):
+            racks.update(_racks_of(cluster, job))
+        renewing = set()
+        if self.renewal_due(now):
+            renewing, self._renew_at = (
+                {rack for rack, fence in self._applied.items() if not fence.empty},
+                None,
+            )
+        self._stale, self._jobs = set(), set()
+        for rack in sorted(racks | renewing):
+            fence = self._fence(cluster, rack)
+            if fence is None:
+                self._applied.pop(rack, None)
+                self._wanted.pop(rack, None)
+            elif rack in renewing or rack in self._wanted or fence != self._applied.get(rack):
+                self._wanted[rack] = fence
+
+    def _fence(self, cluster: Cluster, rack: str) -> RackFence | None:
+        applied = self._applied.get(rack)
+        if rack not in cluster.racks:
+            last = applied or self._wanted.get(rack)
+            gone = last is not None and last.pool in cluster.pools and cluster.pools[last.pool].writes
+            return RackFence(rack=rack, pool=last.pool) if gone and last else None
+        pool = cluster.pools[cluster.racks[rack].pool]
+        if not pool.writes:
+            return None
+        fence = fence_of(cluster, rack)
+        if pool.paused and applied is not None:  # a pause starts nothing new
+            spares = tuple(node for node in fence.spares if node in applied.spares)
+            barred = {node: why for node, why in fence.barred.items() if node in applied.barred}
+            return replace(fence, spares=spares, barred=barred)
+        return fence
+
+
+def _racks_of(cluster: Cluster, job: Job) -> Iterator[str]:
+    return (rack for name in job.nodes if name and (rack := cluster.nodes[name].rack))
+
+
+def _is_other(tried: Work, wanted: Work) -> bool:
+    """Whether `wanted` is a new thing to ask, which need not wait out the back-off of `tried`."""
+    if isinstance(tried, JobIntent) and isinstance(wanted, JobIntent):
+        return tried.generation != wanted.generation
+    return tried != wanted

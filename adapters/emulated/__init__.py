@@ -1,0 +1,1 @@
+"""An emulated fleet and its host scheduler: the default backend, and the simulator's."""

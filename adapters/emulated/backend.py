@@ -1,0 +1,80 @@
+"""The emulated host behind the backend protocol."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from rackward.adapters.emulated.fleet import Fleet, Physics
+from rackward.adapters.emulated.host import Host
+from rackward.adapters.emulated.witness import restore, witness
+from rackward.adapters.protocol import JobIntent, RackFence, Surroundings
+from rackward.events.facts import Fact
+from rackward.events.jobs import Seconds
+from rackward.files.topology import Topology, emulated_topology, read_topology
+from rackward.state.cluster import Changes, Cluster
+
+DEFAULT_RACKS = 4
+
+
+class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """With neither `racks` nor `topology`, the fleet is the one in the log, or else four racks."""
+
+    racks: Annotated[int, Meta(ge=1, le=50_000)] | None = None
+    topology: str | None = None  # a file
+    delay: Seconds = 0.0
+    refuse: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    repair: Literal["rank", "requeue"] = "rank"
+
+
+class Emulated:
+    def __init__(self, host: Host, surroundings: Surroundings) -> None:
+        self.host, self._around = host, surroundings
+        self._bell = asyncio.Event()
+
+    async def watch(self) -> AsyncIterator[Sequence[Fact]]:
+        host, around = self.host, self._around
+        stop_listening = around.listen(self._witness)
+        try:
+            self._witness(Changes(set(around.cluster.jobs), set(around.cluster.nodes), everything=True))
+            yield host.fleet.full_report(around.now())
+            while True:
+                if facts := host.advance(around.now()):
+                    yield facts
+                else:
+                    await around.wait(self._bell, host.next_time())
+        finally:
+            stop_listening()
+
+    async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
+        self._bell.set()
+        self.host.reconcile(intent, self._around.now())
+        return ()
+
+    async def release(self, pool: str) -> None:
+        self._bell.set()
+        self.host.release(pool, self._around.now())
+
+    async def resume(self, pool: str) -> None:
+        self.host.resume(pool)
+
+    def _witness(self, changes: Changes) -> None:
+        witness(self.host, self._around.cluster, changes, self._around.now(), Physics())
+        self._bell.set()
+
+
+def fleet_topology(options: Options, cluster: Cluster) -> Topology:
+    if options.topology is not None:
+        return read_topology(options.topology)
+    if options.racks is None and cluster.racks:
+        racks = {rack.name: tuple(rack.nodes) for rack in cluster.racks.values()}
+        return Topology(racks, {rack.name: rack.switch for rack in cluster.racks.values()})
+    return emulated_topology(options.racks or DEFAULT_RACKS, cluster.settings.policy.rack_size)
+
+
+def open_backend(options: Options, surroundings: Surroundings) -> Emulated:
+    topology = fleet_topology(options, surroundings.cluster)
+    host = Host(Fleet(topology.racks, topology.switches), options.delay, options.refuse, options.repair)
+    restore(host, surroundings.cluster, surroundings.now(), Physics())
+    return Emulated(host, surroundings)

@@ -1,0 +1,164 @@
+"""The emulated hardware and the jobs on it. It is a pure machine: time comes in as an argument."""
+
+from collections.abc import Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import count
+from typing import Literal
+
+from msgspec import Struct
+
+from rackward.adapters.emulated.workload import Workload
+from rackward.events.facts import (
+    Fact,
+    JobChanged,
+    JobSubmitted,
+    NodeSeen,
+    Severity,
+    SignalCleared,
+    SignalRaised,
+    SourceSynced,
+)
+from rackward.events.jobs import Terms
+
+SOURCE = "emulated"
+
+
+class Physics(Struct, frozen=True, kw_only=True):
+    restart_time: float = 300.0
+    swap_time: float | None = None  # the restart after a swap, if that is shorter
+    split_penalty: float = 0.144
+
+
+class Fleet:
+    def __init__(self, racks: Mapping[str, Sequence[str]], switches: Mapping[str, str]) -> None:
+        self.racks = {rack: list(nodes) for rack, nodes in sorted(racks.items())}
+        self.switches = dict(switches)
+        self.rack_of = {node: rack for rack, nodes in self.racks.items() for node in nodes}
+        self.pool_of_rack: dict[str, str] = {}
+        self.physics: dict[str, Physics] = {}  # by pool
+        self.jobs: dict[str, Workload] = {}
+        self.on_node: dict[str, Workload] = {}
+        self.down: set[str] = set()
+        self.signals: dict[str, SignalRaised] = {}
+        self.outbox: list[Fact] = []
+        self.changed = False  # whether nodes may have come free since the host last placed
+        self._timers: list[tuple[float, int, Workload]] = []
+        self._tie = count()
+
+    def full_report(self, now: float) -> list[Fact]:
+        facts: list[Fact] = [
+            NodeSeen(node, rack, self.switches.get(rack, "")) for node, rack in self.rack_of.items()
+        ]
+        facts += self.signals.values()
+        for job in self.jobs.values():
+            if job.state != "exited" and job.spec.kind != "placed":
+                facts.append(JobSubmitted(job.id, job.spec, job.terms))
+            if job.terms_revision:
+                facts.append(JobChanged(job.id, job.terms_revision, job.terms))
+            if job.revision:
+                facts.append(job.report(now))
+        return [*facts, SourceSynced(SOURCE)]
+
+    def tell(self, job: Workload, now: float) -> None:
+        job.revision += 1
+        self.outbox.append(job.report(now))
+
+    def set_terms(self, job: Workload, terms: Terms) -> None:
+        if terms != job.terms:
+            job.terms, job.terms_revision = terms, job.terms_revision + 1
+            self.outbox.append(JobChanged(job.id, job.terms_revision, terms))
+
+    def set_timer(self, at: float | None, job: Workload) -> None:
+        if at is not None:
+            heappush(self._timers, (at, next(self._tie), job))
+
+    def next_timer(self) -> float | None:
+        while self._timers:
+            at, _, job = self._timers[0]
+            if at == job.finish_at or (job.intent is not None and at == job.act_at):
+                return at
+            heappop(self._timers)
+        return None
+
+    def pop_timer(self) -> Workload:
+        return heappop(self._timers)[2]
+
+    def put_on(self, job: Workload, nodes: Sequence[str | None], now: float) -> None:
+        """The job is on these nodes, and makes progress if it is whole."""
+        old = job.nodes
+        self._leave(job)
+        job.state, job.nodes, job.saving = "on_nodes", tuple(nodes), False
+        for node in filter(None, nodes):
+            self.on_node[node] = job
+        job.stall(now)
+        if self.is_whole(job):
+            physics = self.physics.get(job.pool) or Physics()
+            pairs = zip(old, nodes, strict=False)
+            swapped = bool(old) and all(self._rack(a) in ("", self._rack(b)) for a, b in pairs)
+            restart = physics.restart_time
+            if swapped and physics.swap_time is not None and job.terms.repair == "rank":
+                restart = min(physics.swap_time, restart)
+            self.proceed(job, now + (restart if job.has_run else 0.0))
+
+    def proceed(self, job: Workload, since: float) -> None:
+        slices = (job.nodes[first : first + job.slice] for first in range(0, len(job.nodes), job.slice))
+        split = job.slice > 1 and any(len({self._rack(node) for node in nodes}) > 1 for nodes in slices)
+        job.rate = 1 / (1 + (self.physics.get(job.pool) or Physics()).split_penalty) if split else 1.0
+        job.since, job.has_run = since, True
+        self.set_timer(job.finish_at, job)
+
+    def is_whole(self, job: Workload) -> bool:
+        return all(node is not None and node not in self.down for node in job.nodes)
+
+    def take_off(self, job: Workload, state: Literal["pending", "held", "exited"], now: float) -> None:
+        """The job leaves its nodes, with what it had saved."""
+        job.lose_progress(now)
+        self._leave(job)
+        job.state, job.nodes, job.saving = state, (), False
+
+    def exit(self, job: Workload, outcome: Literal["finished", "failed", "cancelled"], now: float) -> None:
+        self.take_off(job, "exited", now)
+        job.outcome, job.intent = outcome, None
+        if outcome == "finished":
+            job.done = job.saved = job.spec.duration or job.done
+        self.tell(job, now)
+
+    def break_node(self, node: str, now: float, signal: Severity | None = None) -> None:
+        """With `signal`, the host notices and reports it."""
+        if signal is not None:
+            self.signals[node] = SignalRaised(node, f"{SOURCE}:down", signal, "not responding")
+            self.outbox.append(self.signals[node])
+        if node not in self.down:
+            self.down.add(node)
+            if (job := self.on_node.get(node)) is not None:
+                job.lose_progress(now)
+                if job.crashes_with_peer:
+                    self.exit(job, "failed", now)
+
+    def mend_node(self, node: str, now: float) -> None:
+        if (signal := self.signals.pop(node, None)) is not None:
+            self.outbox.append(SignalCleared(node, signal.signal))
+        if node in self.down:
+            self.down.remove(node)
+            self.changed = True
+            job = self.on_node.get(node)
+            if job is not None and not job.saving and self.is_whole(job):
+                self.put_on(job, job.nodes, now)
+                self.tell(job, now)
+
+    def move_node(self, node: str, rack: str) -> None:
+        """A node joins the fleet, or comes back from repair in another rack."""
+        if node in self.rack_of:
+            self.racks[self.rack_of[node]].remove(node)
+        self.rack_of[node] = rack
+        self.racks.setdefault(rack, []).append(node)
+        self.changed = True
+        self.outbox.append(NodeSeen(node, rack, self.switches.get(rack, "")))
+
+    def _leave(self, job: Workload) -> None:
+        for node in filter(None, job.nodes):
+            del self.on_node[node]
+            self.changed = True
+
+    def _rack(self, node: str | None) -> str:
+        return self.rack_of.get(node or "", "")

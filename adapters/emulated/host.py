@@ -1,0 +1,252 @@
+"""The emulated host scheduler: it carries out intents slowly or not at all, and places its own jobs."""
+
+from random import Random
+from typing import Literal
+
+from msgspec.structs import replace
+
+from rackward.adapters.emulated.fleet import Fleet
+from rackward.adapters.emulated.workload import Workload
+from rackward.adapters.protocol import JobIntent, RackFence, RefusedError, ReleasedError
+from rackward.events.facts import Fact, JobExited
+from rackward.events.jobs import JobSpec, Terms
+from rackward.events.settings import DEFAULT_POOL
+
+
+class Host:
+    def __init__(
+        self,
+        fleet: Fleet,
+        delay: float = 0.0,
+        refuse: float = 0.0,
+        repair: Literal["rank", "requeue"] = "rank",
+    ) -> None:
+        self.fleet, self.delay, self.refuse, self.repair = fleet, delay, refuse, repair
+        self.random = Random(0)
+        self.fences: dict[str, RackFence] = {}
+        self.released: set[str] = set()  # the marker, by pool
+        self.writes = 0  # calls that asked for a change, refused ones too
+        self.waiting: dict[str, Workload] = {}
+        self._lapse_at: dict[str, float] = {}  # by pool
+
+    def submit(self, job: str, spec: JobSpec, size: int, pool: str) -> Workload:
+        """Takes a hosted or foreign job into the host's own queue."""
+        work = self.fleet.jobs[job] = self.waiting[job] = Workload(job, spec, size, pool, "pending")
+        self.fleet.set_terms(work, Terms(repair=self.repair))
+        self.fleet.changed = True
+        return work
+
+    def requeue(self, job: Workload, now: float) -> None:
+        """The host's own choice, as when it preempts a job."""
+        self._back_to_queue(job, now)
+        self.fleet.tell(job, now)
+
+    def start(self, job: Workload, nodes: list[str], now: float) -> None:
+        """The host's own placement."""
+        self.waiting.pop(job.id, None)
+        self.fleet.put_on(job, nodes, now)
+        self.fleet.tell(job, now)
+        job.own_start = job.revision
+
+    def next_time(self) -> float | None:
+        times = [at for at in (self.fleet.next_timer(), *self._lapse_at.values()) if at is not None]
+        return min(times, default=None)
+
+    def advance(self, now: float) -> list[Fact]:
+        """Lets time pass until `now`, and hands over what there is to report."""
+        fleet = self.fleet
+        while (at := fleet.next_timer()) is not None and at <= now:
+            job = fleet.pop_timer()
+            if at == job.finish_at:
+                fleet.exit(job, "finished", at)
+            else:
+                self._act(job, at)
+        for pool in [pool for pool, at in self._lapse_at.items() if at <= now]:
+            self._undo(pool, now)
+        if fleet.changed and self.waiting:
+            self._place_waiting(now)
+        fleet.changed = False
+        facts, fleet.outbox = fleet.outbox, []
+        return facts
+
+    def reconcile(self, intent: JobIntent | RackFence, now: float) -> None:
+        if intent.pool in self.released:
+            raise ReleasedError(intent.pool)
+        if isinstance(intent, RackFence):
+            self._fence(intent, now)
+            return
+        job = self.fleet.jobs.get(intent.job)
+        if job is None and intent.spec.kind == "placed" and intent.want != "end":
+            job = Workload(
+                intent.job, intent.spec, intent.slice, intent.pool, "held", Terms(repair=self.repair)
+            )
+            self.fleet.jobs[job.id] = job
+        if job is None:
+            self.fleet.outbox.append(JobExited(intent.job, intent.generation, intent.basis + 1, "cancelled"))
+        elif intent.generation <= job.generation:
+            self.fleet.outbox.append(job.report(now))
+        elif job.intent is None or job.intent.generation < intent.generation:
+            self._accept(job, intent, now)
+
+    def release(self, pool: str, now: float) -> None:
+        self._ask()
+        self.released.add(pool)
+        self._undo(pool, now)
+
+    def resume(self, pool: str) -> None:
+        self._ask()
+        self.released.discard(pool)
+
+    def _ask(self) -> None:
+        self.writes += 1
+        if self.refuse and self.random.random() < self.refuse:
+            raise RefusedError("the emulated host refused")
+
+    def _fence(self, fence: RackFence, now: float) -> None:
+        if not fence.empty or fence.rack in self.fences:
+            self._ask()
+            self.fences.pop(fence.rack, None)
+            self.fleet.changed = True
+        if not fence.empty:
+            self.fences[fence.rack] = fence
+            if fence.lapse_after:
+                self._lapse_at[fence.pool] = now + fence.lapse_after
+
+    def _undo(self, pool: str, now: float) -> None:
+        """Drops the pool's fences, and lets the host's jobs go on as they would without Rackward."""
+        self._lapse_at.pop(pool, None)
+        self.fences = {rack: fence for rack, fence in self.fences.items() if fence.pool != pool}
+        self.fleet.changed = True
+        for job in self.fleet.jobs.values():
+            if job.pool == pool and (job.spec.kind == "hosted" or pool in self.released):
+                job.intent = None
+                if job.spec.kind == "hosted" and (job.state == "held" or None in job.nodes):
+                    self.requeue(job, now)
+                elif job.saving:
+                    self._stop_saving(job, now)
+
+    def _accept(self, job: Workload, intent: JobIntent, now: float) -> None:
+        job.spec, job.pool = replace(intent.spec, nodes=job.spec.nodes), intent.pool
+        if self._is_so(job, intent):
+            job.intent = intent
+            self._act(job, now)
+            return
+        if intent.want == "run" and (why := self._obstacle(job, intent)):
+            raise RefusedError(why)
+        self._ask()
+        job.intent, job.act_at = intent, now + self.delay
+        if intent.want == "stop" and not intent.force:
+            if job.ignores_stop:
+                job.act_at = float("inf")
+                return
+            job.stall(now)
+            job.saving, job.act_at = True, max(job.act_at, intent.due)
+        elif intent.want == "run" and (job.terms.repair == "requeue" or job.state == "pending"):
+            self.waiting.pop(job.id, None)
+            if job.state != "exited":
+                self.fleet.take_off(job, "held", now)  # until it starts again, only a fence keeps its nodes
+        self.fleet.set_timer(job.act_at, job)
+
+    def _is_so(self, job: Workload, intent: JobIntent) -> bool:
+        """Whether nothing needs doing, or the intent has been overtaken."""
+        if job.state == "exited":
+            return not (
+                intent.want == "run" and job.outcome == "failed" and intent.restarted > job.generation
+            )
+        if intent.want == "end":
+            return False
+        if job.state == "on_nodes" and job.own_start > intent.basis:
+            return True
+        if intent.want == "run":
+            return job.nodes == intent.nodes
+        return job.state == ("pending" if intent.want == "queue" and job.spec.kind == "hosted" else "held")
+
+    def _obstacle(self, job: Workload, intent: JobIntent) -> str:
+        for node in filter(None, intent.nodes):
+            other = self.fleet.on_node.get(node, job)
+            if other is not job:
+                return f"{node} is in use"
+            if node not in job.nodes and (node in self.fleet.down or node not in self.fleet.rack_of):
+                return f"{node} is down"
+        return ""
+
+    def _act(self, job: Workload, now: float) -> None:
+        intent, fleet = job.intent, self.fleet
+        assert intent is not None
+        job.intent = None
+        if self._is_so(job, intent):
+            if job.saving:
+                self._stop_saving(job, now)
+        elif intent.want == "end":
+            job.generation = intent.generation
+            self.waiting.pop(job.id, None)
+            fleet.exit(job, "cancelled", now)
+            return
+        elif intent.want == "run":
+            if self._obstacle(job, intent):
+                return  # the next call is refused, with the reason
+            self._run(job, intent, now)
+        elif intent.want == "queue":
+            self._back_to_queue(job, now)
+        else:
+            if job.saving:
+                job.saved = job.done
+            self.waiting.pop(job.id, None)
+            fleet.take_off(job, "held", now)
+        job.generation = intent.generation
+        fleet.tell(job, now)
+
+    def _run(self, job: Workload, intent: JobIntent, now: float) -> None:
+        self.waiting.pop(job.id, None)
+        whole = None not in intent.nodes
+        if any(intent.nodes) and (whole or (job.terms.repair == "rank" and job.state == "on_nodes")):
+            if job.since is not None:
+                job.lose_progress(now)
+            self.fleet.put_on(job, intent.nodes, now)
+        else:
+            self.fleet.take_off(job, "held", now)
+
+    def _stop_saving(self, job: Workload, now: float) -> None:
+        job.saving = False
+        if self.fleet.is_whole(job):
+            self.fleet.proceed(job, now)
+
+    def _back_to_queue(self, job: Workload, now: float) -> None:
+        self.fleet.take_off(job, "held" if job.spec.kind == "placed" else "pending", now)
+        if job.state == "pending":
+            self.waiting[job.id] = job
+            self.fleet.changed = True
+
+    def _place_waiting(self, now: float) -> None:
+        for job in sorted(self.waiting.values(), key=lambda job: -job.spec.priority):
+            if job.state != "pending":
+                del self.waiting[job.id]
+            elif job.terms.blocked_by in ("", "resources") and job.intent is None:
+                nodes = self._first_fit(job)
+                if nodes:
+                    self.start(job, nodes, now)
+                self.fleet.set_terms(job, replace(job.terms, blocked_by="" if nodes else "resources"))
+
+    def _first_fit(self, job: Workload) -> list[str] | None:
+        """The host knows racks, and of spares only those that are fenced."""
+        chosen: list[str] = []
+        for rack, nodes in self.fleet.racks.items():
+            if self.fleet.pool_of_rack.get(rack, DEFAULT_POOL) != job.pool:
+                continue
+            free = [node for node in nodes if self._may_use(job, node, self.fences.get(rack))]
+            slices = min(len(free) // job.slice, 1 if job.spec.spread else len(free))
+            chosen += free[: min(slices * job.slice, job.spec.nodes - len(chosen))]
+            if len(chosen) == job.spec.nodes:
+                return chosen
+        return None
+
+    def _may_use(self, job: Workload, node: str, fence: RackFence | None) -> bool:
+        if node in self.fleet.on_node or node in self.fleet.down or node in job.terms.excluded:
+            return False
+        if fence is None:
+            return True
+        if node in fence.barred or fence.held.get(node, job.id) != job.id:
+            return False
+        spec = job.spec
+        borrows = spec.kind == "hosted" and spec.restart_safe and not spec.interactive
+        return node not in fence.spares or (borrows and spec.nodes <= fence.lend_up_to)

@@ -1,0 +1,83 @@
+"""How the emulated host learns what a real one would see for itself, and remembers it across a restart.
+
+`submit --hosted`, `cancel` and `node fail` reach it only through the log, and the log is also its disk.
+"""
+
+from msgspec.structs import replace
+
+from rackward.adapters.emulated.fleet import Physics
+from rackward.adapters.emulated.host import Host
+from rackward.adapters.emulated.workload import Workload
+from rackward.adapters.intents import fence_of
+from rackward.events.facts import CancelRequested
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.records import Job
+
+
+def witness(host: Host, cluster: Cluster, changes: Changes, now: float, physics: Physics) -> None:
+    fleet = host.fleet
+    if changes.everything:
+        fleet.pool_of_rack = dict(cluster.pool_of_rack)
+        pools = cluster.pools.values()
+        fleet.physics = {pool.name: replace(physics, restart_time=pool.policy.restart_time) for pool in pools}
+    # An operator's verdict is the fault itself here.
+    judged = [
+        name for name in changes.nodes if (cluster.nodes[name].pinned == "failed") != (name in fleet.down)
+    ]
+    for name in sorted(judged):
+        if name not in fleet.down:
+            fleet.break_node(name, now)
+        elif name not in fleet.signals:
+            fleet.mend_node(name, now)
+    for job in cluster.in_order(job for job in changes.jobs if job in cluster.jobs):
+        known = fleet.jobs.get(job.id)
+        if known is None and job.phase == "queued" and job.spec.kind != "placed":
+            host.submit(job.id, job.spec, job.slice, job.pool)
+        elif known is not None and job.phase == "ended" and job.settled and known.state != "on_nodes":
+            host.waiting.pop(job.id, None)
+            del fleet.jobs[job.id]
+        elif known is not None and job.pool:
+            known.pool = job.pool
+    for asked in cluster.inbox.values():
+        if isinstance(asked.request, CancelRequested):
+            known = fleet.jobs.get(asked.request.job)
+            if known is not None and known.spec.kind != "placed" and known.state != "exited":
+                fleet.exit(known, "cancelled", now)
+
+
+def restore(host: Host, cluster: Cluster, now: float, physics: Physics) -> None:
+    """Puts every job where the host last reported it."""
+    fleet = host.fleet
+    witness(host, cluster, Changes(everything=True), now, physics)
+    fleet.down = {node.name for node in cluster.nodes.values() if node.pinned == "failed"}
+    host.released = {pool.name for pool in cluster.pools.values() if pool.release in ("done", "lifting")}
+    # Until they are sent again, the fences are what the log implies.
+    for rack in cluster.racks.values():
+        if cluster.pools[rack.pool].writes and not (fence := fence_of(cluster, rack.name)).empty:
+            host.fences[rack.name] = fence
+    for job in cluster.in_order(cluster.jobs):
+        over = job.phase == "ended" and job.settled
+        if not over and job.phase != "submitted" and (job.revision or job.spec.kind != "placed"):
+            _restore_job(host, job, now)
+    fleet.changed = True
+
+
+def _restore_job(host: Host, job: Job, now: float) -> None:
+    fleet = host.fleet
+    work = fleet.jobs[job.id] = Workload(job.id, job.spec, job.slice, job.pool, "held")
+    work.terms, work.terms_revision = replace(job.terms, repair=host.repair), job.terms_revision
+    work.generation, work.revision = job.acked, job.revision
+    if job.progress is not None:
+        work.done, work.saved, work.has_run = job.progress.done, job.progress.saved, True
+    if job.exit is not None and job.exit.outcome != "requeued":
+        work.state, work.outcome = "exited", job.exit.outcome
+    elif job.seen:
+        # A job may have left a node, unreported, that another was since seen on. It is moved off it anyway.
+        work.state, work.nodes = "on_nodes", tuple(None if n in fleet.on_node else n for n in job.seen)
+        fleet.on_node.update(dict.fromkeys(filter(None, work.nodes), work))
+        if None not in work.nodes:
+            fleet.proceed(work, job.seen_at + (job.progress.warm_up if job.progress else 0.0))
+        if not fleet.is_whole(work):
+            work.lose_progress(min((loss.at for loss in job.lost.values()), default=job.fault_at or now))
+    elif job.spec.kind != "placed" and (job.phase == "queued" or job.exit is not None):
+        work.state, host.waiting[job.id] = "pending", work

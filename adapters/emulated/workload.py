@@ -1,0 +1,65 @@
+"""One emulated job: where it is, and how far it has got."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rackward.adapters.protocol import JobIntent
+from rackward.events.facts import AllocationSeen, Fact, JobExited, JobStopped, Progress
+from rackward.events.jobs import JobSpec, Terms
+
+
+class Workload(Struct, eq=False):
+    id: str
+    spec: JobSpec
+    slice: int
+    pool: str
+    # pending: the host may place it. held: only an intent starts it.
+    state: Literal["pending", "held", "on_nodes", "exited"]
+    terms: Terms = Terms()
+    terms_revision: int = 0
+    nodes: tuple[str | None, ...] = ()
+    outcome: Literal["finished", "failed", "cancelled"] = "finished"
+    generation: int = 0
+    revision: int = 0
+    own_start: int = 0  # the revision at which the host last started it by itself
+    intent: JobIntent | None = None  # accepted, and not yet carried out
+    act_at: float = 0.0
+    saving: bool = False
+    # Progress is `done` at the time `since`, and grows at `rate`. With no `since` the job is stalled.
+    done: float = 0.0
+    saved: float = 0.0
+    since: float | None = None
+    rate: float = 1.0
+    has_run: bool = False
+    # For fault injection.
+    ignores_stop: bool = False
+    crashes_with_peer: bool = False
+
+    @property
+    def finish_at(self) -> float | None:
+        if self.since is None or self.spec.duration is None:
+            return None
+        return round(self.since + max(self.spec.duration - self.done, 0.0) / self.rate, 6)
+
+    def done_at(self, now: float) -> float:
+        return self.done + (max(now - self.since, 0.0) * self.rate if self.since is not None else 0.0)
+
+    def stall(self, now: float) -> None:
+        self.done, self.since = self.done_at(now), None
+        if interval := self.spec.checkpoint_interval:
+            self.saved = max(self.saved, (self.done + 1e-6) // interval * interval)
+
+    def lose_progress(self, now: float) -> None:
+        self.stall(now)
+        self.done = self.saved
+
+    def report(self, now: float) -> Fact:
+        warm_up = max(self.since - now, 0.0) if self.since is not None else 0.0
+        progress = Progress(round(self.done_at(now), 6), self.saved, round(warm_up, 6))
+        if self.state == "on_nodes":
+            return AllocationSeen(self.id, self.generation, self.revision, self.nodes, progress)
+        if self.state == "exited":
+            kept = progress if self.outcome == "failed" else None
+            return JobExited(self.id, self.generation, self.revision, self.outcome, kept)
+        return JobStopped(self.id, self.generation, self.revision, progress if self.has_run else None)

@@ -1,0 +1,74 @@
+"""Which of a source's facts the log does not have yet. Only changes are facts."""
+
+from collections.abc import Iterator, Sequence
+
+from rackward.events import facts as f
+from rackward.state.cluster import Cluster
+
+
+def news(cluster: Cluster, facts: Sequence[f.Fact]) -> list[f.Fact]:
+    if facts and isinstance(last := facts[-1], f.SourceSynced):
+        facts = [*facts[:-1], *_left_out(cluster, facts, last.source), last]
+    fresh: list[f.Fact] = []
+    touched: set[str] = set()  # after one change to a node or job, the state is no guide to the next
+    for fact in facts:
+        subject = getattr(fact, "job", "")
+        if isinstance(fact, f.SignalRaised | f.SignalCleared):
+            subject = f"{fact.node} {fact.signal}"
+        if (subject and subject in touched) or _is_new(cluster, fact):
+            fresh.append(fact)
+            touched.add(subject)
+    return fresh
+
+
+def _is_new(cluster: Cluster, fact: f.Fact) -> bool:
+    source = cluster.ledger.source
+    match fact:
+        case f.JobReport():
+            job = cluster.jobs.get(fact.job)
+            return job is not None and job.is_news(fact.revision, fact.generation)
+        case f.JobSubmitted():
+            return fact.job not in cluster.jobs
+        case f.JobChanged():
+            return fact.job in cluster.jobs and fact.revision > cluster.jobs[fact.job].terms_revision
+        case f.NodeSeen():
+            node = cluster.nodes.get(fact.node)
+            return node is None or (node.seen_rack, node.seen_switch) != (fact.rack, fact.switch)
+        case f.NodeGone():
+            return fact.node in cluster.nodes and bool(cluster.nodes[fact.node].seen_rack)
+        case f.SignalRaised():
+            signal = cluster.nodes[fact.node].signals.get(fact.signal) if fact.node in cluster.nodes else None
+            return signal is None or signal.severity != fact.severity
+        case f.SignalCleared():
+            return fact.node in cluster.nodes and fact.signal in cluster.nodes[fact.node].signals
+        case f.SourceSynced():
+            return source is None or source.lost or source.name != fact.source
+        case f.SourceLost():
+            return source is None or not source.lost
+        case f.ActionRefused(rack=rack) if rack:
+            return rack in cluster.racks and cluster.racks[rack].refusal != fact.why
+        case f.ActionRefused():
+            job = cluster.jobs.get(fact.job)
+            current = job is not None and job.generation == fact.generation and not job.settled
+            return current and job is not None and job.refusal != fact.why
+        case f.BackendReleased():
+            return fact.pool in cluster.pools and cluster.pools[fact.pool].release in ("", "asked")
+    return True
+
+
+def _left_out(cluster: Cluster, facts: Sequence[f.Fact], source: str) -> Iterator[f.Fact]:
+    """What a complete report no longer has."""
+    nodes = {fact.node for fact in facts if isinstance(fact, f.NodeSeen)}
+    signals = {(fact.node, fact.signal) for fact in facts if isinstance(fact, f.SignalRaised)}
+    jobs = {fact.job for fact in facts if isinstance(fact, f.JobSubmitted | f.JobChanged | f.JobReport)}
+    for node in cluster.nodes.values():
+        if node.seen_rack and node.name not in nodes:
+            yield f.NodeGone(node.name)
+        for signal in node.signals:
+            if signal.startswith(f"{source}:") and (node.name, signal) not in signals:
+                yield f.SignalCleared(node.name, signal)
+    for job in cluster.jobs.values():
+        known = job.spec.kind != "placed" and (job.revision or job.terms_revision)
+        over = (job.phase == "ended" and not job.present) or (job.exit and job.exit.outcome != "requeued")
+        if known and not over and job.id not in jobs:
+            yield f.JobExited(job.id, job.generation, job.revision + 1)

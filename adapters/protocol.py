@@ -1,0 +1,105 @@
+"""What a backend implements, and what it is given. docs/backends.md shows how to write one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from rackward.events.facts import Fact
+from rackward.events.jobs import JobSpec
+from rackward.state.cluster import Changes, Cluster
+
+
+class JobIntent(Struct, frozen=True, kw_only=True):
+    """How one job should be. Reports echo `generation` once the backend has made it so.
+
+    run: on `nodes`, in rank order. Where a rank is None, the job waits and keeps the others.
+    stop: saved and off its nodes by `due`, or with `force` at once, and held until the next intent.
+    queue: off its nodes; a hosted job goes back to the host's queue with nothing of Rackward's on it.
+    end: cancelled.
+    """
+
+    job: str
+    pool: str
+    generation: int
+    want: Literal["run", "stop", "queue", "end"]
+    spec: JobSpec
+    slice: int
+    nodes: tuple[str | None, ...] = ()
+    due: float = 0.0
+    force: bool = False
+    # An exited job is started again only if this is above the generation that it exited at.
+    restarted: int = 0
+    # The revision that this was decided on. If the host has started the job by itself since, that stands.
+    basis: int = 0
+    reason: str = ""
+
+
+class RackFence(Struct, frozen=True, kw_only=True):
+    """The nodes of one rack that the host must keep its own placements off. It replaces the last fence."""
+
+    rack: str
+    pool: str
+    spares: tuple[str, ...] = ()  # for borrowers only
+    lend_up_to: int = 0  # the largest borrower, in nodes
+    held: dict[str, str] = {}  # node: the one job that may use it
+    barred: dict[str, str] = {}  # node: why nothing new may use it
+    lapse_after: float = 0.0  # unless it is sent again
+
+    @property
+    def empty(self) -> bool:
+        return not (self.spares or self.held or self.barred)
+
+
+class RefusedError(Exception):
+    """The backend will not do it now. The runtime records why, and tries again later."""
+
+
+class ReleasedError(Exception):
+    """The backend has the marker of a release for this pool, so nothing was written."""
+
+
+class Source(Protocol):
+    """The read half of an adapter: all that observe mode uses."""
+
+    def watch(self) -> AsyncIterator[Sequence[Fact]]:
+        """Batches of facts, for ever. Those that the log has already are dropped.
+
+        A batch that ends with `SourceSynced` is complete: any node, job or signal of this source that it
+        leaves out is gone. The first batch must be one. If this raises, the source counts as silent.
+        """
+        ...
+
+
+class Backend(Source, Protocol):
+    async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
+        """Takes the next steps toward `intent`. It is called until a report echoes the generation."""
+        ...
+
+    async def release(self, pool: str) -> None:
+        """Undoes all that was set for `pool`, and leaves a marker that makes `reconcile` refuse."""
+        ...
+
+    async def resume(self, pool: str) -> None:
+        """Removes that marker."""
+        ...
+
+
+class Surroundings(Protocol):
+    """The runtime, as a backend sees it."""
+
+    @property
+    def cluster(self) -> Cluster:
+        """The state, to read only."""
+        ...
+
+    def now(self) -> float: ...
+
+    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
+        """Returns once `bell` is set, and clears it, or at the time `until`."""
+        ...
+
+    def listen(self, listener: Callable[[Changes], None]) -> Callable[[], None]:
+        """Calls `listener` after each commit is folded. Returns what stops that."""
+        ...

@@ -1,0 +1,83 @@
+"""The log's time in one process: the server's clock, plus the offset that `--speed` has gathered."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+# How far `--speed` may run ahead to make up for time that the controllers took, in real seconds.
+_CATCH_UP = 0.25
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.offset = 0.0
+        self._real = asyncio.get_running_loop().time
+        self._ahead = -self._real()  # of the monotonic clock, the server's is this far
+        self._latest = 0.0
+        self._working = 0
+        self._waiting: dict[asyncio.Event, float | None] = {}
+        self._stirred = asyncio.Event()
+
+    def now(self) -> float:
+        self._latest = max(self._latest, self._real() + self._ahead + self.offset)
+        return self._latest
+
+    def set_server_time(self, stamp: float) -> None:
+        self._ahead = stamp - self._real()
+
+    def observe(self, stamp: float, at: float, offset: float) -> None:
+        """A commit was stored at `stamp`, so the server's time is no earlier."""
+        self._ahead = max(self._ahead, stamp - self._real())
+        self._latest, self.offset = max(self._latest, at), max(self.offset, offset)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Time does not jump while a task is in here, unless the task is in `wait`."""
+        self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
+            self._stirred.set()
+
+    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
+        """Returns once `bell` is set, and clears it, or at the time `until`."""
+        timer = None
+        if until is not None:
+            # A hair late, so that rounding cannot wake a task just before its deadline, again and again.
+            timer = asyncio.get_running_loop().call_later(until - self.now() + 1e-5, bell.set)
+        self._waiting[bell] = until
+        self._stirred.set()
+        try:
+            await bell.wait()
+            bell.clear()
+        finally:
+            del self._waiting[bell]
+            if timer is not None:
+                timer.cancel()
+
+    @property
+    def at_rest(self) -> bool:
+        return len(self._waiting) >= self._working and not any(bell.is_set() for bell in self._waiting)
+
+    async def pace(self, speed: float) -> None:
+        """Jumps to the next deadline whenever every task has caught up, at most `speed` times too early."""
+        paid = self._real()
+        while True:
+            self._stirred.clear()
+            deadlines = [until for until in self._waiting.values() if until is not None]
+            if not deadlines or not self.at_rest:
+                await self._stirred.wait()
+                continue
+            paid = max(paid, self._real() - _CATCH_UP)
+            due = paid + (min(deadlines) - self.now()) / speed
+            if due > self._real():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(due):
+                        await self._stirred.wait()
+                if self._stirred.is_set() or not self.at_rest:
+                    continue
+            paid = due
+            self.offset += max(min(deadlines) - self.now(), 0.0) + 1e-5
+            for bell in self._waiting:  # every timer is now set for the wrong moment
+                bell.set()

@@ -1,0 +1,132 @@
+"""A process's copy of the cluster, kept up with the stream, and its way of writing to it."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
+import msgspec
+
+from rackward.events.commit import FORMAT, Commit, Entry, Event, decode, encode, first_commit
+from rackward.events.facts import Fact
+from rackward.events.message import Message
+from rackward.events.subjects import fact_subject
+from rackward.runtime.clock import Clock
+from rackward.runtime.snapshots import Snapshot, load_snapshot, save_snapshot
+from rackward.runtime.stream import ConflictError, Stream
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold import fold
+from rackward.state.snapshot import FOLD_VERSION, dump, restore
+
+
+class Log:
+    """Call `load`, then keep `follow` running for as long as anything writes or waits."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.cluster = Cluster()
+        self.clock = Clock()
+        self.snapshot_seq = 0
+        self.last_entry: Entry | None = None  # for listeners: the one that was just folded
+        self._listeners: list[Callable[[Changes], None]] = []
+        self._folded = asyncio.Event()
+
+    def now(self) -> float:
+        return self.clock.now()
+
+    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
+        await self.clock.wait(bell, until)
+
+    def listen(self, listener: Callable[[Changes], None]) -> Callable[[], None]:
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    async def load(self) -> None:
+        """Starts from the snapshot, if that belongs to this log, and folds all that is stored."""
+        snapshot = await load_snapshot(self.stream)
+        if snapshot is not None and snapshot.fold_version == FOLD_VERSION:
+            await self._restore(snapshot)
+        await self._read(follow=False)
+
+    async def follow(self) -> None:
+        await self._read(follow=True)
+
+    async def catch_up(self) -> None:
+        """Returns once all that was stored before the call is folded. So it waits while NATS is down."""
+        last, server_time = await self.stream.head()
+        if server_time:
+            self.clock.set_server_time(server_time)
+        await self.reach(last)
+
+    async def reach(self, seq: int) -> None:
+        while self.cluster.seq < seq:
+            await self._folded.wait()
+
+    async def report(self, source: str, facts: Sequence[Fact], by: str = "") -> int:
+        """Writes facts, and returns once they are folded, with the sequence of their last commit."""
+        seq = await self.append(source, facts, by)
+        await self.reach(seq)
+        return seq
+
+    async def append(self, source: str, facts: Sequence[Fact], by: str = "") -> int:
+        """Writes facts, in as many commits as their size needs. It needs no `load` and no `follow`."""
+        seq, subject = 0, fact_subject(self.stream.cluster, source)
+        while facts:
+            commit = self._commit(first_commit((fact,) for fact in facts), by or source, "")
+            seq = await self.stream.append_fact(subject, encode(commit), commit.id)
+            facts = facts[len(commit.events) :]
+        return seq
+
+    async def decide(self, by: str, events: Sequence[Event], trace: str = "") -> bool:
+        """Writes decisions made on the state as it is now. False if they may have lost to another's.
+
+        Either way the state has caught up afterwards, so deciding again is all that a retry needs.
+        """
+        ledger = self.cluster.ledger
+        commit = self._commit(events, by, ledger.decision_id, trace)
+        try:
+            seq = await self.stream.append_decision(encode(commit), commit.id, ledger.decision_seq)
+        except ConflictError:
+            await self.catch_up()
+            return False
+        await self.reach(seq)
+        return True
+
+    async def save(self) -> None:
+        ledger = self.cluster.ledger
+        snapshot = Snapshot(ledger.seq, ledger.commit_id, FOLD_VERSION, dump(self.cluster))
+        await save_snapshot(self.stream, snapshot)
+        self.snapshot_seq = snapshot.seq
+
+    def _commit(self, events: Sequence[Event], by: str, prev: str, trace: str = "") -> Commit:
+        return Commit(
+            FORMAT, secrets.token_hex(8), events, prev, self.cluster.seq, self.clock.offset, by, trace
+        )
+
+    async def _restore(self, snapshot: Snapshot) -> None:
+        # A store that lost its tail reuses sequence numbers, so the commit there must be the same one.
+        message = await self.stream.get(snapshot.seq)
+        if message is None or not snapshot.commit_id or decode(message, 0, 0).commit.id != snapshot.commit_id:
+            return
+        try:
+            self.cluster = restore(snapshot.data)
+        except (msgspec.MsgspecError, LookupError):
+            return  # the log has all that the snapshot had
+        self.snapshot_seq = snapshot.seq
+        self.clock.observe(message.stamp, self.cluster.time, self.cluster.ledger.offset)
+
+    async def _read(self, follow: bool) -> None:
+        async with aclosing(self.stream.read(self.cluster.seq, follow)) as batches:
+            async for batch in batches:
+                for message in batch:
+                    self._fold(message)
+                self._folded.set()
+                self._folded = asyncio.Event()
+
+    def _fold(self, message: Message) -> None:
+        ledger = self.cluster.ledger
+        entry = self.last_entry = decode(message, ledger.time, ledger.offset)
+        changes = fold(self.cluster, entry)
+        self.clock.observe(message.stamp, entry.at, ledger.offset)
+        for listener in self._listeners:
+            listener(changes)

@@ -1,0 +1,99 @@
+"""Makes the calls that the driver asks for, each with a deadline, and writes what came of them."""
+
+import asyncio
+from collections.abc import Sequence
+
+import structlog
+
+from rackward.adapters.driver import Driver, Release, Resume, Work
+from rackward.adapters.news import news
+from rackward.adapters.protocol import Backend, RefusedError, ReleasedError
+from rackward.events.facts import BackendReleased, Fact
+from rackward.runtime.log import Log
+from rackward.runtime.watching import describe
+from rackward.state.cluster import Changes
+
+CALL_DEADLINE = 120.0
+CALLS_AT_ONCE = 8
+# A process that has not heard from NATS for this long may be acting on an old state.
+FRESH_FOR = 1.0
+
+logger = structlog.get_logger()
+
+
+async def reconcile_forever(log: Log, name: str, backend: Backend) -> None:
+    await _Reconciler(log, name, backend).run()
+
+
+class _Reconciler:
+    def __init__(self, log: Log, name: str, backend: Backend) -> None:
+        self._log, self._name, self._backend = log, name, backend
+        self._driver, self._bell = Driver(), asyncio.Event()
+        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._real = asyncio.get_running_loop().time
+        self._heard = float("-inf")
+        self._answered: list[tuple[Work, Sequence[Fact], str]] = []
+
+    async def run(self) -> None:
+        log, driver = self._log, self._driver
+        stop_listening = log.listen(self._notice)
+        try:
+            async with asyncio.TaskGroup() as calls:
+                with log.clock.working():
+                    while True:
+                        self._bell.clear()
+                        await self._write_answers()
+                        # So with NATS down no fence is renewed, and they lapse.
+                        if self._real() - self._heard > FRESH_FOR:
+                            await log.catch_up()
+                            self._heard = self._real()
+                        for work in driver.next_work(log.cluster, log.now()):
+                            calls.create_task(self._call(work))
+                        await asyncio.sleep(0)  # the calls count as work before this rests
+                        await log.wait(self._bell, driver.wake)
+        finally:
+            stop_listening()
+
+    def _notice(self, changes: Changes) -> None:
+        self._driver.notice(changes)
+        self._heard = self._real()
+        self._bell.set()
+
+    async def _write_answers(self) -> None:
+        log, driver = self._log, self._driver
+        answered, self._answered = self._answered, []
+        facts: list[Fact] = []
+        for work, reported, refusal in answered:
+            facts += reported
+            if refusal:
+                facts += driver.refused(log.cluster, work, refusal, log.now())
+            else:
+                facts += driver.succeeded(work, log.now())
+        await log.report(self._name, news(log.cluster, facts))
+
+    async def _call(self, work: Work) -> None:
+        facts: Sequence[Fact] = ()
+        refusal = ""
+        with self._log.clock.working():
+            try:
+                async with self._slots, asyncio.timeout(CALL_DEADLINE):
+                    facts = await self._ask(work)
+            except ReleasedError:
+                facts, refusal = [BackendReleased(work.pool)], "the pool is released"
+            except TimeoutError:
+                refusal = f"no answer within {CALL_DEADLINE:.0f} s"
+            except Exception as error:
+                refusal = describe(error)
+                if not isinstance(error, RefusedError) or isinstance(work, Release | Resume):
+                    logger.warning("a call to the backend failed", backend=self._name, why=refusal)
+            self._answered.append((work, facts, refusal))
+            self._bell.set()
+
+    async def _ask(self, work: Work) -> Sequence[Fact]:
+        if isinstance(work, Release):
+            await self._backend.release(work.pool)
+        elif isinstance(work, Resume):
+            await self._backend.resume(work.pool)
+        else:
+            return await self._backend.reconcile(work)
+        return ()

@@ -1,0 +1,89 @@
+"""One Rackward process: some or all of the controllers and the backend, on one log."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+import structlog
+
+from rackward.adapters.protocol import Backend
+from rackward.controllers.roster import CONTROLLERS
+from rackward.events.errors import RackwardError
+from rackward.events.settings import Settings
+from rackward.runtime.deciding import decide_forever, seed
+from rackward.runtime.lease import hold_lease
+from rackward.runtime.log import Log
+from rackward.runtime.reconciling import reconcile_forever
+from rackward.runtime.watching import watch_forever
+
+PARTS = (*CONTROLLERS, "backend")
+SNAPSHOT_EVERY = 5000  # commits
+
+logger = structlog.get_logger()
+
+
+@asynccontextmanager
+async def tasks() -> AsyncIterator[Callable[[Coroutine[Any, Any, None]], None]]:
+    """Yields a way to start tasks that end with the block. The first to fail ends it with its own error."""
+    started: list[asyncio.Task[None]] = []
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield lambda work: started.append(group.create_task(work))
+            for task in started:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__
+
+
+@asynccontextmanager
+async def serving(
+    log: Log,
+    settings: Settings,
+    parts: Collection[str],
+    kind: str,
+    open_backend: Callable[[Log], Backend],
+    *,
+    alone: bool,
+) -> AsyncIterator[None]:
+    """Runs `parts` on a loaded log for as long as the block lasts.
+
+    `settings` seed an empty log. Unless this process is `alone` on the log, the backend waits for a lease.
+    """
+
+    async def drive() -> None:
+        await log.catch_up()
+        backend = open_backend(log)
+        async with tasks() as start:
+            start(watch_forever(log, kind, backend))
+            await reconcile_forever(log, kind, backend)
+
+    async with tasks() as start:
+        start(log.follow())
+        await seed(log, settings)
+        if "backend" in parts:
+            start(drive() if alone else hold_lease(log.stream, "backend", drive))
+        if controllers := [name for name in parts if name in CONTROLLERS]:
+            start(decide_forever(log, controllers))
+        if "topology" in parts:
+            start(_snapshot_forever(log))
+        yield
+
+
+async def until(log: Log, condition: Callable[[], object]) -> None:
+    """Returns once `condition` holds after some commit."""
+    while not condition():
+        await log.reach(log.cluster.seq + 1)
+
+
+async def _snapshot_forever(log: Log) -> None:
+    while True:
+        await log.reach(log.snapshot_seq + SNAPSHOT_EVERY)
+        try:
+            await log.save()
+        except RackwardError as error:  # only the next start is slower for it
+            logger.warning("could not save a snapshot", why=str(error))
+            log.snapshot_seq = log.cluster.seq

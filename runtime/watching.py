@@ -1,0 +1,46 @@
+"""Writes what a source reports to the log, and says so when the source falls silent."""
+
+import asyncio
+
+import structlog
+
+from rackward.adapters.driver import FIRST_RETRY, LONGEST_RETRY
+from rackward.adapters.news import news
+from rackward.adapters.protocol import Source
+from rackward.events.errors import RackwardError
+from rackward.events.facts import SourceLost
+from rackward.runtime.log import Log
+
+logger = structlog.get_logger()
+
+
+def describe(error: Exception) -> str:
+    return (str(error) or type(error).__name__)[:300]
+
+
+async def watch_forever(log: Log, name: str, source: Source) -> None:
+    """Only the read half of an adapter comes here, so this is all that observe mode runs."""
+    pause, bell = FIRST_RETRY, asyncio.Event()
+    with log.clock.working():
+        while True:
+            batches = source.watch()
+            try:
+                while True:
+                    try:
+                        facts = await anext(batches)
+                    except Exception as error:
+                        # Bad settings do not mend themselves, but a backend that is down does.
+                        if isinstance(error, RackwardError) and error.exit_status == 2:
+                            raise
+                        why = describe(error)
+                        break
+                    pause = FIRST_RETRY
+                    await log.report(name, news(log.cluster, facts))
+            finally:
+                if (close := getattr(batches, "aclose", None)) is not None:
+                    await close()
+            if lost := news(log.cluster, [SourceLost(name, why)]):
+                logger.warning("the backend does not answer", backend=name, why=why)
+                await log.report(name, lost)
+            await log.wait(bell, log.now() + pause)
+            pause = min(2 * pause, LONGEST_RETRY)
