@@ -1,0 +1,83 @@
+"""How a command finds its server and its cluster."""
+
+import os
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+from msgspec.structs import replace
+
+from rackward.events.errors import UnreachableError
+from rackward.runtime.folders import default_data_dir, read_url
+from rackward.runtime.nats_options import NatsOptions
+
+NatsUrl = Annotated[
+    str | None, typer.Option("--nats", metavar="URL", help="The NATS server. It wins over NATS_URL.")
+]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="A config that names the server and cluster.")
+]
+ClusterName = Annotated[
+    str | None, typer.Option("--cluster", metavar="NAME", help="The cluster, where the server has several.")
+]
+DataDir = Annotated[
+    Path | None, typer.Option("--data-dir", metavar="DIR", help="The data folder of a running `up`.")
+]
+
+
+class Target(NamedTuple):
+    options: NatsOptions
+    cluster: str | None  # None: the server's only one
+
+
+def demo_data_dir() -> Path:
+    """The demo has a folder of its own, since it erases its log at each start."""
+    return default_data_dir() / "demo"
+
+
+def find_server(nats: str | None, config: Path | None, cluster: str | None, data_dir: Path | None) -> Target:
+    """From the first of --nats, --data-dir, the config's URL, NATS_URL and the default data folder."""
+    options, configured = NatsOptions(), False
+    if config is not None:
+        from rackward.runtime.config import read_config
+
+        found = read_config(config)
+        options, configured, cluster = found.nats, found.names_server, cluster or found.cluster
+    if nats is None and data_dir is not None:
+        if (url := read_url(data_dir)) is None:
+            raise UnreachableError(
+                f"no `rackward up` is ready on {data_dir}. Start one with `rackward up --data-dir {data_dir}`."
+            )
+        return Target(NatsOptions(url=url), cluster)
+    if nats is None and configured:
+        return Target(options, cluster)
+    if url := (os.environ.get("NATS_URL") if nats is None else nats):
+        # A URL that signs in by itself is not given the config's credentials, which would win over its own.
+        if "@" in url:
+            options = replace(options, creds=None, nkey=None, token=None, user=None, password=None)
+        return Target(replace(options, url=url), cluster)
+    if nats is not None:
+        raise typer.BadParameter("it is empty: give a URL such as nats://HOST:4222.", param_hint="--nats")
+    if url := local_url():
+        return Target(NatsOptions(url=url), cluster)
+    if config is None:
+        raise UnreachableError(
+            f"no `rackward up` is ready on {default_data_dir()}.\n"
+            "Start one, or name a server with --nats, --config, --data-dir or NATS_URL."
+        )
+    return Target(options, cluster)  # NATS's usual address, which `run` takes too
+
+
+def local_url() -> str | None:
+    """The URL of the `up` on the default data folder, or else the demo's."""
+    own, demo = read_url(default_data_dir()), read_url(demo_data_dir())
+    # An `up` that was killed leaves its URL behind, and that must not hide a demo.
+    return demo if demo and not (own and _is_running(default_data_dir())) else own
+
+
+def _is_running(data_dir: Path) -> bool:
+    try:
+        os.kill(int((data_dir / "up.lock").read_text()), 0)
+    except (OSError, ValueError):
+        return False
+    return True
