@@ -82,6 +82,8 @@ def _minimal(job: Job, event: Event, first: int, names: tuple[str, ...]) -> Iter
             yield "Minimal repair", f"{job.name} is placed anew while it has nodes"
     elif isinstance(event, d.SliceMoved) and (first % job.slice or len(names) != job.slice):
         yield "Minimal repair", f"ranks {first} to {first + len(names) - 1} of {job.name} are not one slice"
+    elif job.stop is None and isinstance(event, d.NodeSwapped) and first not in job.lost:
+        yield "Minimal repair", f"rank {first} of {job.name} is swapped though it has its node"
     elif job.stop is None and not any(job.start_of(rank) == job.start_of(first) for rank in job.lost):
         yield "Minimal repair", f"rank {first} of {job.name} is moved though its slice is whole and running"
 
