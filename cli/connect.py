@@ -2,14 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from msgspec.structs import replace
 
-from rackward.events.errors import UnreachableError
+from rackward.events.errors import InputError, UnreachableError
 from rackward.runtime.folders import default_data_dir, read_url
 from rackward.runtime.nats_options import NatsOptions
+
+if TYPE_CHECKING:
+    from rackward.runtime.config import Config
 
 NatsUrl = Annotated[
     str | None, typer.Option("--nats", metavar="URL", help="The NATS server. It wins over NATS_URL.")
@@ -37,35 +40,42 @@ def demo_data_dir() -> Path:
 
 def find_server(nats: str | None, config: Path | None, cluster: str | None, data_dir: Path | None) -> Target:
     """From the first of --nats, --data-dir, the config's URL, NATS_URL and the default data folder."""
-    options, configured = NatsOptions(), False
+    found = None
     if config is not None:
         from rackward.runtime.config import read_config
 
         found = read_config(config)
-        options, configured, cluster = found.nats, found.names_server, cluster or found.cluster
+        cluster = cluster or (found.cluster if found.names_cluster or found.names_server else None)
     if nats is None and data_dir is not None:
         if (url := read_url(data_dir)) is None:
             raise UnreachableError(
-                f"no `rackward up` is ready on {data_dir}. Start one with `rackward up --data-dir {data_dir}`."
+                f"no `rackward up` is ready on {data_dir}. Start one, or check the --data-dir."
             )
         return Target(NatsOptions(url=url), cluster)
-    if nats is None and configured:
+    if options := configured_server(nats, found):
         return Target(options, cluster)
-    if url := (os.environ.get("NATS_URL") if nats is None else nats):
-        # A URL that signs in by itself is not given the config's credentials, which would win over its own.
-        if "@" in url:
-            options = replace(options, creds=None, nkey=None, token=None, user=None, password=None)
-        return Target(replace(options, url=url), cluster)
-    if nats is not None:
-        raise typer.BadParameter("it is empty: give a URL such as nats://HOST:4222.", param_hint="--nats")
     if url := local_url():
         return Target(NatsOptions(url=url), cluster)
-    if config is None:
+    if found is None:
         raise UnreachableError(
             f"no `rackward up` is ready on {default_data_dir()}.\n"
             "Start one, or name a server with --nats, --config, --data-dir or NATS_URL."
         )
-    return Target(options, cluster)  # NATS's usual address, which `run` takes too
+    return Target(found.nats, cluster)  # NATS's usual address, which `run` takes too
+
+
+def configured_server(nats: str | None, config: "Config | None") -> NatsOptions | None:
+    """The server of --nats, the config or NATS_URL, with the config's way to sign in."""
+    if nats == "":
+        raise InputError("--nats is empty: give a URL such as nats://HOST:4222.")
+    options = config.nats if config else NatsOptions()
+    if nats is None and config and config.names_server:
+        return options
+    if not (url := nats or os.environ.get("NATS_URL")):
+        return None
+    if "@" in url:  # it signs in by itself, and the config's credentials would win over its own
+        options = replace(options, creds=None, nkey=None, token=None, user=None, password=None)
+    return replace(options, url=url)
 
 
 def local_url() -> str | None:

@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -43,8 +44,8 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def embedded_server(data_dir: Path) -> AsyncIterator[str]:
-    """Runs a server on `data_dir`, and gives its URL with its token.
+async def embedded_server(data_dir: Path, *, fresh: bool = False) -> AsyncIterator[str]:
+    """Runs a server on `data_dir`, and gives its URL with its token. `fresh` first erases the store.
 
     A server that dies is started again at the same URL. If that fails, the body ends with the error.
     """
@@ -60,6 +61,8 @@ async def embedded_server(data_dir: Path) -> AsyncIterator[str]:
             ) from None
         server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock)
         try:
+            if fresh:
+                await server.erase()
             await server.start()
             async with _restarting(server):
                 yield server.url
@@ -121,6 +124,10 @@ class _Server:
     @property
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    async def erase(self) -> None:
+        await self._lock_store()
+        shutil.rmtree(self._folder / "jetstream", ignore_errors=True)
 
     async def start(self) -> None:
         await self._lock_store()

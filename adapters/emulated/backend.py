@@ -74,7 +74,10 @@ def fleet_topology(options: Options, cluster: Cluster) -> Topology:
 
 
 def open_backend(options: Options, surroundings: Surroundings) -> Emulated:
-    topology = fleet_topology(options, surroundings.cluster)
+    return emulate(fleet_topology(options, surroundings.cluster), options, surroundings)
+
+
+def emulate(topology: Topology, options: Options, surroundings: Surroundings) -> Emulated:
     host = Host(Fleet(topology.racks, topology.switches), options.delay, options.refuse, options.repair)
     restore(host, surroundings.cluster, surroundings.now(), Physics())
     return Emulated(host, surroundings)

@@ -1,0 +1,121 @@
+"""`up` once its flags are read: the embedded server, the controllers, and the files that it plays."""
+
+import asyncio
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackward.adapters.emulated.demo import demo_script
+from rackward.adapters.emulated.script import Script
+from rackward.cli import narration
+from rackward.cli.changing import note, say
+from rackward.cli.connect import local_url
+from rackward.cli.lifetime import Stop
+from rackward.cli.policy import warn_of_unknown_racks
+from rackward.cli.progress import show_progress
+from rackward.cli.serving import loaded, served
+from rackward.cli.setup import Setup
+from rackward.events.facts import PolicyRequested
+from rackward.files.faults import read_faults
+from rackward.files.jobs import JobsFile
+from rackward.files.topology import Topology
+from rackward.runtime.folders import URL_FILE
+from rackward.runtime.log import Log
+from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.playing import is_done, play
+from rackward.runtime.server import embedded_server, publish_url
+from rackward.runtime.service import PARTS, tasks, until
+from rackward.state.cluster import Cluster
+
+_POLL_SECONDS = 0.1
+_ELSEWHERE = "use another --data-dir"
+
+
+@dataclass(frozen=True)
+class Show:
+    """Where `up` keeps its log, and what it plays."""
+
+    data_dir: Path
+    fresh: bool  # whether the log there is erased first
+    demo: bool
+    jobs: JobsFile | None
+    faults: Path | None
+    speed: float
+    exit_when_done: bool
+
+
+async def run_embedded(setup: Setup, show: Show, stop: Stop) -> None:
+    # Faults are checked against the fleet. Where an earlier log may have a say in that, they must wait.
+    script = None
+    if show.fresh or not await asyncio.to_thread(os.path.exists, show.data_dir / "nats"):
+        script = _script(show, setup.fleet(Cluster(), _ELSEWHERE))
+    name = setup.config.cluster if setup.config.names_cluster else "demo" if show.fresh else None
+    async with (
+        embedded_server(show.data_dir, fresh=show.fresh) as url,
+        loaded(NatsOptions(url=url), name) as log,
+    ):
+        fleet = setup.fleet(log.cluster, _ELSEWHERE)
+        script = _script(show, fleet) if script is None else script
+        async with served(log, setup, fleet, PARTS, alone=True) as heard:
+            await heard.wait()
+            await until(log, lambda: _is_ready(log.cluster))
+            publish_url(show.data_dir, url)
+            warn_of_unknown_racks(log, log.cluster.settings)
+            note(narration.ready(log, setup.config.kind, show.data_dir / URL_FILE))
+            found = local_url() == url and not os.environ.get("NATS_URL")
+            flag = "" if found else f" --data-dir {shlex.quote(str(show.data_dir))}"
+            await _perform(log, script, show, flag, stop)
+        if show.exit_when_done and not stop.signalled:
+            for line in narration.summary(log.cluster):
+                say(log, line)
+
+
+def _script(show: Show, fleet: Topology | None) -> Script:
+    if show.demo:
+        return demo_script()
+    faults = []
+    if show.faults is not None and fleet is not None:
+        notes: list[str] = []
+        faults = read_faults(show.faults, fleet.nodes, show.jobs.origin if show.jobs else None, notes)
+        for line in notes:
+            note(line)
+    return Script(show.jobs.submissions if show.jobs else [], faults)
+
+
+def _is_ready(cluster: Cluster) -> bool:
+    """A backend that is down counts too, so that `status` can say so."""
+    source = cluster.ledger.source
+    setting = any(isinstance(asked.request, PolicyRequested) for asked in cluster.inbox.values())
+    return (cluster.ready or (source is not None and source.lost)) and not cluster.unracked and not setting
+
+
+async def _perform(log: Log, script: Script, show: Show, flag: str, stop: Stop) -> None:
+    """`flag` is what another command needs to find this `up`."""
+
+    async def finish() -> None:
+        while not is_done(log, script):  # noqa: ASYNC110 (coming to rest writes no commit to wait for)
+            await asyncio.sleep(_POLL_SECONDS)
+        if show.demo:
+            narration.close_demo(log, None if show.exit_when_done else flag)
+        if show.exit_when_done:
+            stop.ask()
+        elif not show.demo:
+            for line in narration.summary(log.cluster):
+                say(log, line)
+            note("The files have played. Still running; Ctrl-C stops.")
+
+    async with tasks() as start:
+        if show.demo:
+            narration.open_demo(log, show.speed)
+        elif len(script):
+            start(show_progress(lambda: narration.progress(log, script)))
+        elif not show.exit_when_done:
+            note(f"In another terminal, try `rackward status{flag}`. Ctrl-C stops.")
+        start(play(log, script))
+        await asyncio.sleep(0)  # time must not jump before the script has taken its origin
+        if show.speed > 1:
+            start(log.clock.pace(show.speed))
+        if len(script) or show.exit_when_done:
+            start(finish())
+        await stop.wait()

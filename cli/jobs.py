@@ -1,0 +1,188 @@
+"""`submit` and `cancel`."""
+
+import secrets
+import unicodedata
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackward.analysis.text import plain
+from rackward.cli.changing import Reason, on_log, say, typed, unknown
+from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.events.errors import InputError, RackwardError
+from rackward.events.jobs import MAX_JOB_NODES, MAX_NAME_LENGTH, MAX_PRIORITY, JobSpec, job_id
+from rackward.events.times import parse_duration
+from rackward.files.messages import shown
+
+if TYPE_CHECKING:
+    from rackward.runtime.log import Log
+
+_MAX_LABELS = 64
+_HOST_PATIENCE = 3.0
+
+JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.")]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(submit)
+    app.command()(cancel)
+
+
+def submit(
+    name: JobName,
+    nodes: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_JOB_NODES, help="How many whole nodes.")],
+    slice_size: Annotated[
+        int | None,
+        typer.Option("--slice", metavar="S", min=1, max=MAX_JOB_NODES, help="Ranks that must share a rack."),
+    ] = None,
+    workload_class: Annotated[
+        str, typer.Option("--class", metavar="C", help="A workload class, which sets the slice.")
+    ] = "",
+    spread: Annotated[bool, typer.Option("--spread", help="Give each slice a rack of its own.")] = False,
+    pool: Annotated[str, typer.Option(metavar="P", help="The pool; by default the first that fits.")] = "",
+    priority: Annotated[
+        int, typer.Option(metavar="P", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="Higher goes first.")
+    ] = 0,
+    restart_safe: Annotated[
+        bool, typer.Option("--restart-safe", help="It may be stopped and moved for another job.")
+    ] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", help="Someone is working in it.")] = False,
+    duration: Annotated[
+        str | None, typer.Option(metavar="D", help="On the emulated fleet, it ends after this much progress.")
+    ] = None,
+    checkpoint_time: Annotated[
+        str | None, typer.Option(metavar="D", help="What it gets to save before a stop.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="For rules to match. It may repeat.")
+    ] = None,
+    hosted: Annotated[
+        bool, typer.Option("--hosted", help="The emulated host places it, and Rackward repairs it.")
+    ] = False,
+    foreign: Annotated[
+        bool, typer.Option("--foreign", help="The emulated host places it, and Rackward never touches it.")
+    ] = False,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Queue a job, and return once it is admitted or rejected."""
+    if hosted and foreign:
+        raise InputError("a job is either --hosted or --foreign: give one of them.")
+    spec = JobSpec(
+        name=_word("the job's name", name),
+        nodes=nodes,
+        slice=slice_size,
+        workload_class=workload_class and _word("--class", workload_class),
+        spread=spread,
+        pool=pool and _word("--pool", pool),
+        priority=priority,
+        restart_safe=restart_safe,
+        interactive=interactive,
+        kind="hosted" if hosted else "foreign" if foreign else "placed",
+        labels=_labels(label or []),
+        checkpoint_time=_seconds("--checkpoint-time", checkpoint_time),
+        duration=_seconds("--duration", duration),
+    )
+    on_log(find_server(nats, config, cluster, data_dir), lambda log: _submit(log, spec, reason))
+
+
+def cancel(
+    name: JobName,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """End a job."""
+    on_log(find_server(nats, config, cluster, data_dir), lambda log: _cancel(log, typed(name), reason))
+
+
+async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
+    from rackward.events.decisions import JobAdmitted, JobPlaced
+    from rackward.events.facts import JobSubmitted
+    from rackward.files.hostlist import compress
+    from rackward.runtime.asking import ask
+
+    cluster, name = log.cluster, spec.name
+    source = cluster.ledger.source
+    if spec.kind != "placed" and source is not None and source.name != "emulated":
+        raise InputError(
+            f"--{spec.kind} is for the emulated backend, and cluster {log.stream.cluster} runs on "
+            f"{source.name}. Submit the job there."
+        )
+    if (namesake := cluster.find(name)) is not None and namesake.phase != "ended":
+        raise RackwardError(
+            f"the name {shown(name)} is in use in cluster {log.stream.cluster}: "
+            "cancel that job, or choose another name."
+        )
+    request = JobSubmitted(job_id(name, secrets.token_hex(4)), spec, note=reason)
+    [[answer, *later]] = await ask(log, [request], "scheduler")
+    if not isinstance(answer, JobAdmitted):
+        raise RackwardError(plain(f"cluster {log.stream.cluster} rejected {name}: {answer.reason.text}."))
+    size = f"{spec.nodes} nodes in slices of {answer.slice}" if spec.nodes > 1 else "1 node"
+    pool = cluster.pools.get(answer.pool)
+    if placed := next((event for event in later if isinstance(event, JobPlaced)), None):
+        fate = f"placed on {compress(placed.nodes)}"
+    elif answer.kind != "placed":
+        fate = "handed to the host"
+    elif pool is not None and not pool.acts:
+        fate = "queued until the pool " + ("is resumed" if pool.mode == "enforce" else "is in enforce mode")
+    else:
+        fate = "queued; `rackward status` says what it waits for"
+    say(log, f"{name} is admitted to pool {answer.pool} ({size}) and {fate}.")
+
+
+async def _cancel(log: "Log", name: str, reason: str) -> None:
+    from rackward.events.decisions import JobEnded
+    from rackward.events.facts import CancelRequested
+    from rackward.runtime.asking import ask, within
+
+    job = log.cluster.find(name)
+    if job is None:
+        raise InputError(f"{unknown(log, 'job', name, log.cluster.names)}. `rackward status` lists the jobs.")
+    if job.phase == "ended":
+        say(log, f"{name} has ended already ({job.outcome}).")
+        return
+    [[answer, *_]] = await ask(log, [CancelRequested(job.id, note=reason)], "scheduler")
+    if not isinstance(answer, JobEnded) and not await within(_HOST_PATIENCE, log, lambda: job.outcome):
+        raise RackwardError(
+            plain(
+                f"cluster {log.stream.cluster} did not cancel {name}: {answer.reason.text}. Cancel it there."
+            )
+        )
+    say(log, f"{name} is cancelled." if job.outcome == "cancelled" else f"{name} has ended ({job.outcome}).")
+
+
+def _word(what: str, argument: str) -> str:
+    text = typed(argument)
+    if not text.strip():
+        raise InputError(f"{what} is empty: give at least one visible character.")
+    if len(text) > MAX_NAME_LENGTH:
+        raise InputError(f"{what} has {len(text):,} characters: keep it to {MAX_NAME_LENGTH}.")
+    if any(unicodedata.category(letter) in ("Cc", "Zl", "Zp") for letter in text):
+        raise InputError(f"{what}, {shown(text)}, has a control character: leave that out.")
+    return text
+
+
+def _labels(items: list[str]) -> dict[str, str]:
+    if len(items) > _MAX_LABELS:
+        raise InputError(f"--label is given {len(items)} times: keep it to {_MAX_LABELS}.")
+    labels: dict[str, str] = {}
+    for item in items:
+        key, equals, value = _word("--label", item).partition("=")
+        if not (key and equals):
+            raise InputError(f"--label {shown(item)}: write KEY=VALUE, such as partition=train.")
+        if labels.setdefault(key, value) != value:
+            raise InputError(f"--label gives {shown(key)} two values: keep one of them.")
+    return labels
+
+
+def _seconds(flag: str, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None

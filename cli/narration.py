@@ -1,0 +1,98 @@
+"""What `up` says while it runs: that it is ready, how far it is, the demo's story, and a summary."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from rackward.adapters.emulated.script import Script
+from rackward.cli.progress import Reading
+from rackward.events.times import rough_duration
+from rackward.runtime.log import Log
+from rackward.runtime.playing import jobs_left
+from rackward.state.cluster import Cluster
+from rackward.state.views import job_state
+
+_NAMED_JOBS = 5
+_TO_TRY = (
+    "status",
+    "node fail r002-n05",
+    "submit mine --nodes 2 --restart-safe",
+    "hosts llm",
+    "tail --from-start --job llm",
+)
+
+
+def ready(log: Log, kind: str, url_file: Path) -> str:
+    cluster = log.cluster
+    fleet = f"{_count(len(cluster.racks), 'rack')}, {_count(cluster.size.total(), 'node')}"
+    return (
+        f"Cluster {log.stream.cluster} is ready: {fleet}, {kind} backend, {cluster.settings.mode} mode. "
+        f"Its URL is in {url_file}."
+    )
+
+
+def progress(log: Log, script: Script) -> Reading:
+    played = log.cluster.ledger.scripts.get(script.name)
+    total, what = (len(script.jobs), "jobs ended") if script.jobs else (len(script), "verdicts played")
+    done = total - jobs_left(log, script) if script.jobs else played.steps if played else 0
+    elapsed = f", {rough_duration(log.now() - played.origin)} in" if played else ""
+    return Reading(done, total, f"{done:,} of {total:,} {what}{elapsed}")
+
+
+def summary(cluster: Cluster) -> list[str]:
+    """Of the whole log, earlier runs included."""
+    totals = cluster.ledger.totals
+    ends = [f"{totals[end]:,} {end}" for end in ("failed", "cancelled", "rejected") if totals.get(end)]
+    finished = f"{totals.get('finished', 0):,} of {_count(totals.get('submitted', 0), 'job')} finished"
+    steps = [
+        _count(totals.get(f"{step.replace(' ', '_')}s", 0), step)
+        for step in ("swap", "reclaim", "slice move", "defrag move")
+    ]
+    lines = [f"{', '.join([finished, *ends])}; {', '.join(steps)}."]
+    live = [job for job in cluster.in_order(cluster.jobs) if job.phase != "ended"]
+    waiting = [job.name for job in live if job_state(job) == "queued"]
+    if running := len(live) - len(waiting):
+        lines.append(f"{_count(running, 'job')} still {'has' if running == 1 else 'have'} nodes.")
+    if waiting:
+        names = ", ".join(waiting[:_NAMED_JOBS]) + (", ..." if waiting[_NAMED_JOBS:] else "")
+        lines.append(f"{_count(len(waiting), 'job')} cannot start as the fleet is now: {names}.")
+    return lines
+
+
+def open_demo(log: Log, speed: float) -> None:
+    from rackward.analysis.story import tell
+
+    def narrate(_: object) -> None:
+        assert log.last_entry
+        for line in tell(log.last_entry):
+            print(line, flush=True)
+
+    print(
+        "The jobs and faults are made up; every decision is the real controllers'. "
+        f"Time runs up to {speed:g} times faster.\n",
+        flush=True,
+    )
+    log.listen(narrate)
+
+
+def close_demo(log: Log, flag: str | None) -> None:
+    """`flag` is what commands need to find the demo, or None if it is about to stop."""
+    from rackward.cli.rack_map import print_status
+
+    print()
+    print_status(log.cluster, log.now())
+    if flag is not None:
+        print("\nThe demo keeps running until Ctrl-C. In a second terminal, try:\n")
+        for command in _TO_TRY:
+            print(f"  {_program()} {command}{flag}")
+    print(flush=True)
+
+
+def _program() -> str:
+    """`make demo` runs the command from a virtual environment that is not on PATH."""
+    return "rackward" if shutil.which("rackward") else shlex.quote(sys.argv[0])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,149 @@
+"""`policy show`, `policy apply`, `pause` and `resume`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackward.analysis.text import plain
+from rackward.cli.changing import Reason, note, on_log, say, typed, unknown
+from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.events.errors import InputError, RackwardError
+
+if TYPE_CHECKING:
+    from rackward.events.settings import Settings
+    from rackward.runtime.log import Log
+
+PoolName = Annotated[str | None, typer.Option("--pool", metavar="P", help="One pool, and not all of them.")]
+
+_OWNER = "topology controller"
+
+
+def register(app: typer.Typer) -> None:
+    policy = typer.Typer(help="Show or change the policy and mode in force.")
+    policy.command()(show)
+    policy.command()(apply)
+    app.add_typer(policy, name="policy")
+    app.command()(pause)
+    app.command()(resume)
+
+
+def show(
+    nats: NatsUrl = None, config: ConfigFile = None, cluster: ClusterName = None, data_dir: DataDir = None
+) -> None:
+    """Print the policy and mode in force, as TOML that `policy apply` takes."""
+    on_log(find_server(nats, config, cluster, data_dir), _show)
+
+
+def apply(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A config, or the output of `policy show`.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Put a file's policy in force, and show the difference.
+
+    A key that the file leaves out goes back to its default, but the mode changes only if the file names one.
+    """
+    from rackward.runtime.config import parse_config
+    from rackward.runtime.config_table import read_table
+
+    table = read_table(file)
+    if not table.values:  # as when the `policy show` that was to fill it failed
+        raise InputError(f"{file} is empty. To go back to the defaults, give a file with [policy] alone.")
+    found = parse_config(table)
+
+    async def work(log: "Log") -> None:
+        if found.names_cluster and found.cluster != log.stream.cluster:
+            raise InputError(
+                f"{file} is for cluster {found.cluster}, and this is {log.stream.cluster}. "
+                f"Pass --config {file}, or change its `cluster`."
+            )
+        wanted = parse_config(table, log.cluster.settings.mode)
+        for line in wanted.notes:
+            note(line)
+        await _apply(log, wanted.settings, dry_run, reason)
+
+    on_log(find_server(nats, config, cluster, data_dir), work)
+
+
+def pause(
+    pool: PoolName = None,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Start nothing new. Running jobs run on."""
+    on_log(find_server(nats, config, cluster, data_dir), lambda log: _switch(log, pool, reason, pausing=True))
+
+
+def resume(
+    pool: PoolName = None,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """End a pause, and reset the breaker."""
+    on_log(
+        find_server(nats, config, cluster, data_dir), lambda log: _switch(log, pool, reason, pausing=False)
+    )
+
+
+def warn_of_unknown_racks(log: "Log", settings: "Settings") -> None:
+    from rackward.files.hostlist import compress
+
+    for name, pool in settings.pools.items():
+        if missing := [rack for rack in pool.racks if rack not in log.cluster.racks]:
+            note(f"warning: pool {name} names racks that the fleet does not have: {compress(missing)}.")
+
+
+async def _show(log: "Log") -> None:
+    from rackward.runtime.config import settings_toml
+
+    if log.cluster.ledger.settings is None:
+        raise RackwardError(f"cluster {log.stream.cluster} has no policy yet: `rackward run` gives it one.")
+    # TOML is UTF-8 in every locale.
+    typer.echo(settings_toml(log.cluster.settings).encode(), nl=False)
+
+
+async def _apply(log: "Log", settings: "Settings", dry_run: bool, reason: str) -> None:
+    from rackward.events.facts import PolicyRequested
+    from rackward.runtime.asking import ask
+    from rackward.runtime.config_display import differences
+
+    warn_of_unknown_racks(log, settings)
+    changes = differences(log.cluster.settings, settings)
+    if not changes:
+        say(log, "this policy is in force already; no change.")
+        return
+    if not dry_run:
+        await ask(log, [PolicyRequested(settings, note=reason)], _OWNER)
+    say(log, "without --dry-run, the policy would change:" if dry_run else "the policy has changed:")
+    for line in changes:
+        print(f"  {plain(line)}")
+
+
+async def _switch(log: "Log", pool: str | None, reason: str, *, pausing: bool) -> None:
+    from rackward.events.decisions import Paused, Resumed
+    from rackward.events.facts import PauseRequested, ResumeRequested
+    from rackward.runtime.asking import ask
+
+    pools = log.cluster.pools
+    if pool is not None and (pool := typed(pool)) not in pools:
+        raise InputError(f"{unknown(log, 'pool', pool, pools)}. Its pools are {', '.join(pools)}.")
+    request = PauseRequested(pool or "", note=reason) if pausing else ResumeRequested(pool or "", note=reason)
+    [[answer, *_]] = await ask(log, [request], _OWNER)
+    if not isinstance(answer, Paused | Resumed):
+        raise RackwardError(plain(f"cluster {log.stream.cluster}: {answer.reason.text}."))
+    which = f"{'pool' if len(answer.pools) == 1 else 'pools'} {', '.join(answer.pools)}"
+    say(
+        log,
+        f"paused {which}. Nothing new starts until `rackward resume`." if pausing else f"resumed {which}.",
+    )

@@ -1,0 +1,103 @@
+"""The life of a process that serves a log, which `up` and `run` share."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+
+from rackward.adapters.protocol import Backend, JobIntent, RackFence
+from rackward.cli.changing import note
+from rackward.cli.lifetime import Stop
+from rackward.cli.progress import Reading, show_progress
+from rackward.cli.setup import Setup
+from rackward.events.errors import RackwardError
+from rackward.events.facts import Fact, PolicyRequested
+from rackward.files.topology import Topology
+from rackward.runtime.asking import SOURCE, who
+from rackward.runtime.config_display import differences
+from rackward.runtime.log import Log
+from rackward.runtime.nats_options import NatsOptions, redact
+from rackward.runtime.service import serving, tasks
+from rackward.runtime.stream import Stream
+
+_SAVE_SECONDS = 10.0
+
+
+async def run_on_server(
+    setup: Setup, options: NatsOptions, cluster: str, parts: list[str], stop: Stop
+) -> None:
+    async with loaded(options, cluster) as log:
+        fleet = setup.fleet(log.cluster, "use another cluster name") if "backend" in parts else None
+        async with served(log, setup, fleet, parts, alone=False):
+            note(f"Running {', '.join(parts)} for cluster {cluster} on {redact(options.url)}.")
+            await stop.wait()
+
+
+@asynccontextmanager
+async def loaded(options: NatsOptions, cluster: str | None) -> AsyncIterator[Log]:
+    stream = await Stream.open(options, cluster, create=True, patience=math.inf)
+    try:
+        log, last = Log(stream), await stream.last_seq()
+
+        def measure() -> Reading:
+            return Reading(log.cluster.seq, last, f"Reading the log: {log.cluster.seq:,} of {last:,} commits")
+
+        async with tasks() as start:
+            start(show_progress(measure))
+            await log.load()
+        yield log
+    finally:
+        await stream.close()
+
+
+@asynccontextmanager
+async def served(
+    log: Log, setup: Setup, fleet: Topology | None, parts: Collection[str], *, alone: bool
+) -> AsyncIterator[asyncio.Event]:
+    """Runs `parts`, and gives an event that is set once the backend has reported or failed to."""
+    notes: list[str] = []
+    settings = setup.settings(log.cluster, notes)
+    for line in filter(None, (*notes, setup.disagreement(log.cluster))):
+        note(line)
+    heard, opener = asyncio.Event(), setup.opener(fleet)
+    kind = setup.config.kind
+    async with serving(log, settings, parts, kind, lambda log: _Heard(opener(log), heard), alone=alone):
+        # Looked at again, since another process may have seeded the log first.
+        settings = setup.settings(log.cluster)
+        if changes := differences(log.cluster.settings, settings):
+            note(f"--set changes the policy of cluster {log.stream.cluster}: {'; '.join(changes)}.")
+            await log.report(SOURCE, [PolicyRequested(settings, note="--set")], who())
+        yield heard
+    if "topology" in parts and log.cluster.seq > log.snapshot_seq:
+        try:
+            async with asyncio.timeout(_SAVE_SECONDS):
+                await log.save()
+        except (RackwardError, TimeoutError):
+            note("Could not save a snapshot. The log is whole, and only the next start is slower.")
+
+
+class _Heard:
+    """A log that is continued looks ready already, so only the backend can tell that it has reported."""
+
+    def __init__(self, backend: Backend, heard: asyncio.Event) -> None:
+        self._backend, self._heard = backend, heard
+
+    async def watch(self) -> AsyncIterator[Sequence[Fact]]:
+        batches = self._backend.watch()
+        try:
+            async for facts in batches:
+                yield facts
+                self._heard.set()
+        finally:
+            self._heard.set()
+            if (close := getattr(batches, "aclose", None)) is not None:
+                await close()
+
+    async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
+        return await self._backend.reconcile(intent)
+
+    async def release(self, pool: str) -> None:
+        await self._backend.release(pool)
+
+    async def resume(self, pool: str) -> None:
+        await self._backend.resume(pool)

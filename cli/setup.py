@@ -1,0 +1,99 @@
+"""What a process was told to run, set against what the log has already."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackward.adapters.emulated import backend as emulated
+from rackward.adapters.protocol import Backend, Surroundings
+from rackward.adapters.registry import backend_module
+from rackward.events.errors import InputError
+from rackward.events.settings import Settings
+from rackward.files.topology import Topology, emulated_topology
+from rackward.runtime.config import Config, apply_sets
+from rackward.runtime.config_display import differences
+from rackward.state.cluster import Cluster
+
+_SHOWN_DIFFERENCES = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    path: Path | None  # the config's
+    sets: list[str]
+    # The emulated fleet, from the flags or else the config.
+    racks: int | None
+    topology: Topology | None
+
+    def settings(self, cluster: Cluster, notes: list[str] | None = None) -> Settings:
+        """The log's settings, or for an empty log the config's, with --set on top."""
+        return apply_sets(cluster.ledger.settings or self.config.settings, self.sets, notes)
+
+    def disagreement(self, cluster: Cluster) -> str:
+        """A warning, if the config's settings are not those that will be in force."""
+        if self.path is None or cluster.ledger.settings is None:
+            return ""
+        lines = differences(self.settings(cluster), apply_sets(self.config.settings, self.sets))
+        if not lines:
+            return ""
+        shown = "; ".join(lines[:_SHOWN_DIFFERENCES]) + ("; ..." if lines[_SHOWN_DIFFERENCES:] else "")
+        return (
+            f"warning: {self.path} differs from the policy in the log ({shown}). "
+            f"Following the log; to change it, run `rackward policy apply {self.path}`."
+        )
+
+    def fleet(self, cluster: Cluster, elsewhere: str) -> Topology | None:
+        """The fleet to emulate, if any. It refuses another than the log's, whose nodes would all be lost.
+
+        `elsewhere` says how to get a new log.
+        """
+        source, kind = cluster.ledger.source, self.config.kind
+        if source is not None and source.name != kind:
+            raise InputError(
+                f"this log is of the {source.name} backend, not {kind}. Pass its --config, or {elsewhere}."
+            )
+        if not isinstance(self.config.options, emulated.Options):
+            return None
+        logged = _logged_fleet(cluster)
+        if not logged.racks:
+            size = self.settings(cluster).policy.rack_size
+            return self.topology or emulated_topology(self.racks or emulated.DEFAULT_RACKS, size)
+        if self.topology is None and self.racks is None:
+            return logged
+        # The policy's rack_size may have changed since the nodes were named.
+        wanted = self.topology or emulated_topology(self.racks or 1, max(map(len, logged.racks.values())))
+        has, wants = _members(logged), _members(wanted)
+        # A large fleet's first report is several commits, and a kill may have cut it short.
+        if has != wants and not (source is None and has <= wants):
+            raise InputError(
+                f"this log has another fleet ({_size(logged)}) than the one asked for ({_size(wanted)}).\n"
+                f"To continue, name no racks or topology; for a new fleet, {elsewhere}."
+            )
+        return wanted
+
+    def opener(self, fleet: Topology | None) -> Callable[[Surroundings], Backend]:
+        options = self.config.options
+        if fleet is not None and isinstance(options, emulated.Options):
+            return lambda around: emulated.emulate(fleet, options, around)
+        return lambda around: backend_module(self.config.kind).open_backend(options, around)
+
+
+def _logged_fleet(cluster: Cluster) -> Topology:
+    """As reported, so that it is whole even if the topology controller had not yet racked every node."""
+    racks: dict[str, list[str]] = {}
+    switches = {}
+    for node in cluster.nodes.values():
+        if node.seen_rack:
+            racks.setdefault(node.seen_rack, []).append(node.name)
+            switches[node.seen_rack] = node.seen_switch
+    return Topology({rack: tuple(nodes) for rack, nodes in racks.items()}, switches)
+
+
+def _members(fleet: Topology) -> set[tuple[str, str]]:
+    return {(rack, node) for rack, nodes in fleet.racks.items() for node in nodes}
+
+
+def _size(fleet: Topology) -> str:
+    racks = "1 rack" if len(fleet.racks) == 1 else f"{len(fleet.racks):,} racks"
+    return f"{racks} with {len(fleet.nodes):,} nodes, from {fleet.nodes[0]}"

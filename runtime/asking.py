@@ -1,0 +1,66 @@
+"""Writes a user's requests to the log, and waits for the decisions that answer them."""
+
+import asyncio
+import getpass
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from rackward.events.commit import first_commit
+from rackward.events.decisions import BaseDecision
+from rackward.events.errors import UnreachableError
+from rackward.events.facts import Fact
+from rackward.runtime.log import Log
+from rackward.runtime.service import until
+
+SOURCE = "cli"
+PATIENCE = 10.0
+
+
+def who() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = f"uid{os.getuid()}"
+    return f"{user}@{socket.gethostname()}".encode(errors="replace").decode()
+
+
+async def ask(log: Log, requests: Sequence[Fact], owner: str) -> list[list[BaseDecision]]:
+    """For each request, the decisions so far that name it as their cause. The first is its answer.
+
+    The requests are one commit, unless they are too many for one. `owner` is the controller that answers.
+    """
+    caused: defaultdict[str, list[BaseDecision]] = defaultdict(list)
+
+    def collect(_: object) -> None:
+        assert log.last_entry
+        for event in log.last_entry.commit.events:
+            if isinstance(event, BaseDecision):
+                caused[event.cause].append(event)
+
+    stop_listening = log.listen(collect)
+    try:
+        refs: list[str] = []
+        while rest := requests[len(refs) :]:
+            count = len(first_commit((request,) for request in rest))
+            seq = await log.append(SOURCE, rest[:count], who())
+            refs += (f"{seq}.{index}" for index in range(count))
+        if not await within(PATIENCE, log, lambda: all(ref in caused for ref in refs)):
+            raise UnreachableError(
+                f"the request is recorded in cluster {log.stream.cluster}, but no {owner} has answered.\n"
+                "It takes effect when one does: check that `rackward run` is running, with its backend."
+            )
+        return [caused[ref] for ref in refs]
+    finally:
+        stop_listening()
+
+
+async def within(seconds: float, log: Log, condition: Callable[[], object]) -> bool:
+    """Whether `condition` comes to hold in that much real time."""
+    try:
+        async with asyncio.timeout(seconds):
+            await until(log, condition)
+    except TimeoutError:
+        return False
+    return True

@@ -1,0 +1,90 @@
+"""Settings as people read them: as a config file, and as the difference between two."""
+
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from rackward.events.settings import Policy, Rule, Settings, WorkloadClass
+from rackward.events.times import format_duration
+from rackward.files.hostlist import compress
+from rackward.runtime.config_settings import MATCH_KEYS, RULE_SETS
+from rackward.runtime.config_table import is_duration
+
+
+def settings_toml(settings: Settings) -> str:
+    """A config that reads back as `settings`. A pool lists only the policy that it does not inherit."""
+    policy = _policy(settings.policy)
+    parts = [_pairs({"mode": settings.mode}), "[policy]\n" + _pairs(policy)]
+    for name, pool in settings.pools.items():
+        own = {key: value for key, value in _policy(pool.policy).items() if value != policy[key]}
+        parts.append(
+            f"[pools.{_key(name)}]\n" + _pairs({"racks": compress(pool.racks), "mode": pool.mode} | own)
+        )
+    parts += ("[[classes]]\n" + _pairs(_class(one)) for one in settings.classes)
+    parts += ("[[rules]]\n" + _pairs(_rule(rule)) for rule in settings.rules)
+    return "\n".join(parts)
+
+
+def differences(old: Settings, new: Settings) -> list[str]:
+    """A line for each value that differs."""
+    before, after = _flat(old), _flat(new)
+    lines = []
+    for key in before | after:
+        # A pool that comes or goes is shown by its racks, its mode and the policy that is its own.
+        inherited = key.startswith("pools.") and f"policy.{key.rpartition('.')[2]}"
+        if key not in before and after[key] != after.get(inherited or ""):
+            lines.append(f"{key}: unset -> {after[key]}")
+        elif key not in after and before[key] != before.get(inherited or ""):
+            lines.append(f"{key}: {before[key]} -> unset")
+        elif key in before and key in after and before[key] != after[key]:
+            lines.append(f"{key}: {before[key]} -> {after[key]}")
+    return lines
+
+
+def _flat(settings: Settings) -> dict[str, str]:
+    flat: dict[str, Any] = {"mode": settings.mode}
+    flat |= {f"policy.{key}": value for key, value in _policy(settings.policy).items()}
+    for name, pool in settings.pools.items():
+        own = {"racks": compress(pool.racks), "mode": pool.mode} | _policy(pool.policy)
+        flat |= {f"pools.{name}.{key}": value for key, value in own.items()}
+    flat |= {f"class {number}": _class(one) for number, one in enumerate(settings.classes, 1)}
+    flat |= {f"rule {number}": _rule(rule) for number, rule in enumerate(settings.rules, 1)}
+    return {key: _value(value) for key, value in flat.items()}
+
+
+def _policy(policy: Policy) -> dict[str, Any]:
+    values = msgspec.structs.asdict(policy)
+    for field in msgspec.structs.fields(Policy):
+        if is_duration(field.type):
+            values[field.name] = format_duration(values[field.name])
+    return values
+
+
+def _class(one: WorkloadClass) -> dict[str, Any]:
+    return {key: value for key, value in msgspec.structs.asdict(one).items() if value is not None}
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    labels = {key: values[0] if len(values) == 1 else values for key, values in sorted(rule.match.items())}
+    table: dict[str, Any] = {key: labels.pop(key) for key in MATCH_KEYS if key in labels}
+    if labels:
+        table["labels"] = labels
+    return table | {key: getattr(rule, key) for key in RULE_SETS if getattr(rule, key) is not None}
+
+
+def _pairs(table: dict[str, Any]) -> str:
+    return "".join(f"{_key(key)} = {_value(value)}\n" for key, value in table.items())
+
+
+def _key(key: str) -> str:
+    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
+
+
+def _value(value: object) -> str:
+    """On one line, which tomli-w does not offer for lists and tables."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    return tomli_w.dumps({"k": value}).removeprefix("k = ").removesuffix("\n")
