@@ -6,7 +6,7 @@ from rackward.events.reasons import because
 from rackward.events.settings import DEFAULT_POOL
 from rackward.events.times import rough_duration
 from rackward.placement.outcome import Outcome
-from rackward.placement.verdicts import by_operator, by_signals, is_new
+from rackward.placement.verdicts import by_operator, by_signals, is_new, recent_faults
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.fold_fleet import BREAKER_WINDOW
 from rackward.state.records import Node, Pool
@@ -87,7 +87,7 @@ def _add_verdicts(cluster: Cluster, verdicts: list[d.Decision], now: float, outc
     for name, events in by_rack.items():
         if name in faults and not (rack := cluster.racks[name]).incident:
             policy = cluster.pools[rack.pool].policy
-            count = len(faults[name]) + sum(at >= now - policy.fault_window for at in rack.faults)
+            count = len(faults[name]) + recent_faults(rack, policy, now)
             if count >= policy.incident_size:
                 why = because("incident", count=count, window=rough_duration(policy.fault_window))
                 events.append(d.IncidentOpened(name, cause=faults[name][-1].cause, reason=why))

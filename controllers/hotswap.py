@@ -68,6 +68,8 @@ def _tend(cluster: Cluster, pool: Pool, hurt: list[Job], now: float, outcome: Ou
         for own in by_job.values():
             outcome.add(*(_carry_out(cluster, pool, own, now, outcome) if pool.acts else _advise(own)))
         if len(outcome.groups) == before:
+            _call_off_reclaim(cluster, hurt, repairs, outcome)
+        if len(outcome.groups) == before:
             _drain(cluster, pool, repairs, now, outcome)
     if hurt or cluster.evicting:
         # Time alone can allow a stop that was ruled out.
@@ -135,6 +137,18 @@ def _steps(cluster: Cluster, repair: Repair, now: float) -> Iterator[d.Decision]
         yield from start_plan(
             cluster, now, "reclaim", job, repair.moves, borrowers, borrowers, cause, repair.reason
         )
+
+
+def _call_off_reclaim(cluster: Cluster, hurt: list[Job], repairs: Repairs, outcome: Outcome) -> None:
+    """Nodes that have come free since a reclaim began repair the job sooner, and let the borrower stay."""
+    for job in hurt:
+        for plan in (cluster.plans[name] for name in job.plans):
+            moves = plan.started.moves
+            rack = plan.racks[moves[0].nodes[0]]
+            ours = plan.started.purpose == "reclaim" and cluster.racks[rack].pool == job.pool
+            if ours and len(repairs.idle_nodes(job, rack)) >= len(moves):
+                outcome.add(abandon(plan, because("job_changed", job=job.name)))
+                return  # one at a time, so that two never count on one node
 
 
 def _advise(repairs: list[Repair]) -> Iterator[d.Decision]:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from heapq import merge
 from typing import Self
 
+from msgspec.structs import replace
+
 from rackward.placement.fit import narrowed, slices_in, usable
 from rackward.state.cluster import Cluster
 from rackward.state.queue import Need
@@ -46,6 +48,12 @@ class Draft:
         """A job leaves `used` nodes of the rack, of which others may use `freed`."""
         room = self.rooms.by_rack[rack]
         self._change(room, tuple(merge(room.free, sorted(freed))), -used, need)
+
+    def close(self, rack: str) -> None:
+        """The rack has nothing for anyone."""
+        room = self.rooms.by_rack[rack]
+        self._undo.append(room)
+        self.rooms.put(replace(room, free=(), healthy=0))
 
     def _change(self, room: Room, free: tuple[str, ...], taken: int, need: Need) -> None:
         self._undo.append(room)

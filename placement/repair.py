@@ -1,5 +1,6 @@
 """The least disruptive way to give each lost rank a node again."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
@@ -10,6 +11,7 @@ from rackward.events.facts import VerdictRequested
 from rackward.events.reasons import Reason, because
 from rackward.placement.draft import Draft
 from rackward.placement.limits import consents, stop_cost, stops_left
+from rackward.placement.verdicts import recent_faults
 from rackward.state.cluster import Cluster
 from rackward.state.queue import Need, need_of
 from rackward.state.records import Job, Node, Pool
@@ -38,16 +40,21 @@ class _Broken(Struct, frozen=True):
     unusable: Reason | None  # why the slice cannot stay in its rack
 
 
-def repairable(cluster: Cluster, job: Job) -> bool:
-    """Whether the job's lost ranks are Rackward's to repair now."""
-    if job.phase != "placed" or job.terms.repair == "none" or job.stop is not None or job.strayed:
+def repairable(cluster: Cluster, job: Job, foresee: bool = False) -> bool:
+    """Whether the job's lost ranks are Rackward's to repair now, or with `foresee` once it has stopped."""
+    if job.phase != "placed" or job.terms.repair == "none" or job.strayed:
+        return False
+    if job.stop is not None and (
+        not foresee or any(job.id in cluster.plans[plan].started.requeues for plan in job.stop.plans)
+    ):
         return False
     return job.exit is None or crashed_with_fault(cluster, job)
 
 
 def planned_ranks(cluster: Cluster, job: Job) -> dict[int, str]:
     """The job's ranks that a plan will give a node, and that plan."""
-    moves = ((plan, move) for plan in job.plans for move in cluster.plans[plan].started.moves)
+    plans = (*job.plans, *(job.stop.plans if job.stop else ()))
+    moves = ((plan, move) for plan in plans for move in cluster.plans[plan].started.moves)
     return {
         rank: plan
         for plan, move in moves
@@ -71,8 +78,19 @@ def _failing(cluster: Cluster) -> Iterator[Node]:
             yield cluster.nodes[asked.request.node]
     for name in cluster.signalled:
         node = cluster.nodes[name]
-        if node.job and any(signal.severity == "fatal" for signal in node.signals.values()):
+        if any(signal.severity == "fatal" for signal in node.signals.values()):
             yield node
+
+
+def _coming_incidents(cluster: Cluster, pool: Pool, now: float) -> set[str]:
+    """The racks in which the verdicts still to be given will open an incident."""
+    failing = {node.name: node.rack for node in _failing(cluster) if node.rack and node.health != "failed"}
+    return {
+        rack
+        for rack, count in Counter(failing.values()).items()
+        if cluster.racks[rack].pool == pool.name
+        and count + recent_faults(cluster.racks[rack], pool.policy, now) >= pool.policy.incident_size
+    }
 
 
 class Repairs:
@@ -87,13 +105,16 @@ class Repairs:
     def choose(self, foresee: bool = False) -> list[Repair]:
         cluster = self._cluster
         lost = lost_ranks(cluster, self._draft.pool, foresee)
-        jobs = [job for job in cluster.in_order(lost) if repairable(cluster, job)]
+        closing = _coming_incidents(cluster, self._draft.pool, self._now) if foresee else set()
+        for rack in closing:
+            self._draft.close(rack)
+        jobs = [job for job in cluster.in_order(lost) if repairable(cluster, job, foresee)]
         jobs.sort(key=lambda job: (not job.protected, -job.spec.priority))
         return [
             self._repair(broken)
             for job in jobs
             if job.id not in self.stopping
-            for broken in self._broken_slices(job, lost[job.id])
+            for broken in self._broken_slices(job, lost[job.id], closing)
         ]
 
     def _repair(self, broken: _Broken) -> Repair:
@@ -105,7 +126,7 @@ class Repairs:
             or self._degrade(broken, idle)
         )
 
-    def _broken_slices(self, job: Job, lost: list[int]) -> Iterator[_Broken]:
+    def _broken_slices(self, job: Job, lost: list[int], closing: set[str]) -> Iterator[_Broken]:
         cluster, planned = self._cluster, planned_ranks(self._cluster, job)
         slices: dict[int, list[int]] = {}
         for rank in sorted(lost):
@@ -116,7 +137,7 @@ class Repairs:
             unusable = None
             if len(racks) > 1 or racks[0] not in self._draft.rooms.by_rack:
                 unusable = because("split_slice")
-            elif cluster.racks[racks[0]].incident:
+            elif cluster.racks[racks[0]].incident or racks[0] in closing:
                 unusable = because("rack_incident", rack=racks[0])
             yield _Broken(job, need_of(job), first, tuple(ranks), racks[0], unusable)
 
@@ -206,6 +227,8 @@ class Repairs:
 
     def _move(self, broken: _Broken, idle: list[str]) -> Repair | None:
         job, cluster = broken.job, self._cluster
+        if self._draft.pool.breaker:
+            return None  # a repair that may wait for hours keeps its spares, but no whole rack, idle
         beside = {
             self._racks.get((job.id, first)) or _home(cluster, job, first)
             for first in range(0, len(job.nodes), job.slice)
@@ -235,6 +258,6 @@ def _home(cluster: Cluster, job: Job, first: int) -> str:
 def reserve_repairs(draft: Draft, now: float) -> list[Repair]:
     """Takes from the draft what pending repairs would choose, so that repairs win races for a spare."""
     cluster, pool = draft.cluster, draft.pool
-    if not (cluster.hurt or cluster.inbox or cluster.signalled) or pool.breaker or not pool.policy.hot_swap:
+    if not (cluster.hurt or cluster.inbox or cluster.signalled) or not pool.policy.hot_swap:
         return []
     return Repairs(draft, now).choose(foresee=True)

@@ -11,7 +11,7 @@ from rackward.events.settings import Policy
 from rackward.events.times import rough_duration
 from rackward.placement.outcome import Outcome
 from rackward.state.fold_fleet import HEALTH_OF
-from rackward.state.records import Node
+from rackward.state.records import Node, Rack
 
 AnyVerdict = d.NodeFailed | d.NodeDrained | d.NodeSuspected | d.NodeSilenced | d.NodeReturned
 _GRAVEST_FIRST = ("fatal", "flaky", "drain", "cordon", "silent")
@@ -56,6 +56,11 @@ def by_signals(
     if pinned:
         return d.NodeDrained(name, pinned, True, cause=cause, reason=why)
     return d.NodeReturned(name, cause=cause, reason=why)
+
+
+def recent_faults(rack: Rack, policy: Policy, now: float) -> int:
+    """The faults that count toward an incident."""
+    return sum(at >= now - policy.fault_window for at in rack.faults)
 
 
 def is_new(node: Node, verdict: AnyVerdict) -> bool:

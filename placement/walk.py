@@ -52,12 +52,19 @@ def walk(draft: Draft, arrivals: Sequence[Job], now: float) -> Walk:
     owner = queue.members.get(hold.job) if hold else None
     result = Walk(hold if owner and fits_hardware(cluster, pool, owner[0]) else None)
     claimed = blocked = False
+
+    def hold_for(job: str, need: Need) -> None:
+        nonlocal claimed
+        held = result.hold.racks if result.hold and result.hold.job == job else None
+        racks, result.busy = choose_hold(draft, need, held)
+        result.hold, claimed = Hold(job, racks), True
+        claim(draft, racks, need)
+
     heads = _Heads([queue, fresh])
     for waiting, need in heads:
         job = arrived.get(waiting[1]) or cluster.jobs[waiting[1]]
         if not claimed and result.hold and owner and waiting > owner[1]:
-            claim(draft, result.hold.racks, owner[0])
-            claimed = True
+            hold_for(result.hold.job, owner[0])
         if draft.fits(need):
             if not need.hosted:  # the host starts its own jobs
                 result.placed.append((job, draft.place(need)))
@@ -69,11 +76,11 @@ def walk(draft: Draft, arrivals: Sequence[Job], now: float) -> Walk:
             due = job.queued_at + pool.policy.hold_after
             if now < due:
                 result.wake = due
-                continue
-            held = result.hold.racks if result.hold and result.hold.job == job.id else None
-            racks, result.busy = choose_hold(draft, need, held)
-            result.hold, claimed = Hold(job.id, racks), True
-            claim(draft, racks, need)
+            else:
+                hold_for(job.id, need)
+    # A job keeps its hold, on the best racks, until one that has come ahead of it earns it.
+    if not claimed and result.hold and owner:
+        hold_for(result.hold.job, owner[0])
     return result
 
 
