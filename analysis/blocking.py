@@ -1,0 +1,103 @@
+"""Why a pool has no room for a job. It only reads, so it is safe beside a controller's draft."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from rackward.analysis.text import counted, host_list
+from rackward.placement.fit import narrowed, room_when_empty, slices_in, usable
+from rackward.state.cluster import Cluster
+from rackward.state.queue import Need
+from rackward.state.records import Job, Pool
+from rackward.state.rooms import Room, Shape
+from rackward.state.views import held_nodes
+
+
+class Blocking:
+    """Answers once for each need, however many jobs share it."""
+
+    def __init__(self, cluster: Cluster, pool: Pool) -> None:
+        self._cluster, self._pool = cluster, pool
+        self._holder = cluster.jobs[pool.hold.job] if pool.hold else None
+        rooms = list(cluster.rooms[pool.name].by_rack.values())
+        # As the jobs ahead of the hold see the racks, and as those behind it do.
+        self._rooms = {False: rooms, True: [self._less_hold(room) for room in rooms]}
+        self._shapes = {behind: _by_shape(rooms) for behind, rooms in self._rooms.items()}
+        self._out = cluster.size[pool.name] - sum(room.healthy for room in rooms)
+        self._answers: dict[tuple[Need, bool], str] = {}
+
+    def why(self, job: Job, need: Need) -> str:
+        behind = self._holder is not None and job.place_in_queue > self._holder.place_in_queue
+        if (need, behind) not in self._answers:
+            self._answers[need, behind] = self._work_out(need, behind)
+        answer = self._answers[need, behind]
+        if self._pool.hold is not None and job is self._holder:
+            return f"{answer}; nodes of {host_list(self._pool.hold.racks)} are held for it as they come free"
+        return answer
+
+    def _work_out(self, need: Need, behind: bool) -> str:
+        shapes = self._seen_by(need, behind=False)
+        if _room(shapes, need) < need.slices:
+            allowed = ", counting only the nodes that its host allows" if need.constrained else ""
+            return self._shortage(need, shapes) + allowed
+        if behind and self._holder and _room(self._seen_by(need, behind=True), need) < need.slices:
+            return f"the free nodes that would take it are held for {self._holder.name}, which is ahead"
+        return f"it fits now, and the {'host' if need.hosted else 'scheduler'} has yet to start it"
+
+    def _shortage(self, need: Need, shapes: Counter[Shape]) -> str:
+        needs = f"it needs {counted(need.nodes, 'node')}"
+        at_best = room_when_empty(self._cluster, self._pool, need, healthy_only=True)
+        if at_best < need.slices:
+            down = f"{counted(self._out, 'node')} {_are(self._out)} out of service, so " if self._out else ""
+            return f"{needs}; {down}even an empty pool has room for {at_best * need.slice or 'none'} of them"
+        free = sum(racks * shape.free for shape, racks in shapes.items())
+        if free < need.nodes:
+            return f"{needs} and {free or 'none'} {_are(free)} free"
+        if sum(racks * slices_in(shape.free, need) for shape, racks in shapes.items()) >= need.slices:
+            return f"{needs} and {self._spare_rule(need)}"
+        defrag = "" if self._pool.policy.defrag else ", and defrag is off"
+        return f"{_slices_short(need, shapes)}; {free} nodes are free, but fragmented{defrag}"
+
+    def _spare_rule(self, need: Need) -> str:
+        policy = self._pool.policy
+        if need.protected:
+            return f"the racks with that many free would not keep their {counted(policy.spares, 'spare')}"
+        if not policy.lend_spares:
+            return "the free nodes that would take it are spares, and lend_spares is off"
+        return (
+            "the free nodes that would take it are spares, which only a restart-safe, non-interactive job "
+            f"of at most {counted(policy.spares, 'node')} may borrow"
+        )
+
+    def _seen_by(self, need: Need, behind: bool) -> Counter[Shape]:
+        if not need.constrained:
+            return self._shapes[behind]
+        return _by_shape(narrowed(room, need) for room in self._rooms[behind])
+
+    def _less_hold(self, room: Room) -> Room:
+        held = held_nodes(self._cluster, self._pool, room.rack)
+        if not held or self._holder is None:
+            return room
+        free = tuple(name for name in room.free if name not in held)
+        headroom = room.headroom - (0 if self._holder.borrower else len(held))
+        protected = room.protected + (len(held) if self._holder.protected else 0)
+        return Room(room.rack, room.switch, free, headroom, protected, room.healthy, room.size)
+
+
+def _by_shape(rooms: Iterable[Room]) -> Counter[Shape]:
+    return Counter(room.shape for room in rooms)
+
+
+def _room(shapes: Counter[Shape], need: Need) -> int:
+    return sum(racks * slices_in(usable(shape, need), need) for shape, racks in shapes.items())
+
+
+def _slices_short(need: Need, shapes: Counter[Shape]) -> str:
+    room = _room(shapes, need)
+    if need.spread or need.slices == 1 or 2 * need.slice > max(shape.size for shape in shapes):
+        racks = f"{counted(need.slices, 'rack')} with {counted(need.slice, 'free node')}"
+        return f"it needs {racks} and {room or 'none'} {'has' if room < 2 else 'have'} them"
+    return f"it needs {need.slices} slices of {need.slice} nodes and there is room for {room or 'none'}"
+
+
+def _are(count: int) -> str:
+    return "is" if count < 2 else "are"

@@ -1,0 +1,186 @@
+"""Which events concern a job, a node or a rack."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from rackward.events import decisions as d
+from rackward.events import facts as f
+from rackward.events.commit import Entry, Event, type_name
+from rackward.events.jobs import job_name
+from rackward.files.export import stand_in_type
+from rackward.state.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An event must match one name of each set that is not empty."""
+
+    jobs: frozenset[str] = frozenset()  # names or ids
+    nodes: frozenset[str] = frozenset()
+    racks: frozenset[str] = frozenset()
+    types: frozenset[str] = frozenset()
+
+    @property
+    def by_subject(self) -> bool:
+        return bool(self.jobs or self.nodes or self.racks)
+
+    def picks(self, entry: Entry, cluster: Cluster) -> list[int]:
+        """The positions of the lines of `entry` that match. `cluster` is as it was before the entry."""
+        if not entry.commit.events:
+            return [0] if not self.by_subject and self._has_type(stand_in_type(entry)) else []
+        return [
+            index
+            for index, event in enumerate(entry.commit.events)
+            if self._has_type(type_name(event)) and (not self.by_subject or self._concerns(event, cluster))
+        ]
+
+    def _has_type(self, name: str) -> bool:
+        return not self.types or name in self.types
+
+    def _concerns(self, event: Event, cluster: Cluster) -> bool:
+        about = _Subjects(cluster)
+        about.add(event)
+        if self.jobs and not any(job in self.jobs or about.name_of(job) in self.jobs for job in about.jobs):
+            return False
+        if self.nodes and self.nodes.isdisjoint(about.nodes):
+            return False
+        return not self.racks or not self.racks.isdisjoint(about.every_rack())
+
+
+@dataclass
+class _Subjects:
+    """An event with a place of its own is there alone: a swap in one rack is no news for the job's others."""
+
+    cluster: Cluster
+    jobs: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
+    racks: set[str] = field(default_factory=set)
+
+    def name_of(self, job: str) -> str:
+        return self.cluster.jobs[job].name if job in self.cluster.jobs else job_name(job)
+
+    def every_rack(self) -> set[str]:
+        known = (self.cluster.nodes[name] for name in self.nodes if name in self.cluster.nodes)
+        return self.racks | {node.rack or node.seen_rack for node in known}
+
+    def add(self, event: Event) -> None:
+        cluster = self.cluster
+        match event:
+            case f.NodeSeen() | d.NodeRacked():
+                self._node(event.node)
+                self.racks.add(event.rack)
+            case f.NodeGone() | f.SignalRaised() | f.SignalCleared() | f.VerdictRequested():
+                self._node(event.node)
+            case d.Verdict() | d.NodeRemoved():
+                self._node(event.node)
+            case d.IncidentOpened() | d.IncidentClosed():
+                for name in self._rack(event.rack):
+                    self._node(name)
+            case f.JobSubmitted():
+                self.jobs |= {event.job, event.spec.name}
+            case f.AllocationSeen():
+                seen = cluster.jobs[event.job].seen if event.job in cluster.jobs else ()
+                self._job_at(event.job, set(seen) ^ set(event.nodes) or event.nodes)
+            case d.JobPlaced() | d.JobAdopted():
+                self._job_at(event.job, event.nodes)
+            case d.RankLost():
+                self._job_at(event.job, [event.node])
+            case d.NodeSwapped():
+                self._job_at(event.job, [event.old, event.new])
+                self.racks.add(event.rack)
+            case d.SliceMoved():
+                self._moves([d.Move("slice", event.job, event.rank, event.nodes)])
+                self.racks |= {event.old_rack, event.rack}
+            case d.JobDegraded():
+                self._job_at(event.job, self._at_ranks(event.job, event.ranks))
+            case d.NodesHeld():
+                self._job_at(event.job, (name for rack in event.racks for name in self._rack(rack)))
+            case d.HoldReleased():
+                hold = cluster.pools[event.pool].hold if event.pool in cluster.pools else None
+                racks = hold.racks if hold else ()
+                self._job_at(event.job, (name for rack in racks for name in self._rack(rack)))
+            case d.PlanStarted() | d.ActionAdvised():
+                self.jobs.add(event.job)
+                self._moves(event.moves)
+                for job in event.stops or (() if event.moves else (event.job,)):
+                    self._whole_job(job)
+            case d.PlanCompleted() | d.PlanAbandoned():
+                self.jobs.add(event.job)
+                if event.plan in cluster.plans:
+                    self.add(cluster.plans[event.plan].started)
+            case f.ActionRefused():
+                self._whole_job(event.job)
+                self._rack(event.rack)
+            case (
+                f.JobChanged()
+                | f.JobStopped()
+                | f.JobExited()
+                | f.CancelRequested()
+                | d.JobAdmitted()
+                | d.JobRejected()
+                | d.JobEnded()
+                | d.PlacementWithdrawn()
+                | d.JobRequeued()
+                | d.JobRestarted()
+                | d.StopOrdered()
+            ):
+                self._whole_job(event.job)
+            case d.RequestDeclined():
+                if event.cause in cluster.inbox:
+                    self.add(cluster.inbox[event.cause].request)
+            case (
+                f.SourceSynced()
+                | f.SourceLost()
+                | f.BackendReleased()
+                | f.BackendResumed()
+                | f.ScriptPlayed()
+                | f.PauseRequested()
+                | f.ResumeRequested()
+                | f.PolicyRequested()
+                | d.PolicySet()
+                | d.Paused()
+                | d.Resumed()
+                | d.SilenceNoticed()
+                | d.SilenceEnded()
+                | d.BreakerTripped()
+                | d.BreakerReset()
+            ):
+                pass
+            case _:
+                assert_never(event)
+
+    def _node(self, name: str) -> None:
+        """What befalls a node befalls the jobs on it."""
+        self.nodes.add(name)
+        if node := self.cluster.nodes.get(name):
+            self.jobs.update(filter(None, [node.job, *node.occupants]))
+
+    def _rack(self, name: str) -> list[str]:
+        self.racks.add(name)
+        nodes = self.cluster.racks[name].nodes if name in self.cluster.racks else []
+        self.nodes.update(nodes)
+        return nodes
+
+    def _job_at(self, job: str, nodes: Iterable[str | None]) -> None:
+        self.jobs.add(job)
+        self.nodes.update(name for name in list(nodes) if name)
+
+    def _whole_job(self, name: str) -> None:
+        job = self.cluster.jobs.get(name)
+        self._job_at(
+            name, [*job.nodes, *job.present, *(loss.node for loss in job.lost.values())] if job else ()
+        )
+
+    def _moves(self, moves: Iterable[d.Move]) -> None:
+        for move in moves:
+            left = self._at_ranks(move.job, range(move.rank, move.rank + len(move.nodes)))
+            self._job_at(move.job, [*left, *move.nodes])
+
+    def _at_ranks(self, name: str, ranks: Iterable[int]) -> list[str | None]:
+        """The nodes that these ranks have, or had until they were lost."""
+        job = self.cluster.jobs.get(name)
+        if job is None:
+            return []
+        within = (rank for rank in ranks if 0 <= rank < len(job.nodes))
+        return [job.lost[rank].node if rank in job.lost else job.nodes[rank] for rank in within]

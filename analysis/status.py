@@ -1,0 +1,222 @@
+"""The document that `status --json` prints.
+
+It depends on the ledger alone, never on a clock or on the order of an index, so a replay and a restored
+snapshot give the same bytes.
+"""
+
+from msgspec import Struct
+
+from rackward.analysis.waiting import Waiting
+from rackward.events.decisions import Purpose
+from rackward.events.jobs import Kind, Outcome, job_name
+from rackward.events.settings import Mode
+from rackward.events.times import format_time
+from rackward.state.cluster import Cluster
+from rackward.state.records import Health, Job, Node, Plan, Pool, Rack, Skipped
+from rackward.state.views import JobState, health_of, held_nodes, is_spare, job_state, nodes_of
+
+_ALWAYS_COUNTED = (
+    *("submitted", "finished", "failed", "cancelled", "rejected"),
+    *("swaps", "reclaims", "slice_moves", "defrag_moves", "skipped"),
+)
+
+
+class NodeStatus(Struct):
+    rack: str
+    health: Health
+    job: str | None
+    spare: bool
+    lent: bool
+    held_for: str | None  # by the pool's hold, or by a plan
+    reason: str  # why it is out of service
+
+
+class JobStatus(Struct):
+    state: JobState
+    slice: int
+    nodes: list[str | None]
+    reason: str
+    id: str
+    kind: Kind
+    pool: str
+    priority: int
+    outcome: Outcome | None
+    size: int
+    restart_safe: bool
+    submitted_at: str
+
+
+class RackStatus(Struct):
+    pool: str
+    switch: str
+    size: int
+    healthy: int
+    free: int
+    spares: int
+    incident: bool
+    refusal: str
+
+
+class HoldStatus(Struct):
+    job: str
+    racks: dict[str, int]
+
+
+class PoolStatus(Struct):
+    mode: Mode
+    paused: bool
+    release: str
+    breaker: bool
+    hold: HoldStatus | None
+    last_fact_at: str | None
+
+
+class PlanStatus(Struct):
+    id: str
+    purpose: Purpose
+    job: str
+    stops: list[str]
+    requeues: list[str]
+    started_at: str
+    reason: str
+
+
+class BackendStatus(Struct):
+    name: str
+    lost: bool
+    why: str
+
+
+class Status(Struct):
+    seq: int
+    at: str | None
+    nodes: dict[str, NodeStatus]
+    jobs: dict[str, JobStatus]
+    queue: list[str]
+    racks: dict[str, RackStatus]
+    pools: dict[str, PoolStatus]
+    plans: list[PlanStatus]
+    backend: BackendStatus | None
+    last_fact_at: str | None
+    totals: dict[str, int]
+    skipped: list[Skipped]
+
+
+def status_of(cluster: Cluster) -> Status:
+    ledger, waiting, jobs = cluster.ledger, Waiting(cluster), jobs_by_name(cluster)
+    keys = {job.id: name for name, job in jobs.items()}
+    racks = [cluster.racks[name] for name in sorted(cluster.racks)]
+    nodes = {name: node for rack in racks for name, node in _nodes(cluster, rack, keys).items()}
+    queued = sorted(
+        (job for job in jobs.values() if job_state(job) == "queued"), key=lambda job: job.place_in_queue
+    )
+    last_fact_at = None if ledger.last_fact_at is None else format_time(ledger.last_fact_at)
+    source = ledger.source
+    return Status(
+        seq=ledger.seq,
+        at=format_time(ledger.time) if ledger.seq else None,
+        nodes=nodes,
+        jobs={name: _job(job, waiting) for name, job in jobs.items()},
+        queue=[keys[job.id] for job in queued],
+        racks={rack.name: _rack(cluster, rack, nodes) for rack in racks},
+        pools={name: _pool(cluster.pools[name], last_fact_at) for name in sorted(cluster.pools)},
+        plans=[_plan(plan) for plan in cluster.plans.values()],
+        backend=BackendStatus(source.name, source.lost, source.why) if source else None,
+        last_fact_at=last_fact_at,
+        totals=dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(sorted(ledger.totals.items())),
+        skipped=list(ledger.skipped),
+    )
+
+
+def jobs_by_name(cluster: Cluster) -> dict[str, Job]:
+    """For each name the live job, or else the last to end, in order of arrival.
+
+    A host may run two jobs of one name. The earlier is then listed under its id, so that none is hidden.
+    """
+    chosen = {job.name: job for job in map(cluster.jobs.__getitem__, cluster.ledger.ended)}
+    live = [job for job in cluster.jobs.values() if job.phase != "ended"]
+    for job in sorted(live, key=lambda job: (job.phase != "submitted", job.order)):
+        earlier = chosen.get(job.name)
+        if earlier is not None and earlier.phase in ("queued", "placed"):
+            chosen[earlier.id] = earlier
+        chosen[job.name] = job
+    return dict(sorted(chosen.items(), key=lambda item: item[1].order))
+
+
+def _nodes(cluster: Cluster, rack: Rack, keys: dict[str, str]) -> dict[str, NodeStatus]:
+    def key(job: str) -> str | None:
+        return keys.get(job) or job_name(job) or None
+
+    pool = cluster.pools[rack.pool]
+    held = dict.fromkeys(held_nodes(cluster, pool, rack.name), pool.hold.job) if pool.hold else {}
+    statuses = {}
+    for name in rack.nodes:
+        node = cluster.nodes[name]
+        health, user, spare = health_of(cluster, node), _user(cluster, node), is_spare(cluster, node)
+        statuses[name] = NodeStatus(
+            rack=rack.name,
+            health=health,
+            job=key(user),
+            spare=spare,
+            lent=spare and bool(user) and cluster.jobs[user].borrower,
+            held_for=key(node.promised or held.get(name, "")),
+            reason=node.reason if health == node.health else "the backend is silent",
+        )
+    return statuses
+
+
+def _user(cluster: Cluster, node: Node) -> str:
+    """A job has lost its rank on a failed node, though the backend may not have said so yet."""
+    if node.health == "failed" and not node.job:
+        return next((job for job in node.occupants if node.name in nodes_of(cluster.jobs[job])), "")
+    return node.user
+
+
+def _job(job: Job, waiting: Waiting) -> JobStatus:
+    spec, admitted = job.spec, bool(job.pool)
+    return JobStatus(
+        state=job_state(job),
+        slice=job.slice if admitted else spec.slice or job.slice,
+        nodes=nodes_of(job),
+        reason=waiting.reason(job),
+        id=job.id,
+        kind=spec.kind,
+        pool=job.pool or spec.pool,
+        priority=spec.priority,
+        outcome=job.outcome,
+        size=spec.nodes,
+        restart_safe=spec.restart_safe,
+        submitted_at=format_time(job.submitted_at),
+    )
+
+
+def _rack(cluster: Cluster, rack: Rack, nodes: dict[str, NodeStatus]) -> RackStatus:
+    own = [nodes[name] for name in rack.nodes]
+    return RackStatus(
+        pool=rack.pool,
+        switch=rack.switch,
+        size=len(own),
+        healthy=sum(node.health == "healthy" for node in own),
+        free=0 if cluster.ledger.silent else len(cluster.rooms[rack.pool].by_rack[rack.name].free),
+        spares=sum(node.spare for node in own),
+        incident=bool(rack.incident),
+        refusal=rack.refusal,
+    )
+
+
+def _pool(pool: Pool, last_fact_at: str | None) -> PoolStatus:
+    hold = HoldStatus(job_name(pool.hold.job), dict(pool.hold.racks)) if pool.hold else None
+    return PoolStatus(pool.mode, pool.paused, pool.release, bool(pool.breaker), hold, last_fact_at)
+
+
+def _plan(plan: Plan) -> PlanStatus:
+    started = plan.started
+    return PlanStatus(
+        id=started.plan,
+        purpose=started.purpose,
+        job=job_name(started.job),
+        stops=[job_name(job) for job in started.stops],
+        requeues=[job_name(job) for job in started.requeues],
+        started_at=format_time(plan.at),
+        reason=started.reason.text,
+    )

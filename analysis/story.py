@@ -1,0 +1,267 @@
+"""Events as sentences, so that the log reads as a story."""
+
+from collections.abc import Iterable, Sequence
+from typing import assert_never
+
+from rackward.analysis.text import counted, host_list, listed, plain, to_the_second
+from rackward.events import decisions as d
+from rackward.events import facts as f
+from rackward.events.commit import Entry, Event, type_name
+from rackward.events.jobs import JobSpec, Terms, job_name
+from rackward.events.times import rough_duration
+from rackward.files.export import stand_in_type
+from rackward.state.cluster import Cluster
+
+_TYPE_WIDTH = 18
+
+_ROUTINE = (
+    f.NodeSeen,
+    f.SourceSynced,
+    f.JobSubmitted,
+    f.JobChanged,
+    f.JobReport,
+    f.ScriptPlayed,
+    f.Request,
+    d.NodeRacked,
+    d.PolicySet,
+)
+# Every placement has the same reason, and so has every node that is racked.
+_GOES_WITHOUT_SAYING = ("fullest_racks", "reported")
+
+
+def tell(entry: Entry, cluster: Cluster | None = None, brief: bool = False) -> list[str]:
+    """One line for each event of `entry`. `cluster`, from before or after the entry, names the racks.
+
+    `brief` leaves out routine events, dates, and the nodes of a job whose racks are known.
+    """
+    when = to_the_second(entry.at)
+    head = f"{when[11:19] if brief else when} {entry.seq:>6}"
+    if not entry.commit.events:
+        told = [(stand_in_type(entry), _without_events(entry))] if entry.problem or not brief else []
+    else:
+        teller = _Teller(entry, cluster, brief)
+        events = (event for event in entry.commit.events if not (brief and isinstance(event, _ROUTINE)))
+        told = [(type_name(event), teller.sentence(event)) for event in events]
+    return [f"{head}  {name:<{_TYPE_WIDTH}} {plain(sentence)}" for name, sentence in told]
+
+
+def _without_events(entry: Entry) -> str:
+    if not entry.problem:
+        return f"{entry.commit.by or 'someone'} wrote a commit with no events"
+    what = "a decision cannot be read" if entry.decision else "a malformed fact is skipped"
+    return f"{what}: {entry.problem}"
+
+
+class _Teller:
+    def __init__(self, entry: Entry, cluster: Cluster | None, brief: bool) -> None:
+        self._at, self._by = entry.at, entry.commit.by or "someone"
+        self._nodes = cluster.nodes if cluster else {}
+        self._brief = brief
+
+    def sentence(self, event: Event) -> str:
+        if not isinstance(event, d.BaseDecision):
+            note = event.note if isinstance(event, f.Request | f.JobSubmitted) else ""
+            return self._fact(event) + _after_colon(note)
+        why = "" if event.reason.code in _GOES_WITHOUT_SAYING else event.reason.text
+        return self._decision(event) + _after_colon(why)
+
+    def _fact(self, fact: f.Fact) -> str:
+        match fact:
+            case f.NodeSeen():
+                return f"{fact.node} is reported in {fact.rack}{_under(fact.switch)}"
+            case f.NodeGone():
+                return f"{fact.node} is no longer reported"
+            case f.SignalRaised():
+                return f"{fact.node} signals {fact.signal} ({fact.severity}){_after_colon(fact.detail)}"
+            case f.SignalCleared():
+                return f"{fact.node} no longer signals {fact.signal}"
+            case f.SourceSynced():
+                return f"{fact.source} has reported all its nodes and jobs"
+            case f.SourceLost():
+                return f"{fact.source} has stopped answering{_after_colon(fact.why)}"
+            case f.JobSubmitted():
+                return f"{fact.spec.name} asks for {_request(fact.spec)}"
+            case f.JobChanged():
+                return f"the terms of {job_name(fact.job)} are now: {_terms(fact.terms)}"
+            case f.AllocationSeen():
+                return f"{job_name(fact.job)} is on {self._place(fact.nodes)}"
+            case f.JobStopped():
+                return f"{job_name(fact.job)} is on no node"
+            case f.JobExited():
+                return f"{job_name(fact.job)} has exited: {fact.outcome}"
+            case f.ActionRefused():
+                what = f"the intent for {job_name(fact.job)}" if fact.job else f"the fence of {fact.rack}"
+                return f"the backend {'refuses' if fact.why else 'now takes'} {what}{_after_colon(fact.why)}"
+            case f.BackendReleased():
+                return f"all that was set on the backend for pool {fact.pool} is undone"
+            case f.BackendResumed():
+                return f"the backend takes intents for pool {fact.pool} again"
+            case f.ScriptPlayed():
+                return f"{counted(fact.steps, 'step')} of script {fact.script} played so far"
+            case f.CancelRequested():
+                return f"{self._by} asks to cancel {job_name(fact.job)}"
+            case f.VerdictRequested():
+                return f"{self._by} asks to {fact.verdict} {fact.node}"
+            case f.PauseRequested():
+                return f"{self._by} asks to {'release' if fact.release else 'pause'} {_pool(fact.pool)}"
+            case f.ResumeRequested():
+                return f"{self._by} asks to resume {_pool(fact.pool)}"
+            case f.PolicyRequested():
+                return f"{self._by} asks for a new policy, in {fact.settings.mode} mode"
+            case _:
+                assert_never(fact)
+
+    def _decision(self, event: d.Decision) -> str:
+        match event:
+            case d.PolicySet():
+                own = [f"pool {name} in {pool.mode} mode" for name, pool in event.settings.pools.items()]
+                return ", ".join([f"a policy is in force, in {event.settings.mode} mode", *own])
+            case d.Paused():
+                return f"nothing new starts in {_pools(event.pools)}" + (
+                    ", and what is set on the backend is undone" if event.release else ""
+                )
+            case d.Resumed():
+                return f"action resumes in {_pools(event.pools)}"
+            case d.RequestDeclined():
+                return f"request {event.cause} changes nothing"
+            case d.NodeRacked():
+                return f"{event.node} counts in {event.rack}{_under(event.switch)}"
+            case d.NodeRemoved():
+                return f"{event.node} has left the fleet"
+            case d.NodeSuspected():
+                return f"{event.node} is suspect"
+            case d.NodeSilenced():
+                return f"the health of {event.node} is unknown"
+            case d.NodeDrained():
+                return f"{event.node} is draining"
+            case d.NodeFailed():
+                return f"{event.node} has failed"
+            case d.NodeReturned():
+                return f"{event.node} is healthy again"
+            case d.SilenceNoticed():
+                return "the health of every node is unknown"
+            case d.SilenceEnded():
+                return "the health of the nodes is known again"
+            case d.IncidentOpened():
+                return f"{event.rack} has an incident, so the slices that it hit move out"
+            case d.IncidentClosed():
+                return f"{event.rack} takes work again"
+            case d.BreakerTripped():
+                return f"repairs stop in pool {event.pool}"
+            case d.BreakerReset():
+                return f"repairs go on in pool {event.pool}"
+            case d.JobAdmitted():
+                kind = "" if event.kind == "placed" else f" as a {event.kind} job"
+                return f"{job_name(event.job)} queues in pool {event.pool}{kind}, with slice {event.slice}"
+            case d.JobRejected():
+                return f"{job_name(event.job)} is rejected"
+            case d.JobPlaced():
+                return f"{job_name(event.job)} gets {self._place(event.nodes)}"
+            case d.JobAdopted():
+                return f"{job_name(event.job)} keeps {self._place(event.nodes)}"
+            case d.JobEnded():
+                return f"{job_name(event.job)} ends as {event.outcome}"
+            case d.PlacementWithdrawn():
+                wait = rough_duration(event.until - self._at)
+                return f"{job_name(event.job)} gives up its nodes, and tries again in {wait}"
+            case d.JobRequeued():
+                place = "ahead of the others" if event.front else "in its old place"
+                return f"{job_name(event.job)} gives up its nodes and queues {place}"
+            case d.NodesHeld():
+                nodes = counted(sum(event.racks.values()), "node")
+                return f"a hold keeps {nodes} of {host_list(event.racks)} for {job_name(event.job)}"
+            case d.HoldReleased():
+                return f"the hold for {job_name(event.job)} is over"
+            case d.RankLost():
+                return f"{job_name(event.job)} has lost rank {event.rank}, on {event.node}"
+            case d.NodeSwapped():
+                return f"{job_name(event.job)} swaps {event.old} for {event.new} at rank {event.rank}"
+            case d.SliceMoved():
+                ranks = _ranks(range(event.rank, event.rank + len(event.nodes)))
+                nodes = "" if self._brief else f" ({host_list(event.nodes)})"
+                return f"{job_name(event.job)} moves {ranks} from {event.old_rack} to {event.rack}{nodes}"
+            case d.JobDegraded():
+                return f"{job_name(event.job)} is degraded, with no node for {_ranks(event.ranks)}"
+            case d.JobRestarted():
+                return f"{job_name(event.job)} runs again"
+            case d.PlanStarted():
+                return f"a {event.purpose} for {job_name(event.job)} {_steps(event.stops, event.requeues)}"
+            case d.StopOrdered():
+                within = f"save and stop within {rough_duration(event.due - self._at)}"
+                return f"{job_name(event.job)} is to {'stop at once' if event.force else within}"
+            case d.PlanCompleted():
+                return f"the {event.purpose} for {job_name(event.job)} is complete"
+            case d.PlanAbandoned():
+                return f"the {event.purpose} for {job_name(event.job)} is abandoned"
+            case d.ActionAdvised():
+                steps = [f"give {job_name(move.job)} {host_list(move.nodes)}" for move in event.moves]
+                steps += [f"stop {listed(_names(event.stops))}"] if event.stops else []
+                would = f", which would {listed(steps)}" if steps else ""
+                return f"advice for {job_name(event.job)}: {event.action}{would}"
+            case _:
+                assert_never(event)
+
+    def _place(self, names: Sequence[str | None]) -> str:
+        present = [name for name in names if name]
+        nodes = counted(len(present), "node")
+        racks = {self._nodes[name].rack if name in self._nodes else "" for name in present}
+        if "" in racks or not racks:
+            return f"{nodes} ({host_list(names)})"
+        where = sorted(racks) if self._brief and len(racks) > 1 else names
+        return f"{nodes} on {counted(len(racks), 'rack')} ({host_list(where)})"
+
+
+def _after_colon(text: str) -> str:
+    return f": {text}" if text else ""
+
+
+def _under(switch: str) -> str:
+    return f", under switch {switch}" if switch else ""
+
+
+def _pool(name: str) -> str:
+    return f"pool {name}" if name else "every pool"
+
+
+def _pools(names: Sequence[str]) -> str:
+    return f"{'pool' if len(names) == 1 else 'pools'} {listed(names)}"
+
+
+def _names(jobs: Iterable[str]) -> list[str]:
+    return [job_name(job) for job in jobs]
+
+
+def _ranks(ranks: Sequence[int]) -> str:
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {host_list(map(str, ranks)).strip('[]')}"
+
+
+def _steps(stops: Sequence[str], requeues: Sequence[str]) -> str:
+    stopping = f"stops {listed(_names(stops))}" if stops else "starts"
+    return stopping + (f", and sends {listed(_names(requeues))} back to the queue" if requeues else "")
+
+
+def _request(spec: JobSpec) -> str:
+    details = (
+        counted(spec.nodes, "node"),
+        spec.slice and f"slice {spec.slice}",
+        spec.workload_class and f"class {spec.workload_class}",
+        spec.pool and f"pool {spec.pool}",
+        spec.priority and f"priority {spec.priority}",
+        spec.spread and "spread",
+        spec.restart_safe and "restart-safe",
+        spec.interactive and "interactive",
+        spec.kind != "placed" and spec.kind,
+    )
+    return ", ".join(str(detail) for detail in details if detail)
+
+
+def _terms(terms: Terms) -> str:
+    details = (
+        f"repair {terms.repair}",
+        terms.racks is not None and f"racks {host_list(terms.racks) or 'none'}",
+        terms.excluded and f"not on {host_list(terms.excluded)}",
+        terms.standbys and f"standbys {host_list(terms.standbys)}",
+        not terms.stoppable and "not stoppable",
+        terms.blocked_by and f"blocked by {terms.blocked_by}",
+    )
+    return ", ".join(str(detail) for detail in details if detail)

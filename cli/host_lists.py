@@ -1,0 +1,73 @@
+"""`hosts`: a job's nodes in rank order, for a launcher to read."""
+
+import asyncio
+
+from rackward.analysis.status import jobs_by_name
+from rackward.analysis.text import NO_NODE, listed, plain
+from rackward.analysis.waiting import Waiting
+from rackward.cli.connect import Target
+from rackward.cli.screen import note, say
+from rackward.events.errors import RackwardError
+from rackward.files.messages import did_you_mean, shown
+from rackward.runtime.client import following
+from rackward.runtime.log import Log
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job
+from rackward.state.views import job_state, nodes_of
+
+
+async def show_hosts(target: Target, name: str, watch: bool) -> None:
+    async with following(*target) as log:
+        job = _find(log.cluster, name)
+        if any(nodes_of(job)):
+            _print(job)
+        elif not watch or job.phase == "ended":
+            raise RackwardError(_has_none(log.cluster, job))
+        else:
+            note(_has_none(log.cluster, job))
+        if watch:
+            await _watch(log, job)
+
+
+async def _watch(log: Log, job: Job) -> None:
+    """Prints the list again at each change, after an empty line, until the job ends."""
+    folded = asyncio.Event()
+    log.listen(lambda _: folded.set())
+    latest = nodes_of(job)
+    printed = any(latest)
+    while job.phase != "ended":
+        await folded.wait()
+        folded.clear()
+        nodes, before = nodes_of(job), latest
+        latest = nodes
+        if nodes != before and any(nodes):
+            say([""] if printed else [])
+            _print(job)
+            printed = True
+        elif nodes != before and job_state(job) in ("queued", "degraded"):
+            note(_has_none(log.cluster, job))
+    if not printed:
+        raise RackwardError(_has_none(log.cluster, job))
+    note(f"{job.name} has ended as {job.outcome}.")
+
+
+def _find(cluster: Cluster, name: str) -> Job:
+    jobs = jobs_by_name(cluster)
+    job = jobs.get(name) or cluster.jobs.get(name)
+    if job is None:
+        raise RackwardError(
+            f"no job is named {shown(name)}{did_you_mean(name, jobs)}. `rackward status` lists them."
+        )
+    return job
+
+
+def _print(job: Job) -> None:
+    nodes = nodes_of(job)
+    say(plain(node or NO_NODE) for node in nodes)
+    if lost := [str(rank) for rank, node in enumerate(nodes) if node is None]:
+        ranks = "rank" if len(lost) == 1 else "ranks"
+        note(f"{job.name} is degraded: '{NO_NODE}' stands for the lost node of {ranks} {listed(lost, 8)}.")
+
+
+def _has_none(cluster: Cluster, job: Job) -> str:
+    return f"{job.name} has no nodes ({job_state(job)}): {Waiting(cluster).reason(job)}."

@@ -1,0 +1,147 @@
+"""The entries of a log, from a server or from an export, and moments in it."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from rackward.cli.connect import Target
+from rackward.events.commit import FORMAT, Commit, Entry, decode
+from rackward.events.errors import BrokenLogError, InputError
+from rackward.events.message import Message
+from rackward.events.subjects import decision_subject
+from rackward.events.times import parse_time
+from rackward.files.export import ExportReader
+
+if TYPE_CHECKING:
+    from rackward.runtime.stream import Stream
+
+_SEQUENCE = re.compile(r"\s*[0-9]{1,19}\s*")
+
+
+class LogSource(Protocol):
+    last: int | None  # the last sequence, where that is known beforehand
+    now: float  # when it was opened, in the log's time
+
+    def batches(self, follow: bool = False) -> AsyncGenerator[list[Entry], None]:
+        """Entries from where the last call ended. An unreadable decision is an entry with a `problem`."""
+
+    def locate(self, problem: object) -> str:
+        """A problem with the latest entry, and where that entry is."""
+
+
+class FileSource:
+    def __init__(self, path: Path) -> None:
+        self.last: int | None = None
+        self.now = time.time()
+        self._reader = ExportReader(path)
+
+    async def batches(self, follow: bool = False) -> AsyncGenerator[list[Entry], None]:
+        # One at a time, so that what comes before a damaged line can still be used.
+        for entry in self._reader:
+            yield [entry]
+            # A file never waits, so Ctrl-C would find no moment to cancel the task.
+            await asyncio.sleep(0)
+        if not self._reader.place.line:
+            raise InputError(
+                f"{self._reader.place.path} has no events: give a file that `rackward export` wrote."
+            )
+
+    def locate(self, problem: object) -> str:
+        return f"{self._reader.place}: {problem}"
+
+
+class StreamSource:
+    def __init__(self, stream: "Stream", last: int, now: float) -> None:
+        self.stream = stream
+        self.last: int | None = last
+        self.now = now
+        self.position = 0
+        self._time = self._offset = 0.0
+
+    async def batches(self, follow: bool = False) -> AsyncGenerator[list[Entry], None]:
+        async with aclosing(self.stream.read(self.position, follow)) as batches:
+            async for batch in batches:
+                yield [self._entry(message) for message in batch]
+
+    def locate(self, problem: object) -> str:
+        return str(problem)
+
+    async def skip_gap(self) -> range:
+        """Moves on to the next message that is stored, and returns the sequences that are missing."""
+        jetstream, wanted = self.stream.jetstream, self.position + 1
+        found = await jetstream.patiently(
+            lambda: jetstream.message(self.stream.name, seq=wanted, next_by_subj=">")
+        )
+        missing = range(wanted, found.seq if found else await self.stream.last_seq() + 1)
+        self.position += len(missing)
+        return missing
+
+    def _entry(self, message: Message) -> Entry:
+        entry = _decode(message, self._time, self._offset)
+        self.position, self._time = entry.seq, entry.at
+        self._offset = max(self._offset, entry.commit.offset)
+        return entry
+
+
+@asynccontextmanager
+async def open_log(path: Path | None, find: Callable[[], Target]) -> AsyncIterator[LogSource]:
+    """The export at `path`, or with none the stream of the server that `find` names."""
+    if path is not None:
+        yield FileSource(path)
+    else:
+        async with open_stream(find()) as source:
+            yield source
+
+
+@asynccontextmanager
+async def open_stream(target: Target) -> AsyncIterator[StreamSource]:
+    from rackward.runtime.client import opened
+
+    async with opened(*target) as stream:
+        last, server_time = await stream.head()
+        jetstream, subject = stream.jetstream, decision_subject(stream.cluster)
+        decided = await jetstream.patiently(lambda: jetstream.message(stream.name, last_by_subj=subject))
+        # Under `--speed` the log's time is ahead of the server's, by as much as its latest commits say.
+        latest = [_decode(message, 0, 0) for message in (decided, await stream.get(last)) if message]
+        offset = max((entry.commit.offset for entry in latest), default=0.0)
+        yield StreamSource(stream, last, (server_time or time.time()) + offset)
+
+
+def _decode(message: Message, reached: float, offset: float) -> Entry:
+    try:
+        return decode(message, reached, offset)
+    except BrokenLogError as error:
+        at = max(reached, round(message.stamp + offset, 6))
+        return Entry(message.seq, at, True, Commit(FORMAT, "", ()), str(error), message.data)
+
+
+def require_readable(entry: Entry) -> None:
+    """The fold cannot pass a decision that was not read."""
+    if entry.decision and entry.problem:
+        raise BrokenLogError(entry.problem)
+
+
+class Moment(NamedTuple):
+    """A sequence or a time, as `--at` and `--since` take it."""
+
+    seq: int | None
+    at: float
+
+    def precedes(self, entry: Entry) -> bool:
+        return self.at < entry.at if self.seq is None else self.seq < entry.seq
+
+    def follows(self, entry: Entry) -> bool:
+        return self.at > entry.at if self.seq is None else self.seq > entry.seq
+
+
+def parse_moment(flag: str, text: str, now: float) -> Moment:
+    if _SEQUENCE.fullmatch(text):
+        return Moment(int(text), 0.0)
+    try:
+        return Moment(None, parse_time(text, now))
+    except InputError as error:
+        raise InputError(f"{flag}: {error} A whole number is a sequence.") from None

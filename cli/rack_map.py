@@ -1,0 +1,128 @@
+"""`status` for people: the racks, one line each and one character a node, and then the tables."""
+
+from collections import Counter
+from itertools import groupby
+from string import ascii_uppercase
+
+from rackward.analysis.status import NodeStatus, RackStatus, Status, status_of
+from rackward.analysis.text import counted, host_list, plain, to_the_second
+from rackward.cli.screen import paint, say
+from rackward.cli.status_tables import job_tables, pool_lines
+from rackward.state.cluster import Cluster
+
+# ASCII, and each its own character, so that colour only repeats what they say.
+_IDLE, _SPARE, _STANDBY, _HELD = ".", "+", "=", "#"
+_OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?"}
+_LEGEND = "A job   a lent spare   + spare   = standby   . idle   # held   ! failed   ~ draining   ? suspect or unknown"
+_COLOURS = {_SPARE: "green", _STANDBY: "green", _HELD: "magenta", "!": "red", "~": "yellow", "?": "yellow"}
+_JOB_COLOURS = ("blue", "cyan", "bright_blue", "bright_cyan")
+
+_JOBS_A_RACK = 5
+_ALIGNED_CELLS = 72
+_NODES_WIDTH = 40
+
+
+def print_status(cluster: Cluster, now: float, everything: bool = False) -> None:
+    """`now` is in the log's time. Without `everything`, long lists are cut."""
+    status = status_of(cluster)
+    sections = (
+        [_headline(status, now)],
+        _rack_map(status, everything),
+        *job_tables(cluster, status, now, everything),
+        pool_lines(cluster, status, now),
+    )
+    say(["\n\n".join("\n".join(section) for section in sections if section)])
+
+
+def _headline(status: Status, now: float) -> str:
+    nodes = status.nodes.values()
+    counts = {
+        "busy": sum(node.job is not None for node in nodes),
+        "idle": sum(node.job is None and node.health == "healthy" for node in nodes),
+        **Counter(node.health for node in nodes if node.health != "healthy"),
+    }
+    states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    spares = counted(sum(node.spare for node in nodes), "spare")
+    lent = sum(node.lent for node in nodes)
+    when = f"sequence {status.seq}" + (f", {to_the_second(now)}" if status.seq else "")
+    if not nodes:
+        return f"No racks yet ({when})"
+    fleet = f"{counted(len(status.racks), 'rack')}, {counted(len(nodes), 'node')}"
+    return f"{fleet}: {states}; {spares}, {lent:,} lent ({when})"
+
+
+def _rack_map(status: Status, everything: bool) -> list[str]:
+    racks: dict[str, dict[str, NodeStatus]] = {name: {} for name in status.racks}
+    for name, node in status.nodes.items():
+        racks[node.rack][name] = node
+    if not racks:
+        return []
+    name_width = max(len(plain(name)) for name in racks)
+    cells_width = min(max(map(len, racks.values())), _ALIGNED_CELLS)
+    lines: list[str] = []
+    letters: dict[str, str] = {}
+    for pool in status.pools:
+        own = [name for name in racks if status.racks[name].pool == pool]
+        if own and len(status.pools) > 1:
+            lines.append(paint(f"pool {plain(pool)}", None, bold=True))
+        for name in own:
+            nodes = racks[name]
+            here = _letters([node.job for node in nodes.values() if node.job], letters)
+            cells = _painted([_cell(node, here) for node in nodes.values()]) + " " * (
+                cells_width - len(nodes)
+            )
+            caption = _caption(status.racks[name], nodes, here, everything)
+            lines.append(f"{plain(name):<{name_width}}  {cells}  {plain(caption)}".rstrip())
+    return [*lines, "", _LEGEND]
+
+
+def _letters(jobs: list[str], letters: dict[str, str]) -> dict[str, str]:
+    """A letter for each job of one rack. A job keeps its letter from rack to rack, unless two would clash."""
+    here: dict[str, str] = {}
+    for job in sorted(dict.fromkeys(jobs), key=lambda job: job not in letters):
+        first = ascii_uppercase.index(letters[job]) if job in letters else len(letters) % len(ascii_uppercase)
+        choices = ascii_uppercase[first:] + ascii_uppercase[:first]
+        here[job] = next((letter for letter in choices if letter not in here.values()), choices[0])
+        letters.setdefault(job, here[job])
+    return {job: here[job] for job in jobs}
+
+
+def _cell(node: NodeStatus, letters: dict[str, str]) -> str:
+    if node.health in _OUT:
+        return _OUT[node.health]
+    if node.job is None:
+        return _HELD if node.held_for else _SPARE if node.spare else _IDLE
+    if node.lent:
+        return letters[node.job].lower()
+    return _STANDBY if node.spare and not node.held_for else letters[node.job]
+
+
+def _painted(cells: list[str]) -> str:
+    def colour(cell: str) -> str | None:
+        if cell.isupper():
+            return _JOB_COLOURS[ord(cell) % len(_JOB_COLOURS)]
+        return "green" if cell.islower() else _COLOURS.get(cell)
+
+    return "".join(paint("".join(run), colour(cell), bold=cell == "!") for cell, run in groupby(cells))
+
+
+def _caption(
+    rack: RackStatus, nodes: dict[str, NodeStatus], letters: dict[str, str], everything: bool
+) -> str:
+    lent = {node.job for node in nodes.values() if node.lent}
+    jobs = [f"{letter.lower() if job in lent else letter} {job}" for job, letter in letters.items()]
+    if len(jobs) > _JOBS_A_RACK and not everything:
+        jobs[_JOBS_A_RACK - 1 :] = [f"{len(jobs) - _JOBS_A_RACK + 1} more"]
+    out: dict[str, list[str]] = {}
+    for name, node in nodes.items():
+        if node.health != "healthy":
+            out.setdefault(node.health, []).append(name)
+    held = Counter(node.held_for for node in nodes.values() if node.held_for)
+    parts = (
+        ", ".join(jobs),
+        *(f"{host_list(names, _NODES_WIDTH)} {health}" for health, names in out.items()),
+        *(f"{count} held for {job}" for job, count in held.items()),
+        "incident" if rack.incident else "",
+        rack.refusal and f"the backend refuses its fence: {rack.refusal}",
+    )
+    return "; ".join(filter(None, parts))

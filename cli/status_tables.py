@@ -1,0 +1,107 @@
+"""What `status` lists below the racks: jobs, the queue, nodes out of service, and pools."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rich.cells import cell_len
+
+from rackward.analysis.status import PoolStatus, Status
+from rackward.analysis.text import counted, host_list, listed, plain
+from rackward.cli.screen import paint
+from rackward.events.times import rough_duration
+from rackward.state.cluster import Cluster
+
+_MOST_ROWS = 20
+_MOST_ENDED = 5
+_RACKS_WIDTH = 36
+# One long name must not push every other row to the right.
+_WIDEST_COLUMN = 48
+_TROUBLE_FIRST = ("degraded", "moving", "starting", "running")
+_RELEASE = {"asked": "being released", "done": "released", "lifting": "lifting its release"}
+
+_Item = TypeVar("_Item")
+
+
+def job_tables(cluster: Cluster, status: Status, now: float, everything: bool) -> list[list[str]]:
+    jobs = status.jobs
+    most, most_ended = (None, None) if everything else (_MOST_ROWS, _MOST_ENDED)
+
+    def on_nodes(name: str) -> Sequence[object]:
+        job = jobs[name]
+        racks = sorted({status.nodes[node].rack for node in job.nodes if node in status.nodes})
+        state = job.state if job.kind == "placed" else f"{job.state} ({job.kind})"
+        return name, state, job.size, job.slice, job.priority, host_list(racks, _RACKS_WIDTH), job.reason
+
+    def queued(name: str) -> Sequence[object]:
+        job, record = jobs[name], cluster.jobs[jobs[name].id]
+        waited = rough_duration(now - (record.queued_at or record.submitted_at))
+        return name, job.size, job.slice, job.priority, waited, job.reason
+
+    def ended(name: str) -> Sequence[object]:
+        return name, jobs[name].outcome, jobs[name].size, jobs[name].reason
+
+    active = [name for name, job in jobs.items() if job.state in _TROUBLE_FIRST]
+    active.sort(key=lambda name: (_TROUBLE_FIRST.index(jobs[name].state), -jobs[name].size))
+    names = {job.id: name for name, job in jobs.items()}
+    latest_first = [names[job] for job in reversed(cluster.ledger.ended) if job in names]
+    return [
+        _table("JOB STATE NODES SLICE PRIORITY RACKS NOTE", active, on_nodes, most),
+        _table("QUEUED NODES SLICE PRIORITY WAITED WHY", status.queue, queued, most),
+        _table("ENDED OUTCOME NODES WHY", latest_first, ended, most_ended),
+        _out_of_service(status, most),
+    ]
+
+
+def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
+    heard = cluster.ledger.last_fact_at
+    facts = "no facts yet" if heard is None else f"last fact {rough_duration(now - heard)} ago"
+    lines = [f"pool {name}: {_pool(pool)}, {facts}" for name, pool in status.pools.items()]
+    if status.backend and status.backend.lost:
+        why = status.backend.why and f": {status.backend.why}"
+        lines.append(f"the backend, {status.backend.name}, does not answer{why}")
+    lines += [f"a {plan.purpose} for {plan.job} is stopping {listed(plan.stops)}" for plan in status.plans]
+    if status.skipped:
+        last = status.skipped[-1]
+        skipped = counted(status.totals["skipped"], "malformed fact")
+        lines.append(f"{skipped} skipped, the last at sequence {last.seq}: {last.problem}")
+    return [plain(line) for line in lines]
+
+
+def _pool(pool: PoolStatus) -> str:
+    states = (
+        f"{pool.mode} mode",
+        "paused" if pool.paused else "not paused",
+        _RELEASE.get(pool.release, ""),
+        "breaker tripped (`rackward resume` restarts repairs)" if pool.breaker else "breaker not tripped",
+        f"holds {host_list(pool.hold.racks, _RACKS_WIDTH)} for {pool.hold.job}" if pool.hold else "",
+    )
+    return ", ".join(filter(None, states))
+
+
+def _out_of_service(status: Status, most: int | None) -> list[str]:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for name, node in status.nodes.items():
+        if node.health != "healthy":
+            alike.setdefault((node.health, node.reason), []).append(name)
+    return _table(
+        "OUT HEALTH WHY", list(alike), lambda why: (host_list(alike[why], _RACKS_WIDTH), *why), most
+    )
+
+
+def _table(
+    titles: str, items: Sequence[_Item], row: Callable[[_Item], Sequence[object]], most: int | None
+) -> list[str]:
+    if not items:
+        return []
+    rows = [titles.split(), *([plain(str(cell)) for cell in row(item)] for item in items[:most])]
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)
+        ).rstrip()
+        for cells in rows
+    ]
+    lines[0] = paint(lines[0], None, bold=True)
+    if most is not None and len(items) > most:
+        lines.append(f"... and {len(items) - most:,} more; --all lists them")
+    return lines

@@ -1,0 +1,134 @@
+"""`tail`: the events that match, as a story or as the lines of an export."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+
+from rackward.analysis.selection import Selection
+from rackward.analysis.story import tell
+from rackward.cli.log_source import LogSource, Moment, StreamSource, require_readable
+from rackward.cli.screen import Progress, note, say
+from rackward.events.commit import Entry
+from rackward.events.errors import BrokenLogError, InputError
+from rackward.files import hostlist
+from rackward.files.export import LINE_TYPES, export_lines
+from rackward.files.messages import did_you_mean, shown
+from rackward.state.cluster import Cluster
+from rackward.state.fold import fold
+
+# Commits read before the first that is shown. Those of controllers among them tell the log's time offset.
+_LEAD_IN = 200
+
+
+def selection_of(
+    jobs: Sequence[str], nodes: Sequence[str], racks: Sequence[str], types: Sequence[str]
+) -> Selection:
+    wanted = frozenset(name.strip().lower().replace("-", "_") for text in types for name in text.split(","))
+    for name in sorted(wanted.difference(LINE_TYPES)):
+        hint = did_you_mean(name, LINE_TYPES) or ", such as node_failed, job_placed or node_swapped"
+        raise InputError(f"--type {shown(name)}: name a type of event{hint}. docs/events.md lists them.")
+    return Selection(_names("--job", jobs), _names("--node", nodes), _names("--rack", racks), wanted)
+
+
+def _names(flag: str, texts: Iterable[str]) -> frozenset[str]:
+    names: set[str] = set()
+    for text in texts:
+        if not text.strip():
+            raise InputError(f"{flag} is empty: give a name.")
+        try:
+            names.update([text, *hostlist.expand(text)])
+        except InputError as error:
+            if flag == "--node":
+                raise InputError(f"{flag}: {error}") from None
+            names.add(text)  # a job or a rack may have any name
+    return frozenset(names)
+
+
+class Tail:
+    def __init__(self, source: LogSource, selection: Selection, since: Moment | None, as_json: bool) -> None:
+        self._source, self._selection, self._since, self._json = source, selection, since, as_json
+        self._cluster = Cluster()
+        self._folding = True
+
+    async def history(self, last: int | None) -> None:
+        """Prints what is stored: the `last` lines that match, or with None all of them."""
+        if last is not None and self._selection == Selection():
+            await self._skip_ahead(last)
+        kept: deque[tuple[Entry, int]] = deque(maxlen=last)
+        matched = False
+        try:
+            with Progress("reading", self._source.last) as progress:
+                async with aclosing(self._source.batches()) as batches:
+                    async for batch in batches:
+                        picked = self._pick(batch)
+                        matched |= bool(picked)
+                        if last is None and picked:
+                            progress.erase()
+                            self._print(picked)
+                        else:
+                            kept.extend(picked)
+                            progress.reached(batch[-1].seq)
+        finally:
+            self._print(kept)
+        if not matched and self._selection != Selection():
+            note(f"No event matches so far{self._hint()}.")
+
+    async def follow(self) -> None:
+        async with aclosing(self._source.batches(follow=True)) as batches:
+            async for batch in batches:
+                self._print(self._pick(batch))
+
+    async def _skip_ahead(self, commits: int) -> None:
+        """With no filter the state only names racks, so a snapshot will do, however long the log is."""
+        source = self._source
+        if not isinstance(source, StreamSource) or (source.last or 0) <= commits + _LEAD_IN:
+            return
+        from rackward.runtime.log import Log
+
+        log = Log(source.stream)
+        try:
+            await log.load()
+        except BrokenLogError as error:
+            self._stop_folding(error)
+        self._cluster = log.cluster
+        source.position = (source.last or 0) - commits - _LEAD_IN
+
+    def _pick(self, batch: list[Entry]) -> list[tuple[Entry, int]]:
+        picked: list[tuple[Entry, int]] = []
+        for entry in batch:
+            if self._since is None or not self._since.follows(entry):
+                picked += ((entry, index) for index in self._selection.picks(entry, self._cluster))
+            needs_state = self._selection.by_subject or not self._json
+            if needs_state and self._folding and entry.seq > self._cluster.seq:
+                try:
+                    require_readable(entry)
+                    fold(self._cluster, entry)
+                except BrokenLogError as error:
+                    self._stop_folding(error)
+        return picked
+
+    def _stop_folding(self, error: BrokenLogError) -> None:
+        self._folding = False
+        note(self._source.locate(error))
+        note("The events go on, but filters and rack names use the state from before that point.")
+
+    def _print(self, picked: Iterable[tuple[Entry, int]]) -> None:
+        lines, seq = [], 0
+        told: list[str] = []
+        for entry, index in picked:
+            if entry.seq != seq:
+                seq, told = entry.seq, export_lines(entry) if self._json else tell(entry, self._cluster)
+            lines.append(told[index])
+        say(lines)
+
+    def _hint(self) -> str:
+        cluster, selection = self._cluster, self._selection
+        jobs = {job.name for job in cluster.jobs.values()} | cluster.jobs.keys()
+        for kind, asked, known in (
+            ("job", selection.jobs, jobs),
+            ("node", selection.nodes, cluster.nodes.keys()),
+            ("rack", selection.racks, cluster.racks.keys()),
+        ):
+            if asked and asked.isdisjoint(known):
+                return f": no {kind} is named {shown(min(asked))}{did_you_mean(min(asked), known)}"
+        return ""

@@ -1,0 +1,85 @@
+"""The lines of a file that may be too large for memory, compressed, or saved again by an editor."""
+
+import codecs
+import gzip
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader, TextIOWrapper
+from pathlib import Path
+
+from rackward.events.errors import InputError
+from rackward.files.messages import Place
+
+STANDARD_STREAM = Path("-")
+# NATS stores no larger message, so no event is longer.
+MAX_LINE = 64 * 2**20
+
+_GZIP = b"\x1f\x8b"
+# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+# Files joined with `cat` have marks in the middle, and DOS tools end a file with Ctrl-Z.
+_PADDING = " \t\n\ufeff\x1a"
+
+
+class LineReader:
+    """Iterates over the lines that are not blank, stripped. `-` is standard input."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._line = 0
+
+    @property
+    def place(self) -> Place:
+        return Place(self.path, self._line)
+
+    def __iter__(self) -> Iterator[str]:
+        self._line = 0
+        try:
+            with ExitStack() as stack:
+                text = self._open(stack)
+                while line := text.readline(MAX_LINE + 1):
+                    self._line += 1
+                    if len(line) > MAX_LINE:
+                        raise self.place.error(
+                            f"it is over {MAX_LINE >> 20} MiB long: give one event a line."
+                        )
+                    if line := line.strip(_PADDING):
+                        yield line
+        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
+            raise Place(self.path, self._line + 1).error(
+                "the file is damaged or cut short here or soon after: copy it again."
+            ) from None
+        except FileNotFoundError:
+            raise InputError(f"{self.path} does not exist: check the path.") from None
+        except IsADirectoryError:
+            raise InputError(f"{self.path} is a folder: name a file in it.") from None
+        except OSError as error:
+            raise InputError(
+                f"{self.path} cannot be read ({error.strerror}): check the path and its mode."
+            ) from None
+
+    def _open(self, stack: ExitStack) -> TextIOWrapper:
+        piped = self.path == STANDARD_STREAM
+        file: BufferedReader | gzip.GzipFile
+        file = stack.enter_context(open(sys.stdin.fileno() if piped else self.path, "rb", closefd=not piped))  # noqa: SIM115
+        if file.peek(2).startswith(_GZIP):
+            file = stack.enter_context(gzip.GzipFile(fileobj=file))
+        encoding = _encoding(file.peek(4)[:4])
+        # A bad byte of UTF-8 then fails in its own line, and not where its block is decoded.
+        errors = "surrogateescape" if encoding == "utf-8" else "strict"
+        return stack.enter_context(TextIOWrapper(file, encoding, errors))
+
+
+def _encoding(start: bytes) -> str:
+    for marks, encoding in _MARKS:
+        if start.startswith(marks):
+            return encoding
+    # UTF-16 with no mark: in ASCII text, every other byte is zero.
+    if start[1::2] == b"\0\0":
+        return "utf-16-le"
+    return "utf-16-be" if start[0::2] == b"\0\0" else "utf-8"
