@@ -44,7 +44,7 @@ def world_with(*specs, delay=0.0):
         b"[" * 100_000,
         b'{"v": 1, "id": "a", "events": [{"type": "from_the_future"}]}',
         b'{"v": 99, "id": "a", "events": []}',
-        b'{"v": 1, "id": "a", "events": [{"type": "job_submitted", "job": "j", "spec": {"name": "j", "nodes": 0}}]}',
+        encode(Commit(FORMAT, "a", [f.JobSubmitted("j", JobSpec(name="j", nodes=0))])),
         encode(Commit(FORMAT, "a", [DECLINED])),
     ],
     ids=["empty", "not text", "deep", "unknown type", "later format", "out of range", "a decision"],

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RACKWARD = Path(sys.executable).with_name("rackward")
+
+
+@pytest.fixture
+def spawn(nats_binary, tmp_path):
+    """Starts `rackward` with these arguments, and ends what it started after the test."""
+    started = []
+
+    def start(*arguments, program=RACKWARD):
+        env = os.environ | {"RACKWARD_NATS_SERVER": str(nats_binary), "XDG_DATA_HOME": str(tmp_path / "data")}
+        env.pop("NATS_URL", None)
+        process = subprocess.Popen(
+            [program, *map(str, arguments)], env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture
+def output(spawn):
+    """Runs `rackward` to its end, which must be a success, and returns what it printed."""
+
+    def run(*arguments, **options):
+        process = spawn(*arguments, **options)
+        printed, _ = process.communicate()
+        assert process.returncode == 0, printed
+        return printed
+
+    return run
