@@ -35,8 +35,11 @@ def start_plan(
     ]
     for other in stops:
         broken = other is job and bool(job.lost)  # it is not running, so it has nothing to save
-        due = now if broken else now + checkpoint_time(cluster, other)
-        events.append(d.StopOrdered(other.id, plan, due, broken, cause=cause, reason=reason))
+        allowed = 0.0 if broken else checkpoint_time(cluster, other)
+        if job.lost:  # no job's own checkpoint time keeps a broken job waiting without bound
+            policy = cluster.pool_of(job).policy
+            allowed = min(allowed, max(policy.degraded_timeout, policy.checkpoint_time))
+        events.append(d.StopOrdered(other.id, plan, now + allowed, broken, cause=cause, reason=reason))
     return events
 
 

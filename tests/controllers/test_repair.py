@@ -429,3 +429,11 @@ def test_a_mended_node_heals_a_slice_without_waiting_for_a_reclaim():
     s.wait(1)
 
     assert s.state("llm") == s.state("first") == "running"
+
+
+def test_a_borrowers_own_checkpoint_time_delays_a_repair_by_degraded_timeout_at_most():
+    s = lent(first={"checkpoint_time": 86_400}, second={"priority": 1})
+    s.fail("a01")
+
+    assert s.wait(1799).of(d.NodeSwapped) == []
+    assert s.wait(1).jobs(d.NodeSwapped) == ["llm"]
