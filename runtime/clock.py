@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from rackward.events.jobs import MAX_SECONDS
+
 # How far `--speed` may run ahead to make up for time that the controllers took, in real seconds.
 _CATCH_UP = 0.25
 
@@ -60,13 +62,17 @@ class Clock:
     def at_rest(self) -> bool:
         return len(self._waiting) >= self._working and not any(bell.is_set() for bell in self._waiting)
 
+    def _offset_at(self, deadline: float) -> float:
+        return self.offset + deadline - self.now()
+
     async def pace(self, speed: float) -> None:
         """Jumps to the next deadline whenever every task has caught up, at most `speed` times too early."""
         paid = self._real()
         while True:
             self._stirred.clear()
             deadlines = [until for until in self._waiting.values() if until is not None]
-            if not deadlines or not self.at_rest:
+            # A commit with a greater offset could not be read back, so from there time passes as it is.
+            if not deadlines or not self.at_rest or self._offset_at(min(deadlines)) > MAX_SECONDS - 1:
                 await self._stirred.wait()
                 continue
             paid = max(paid, self._real() - _CATCH_UP)
