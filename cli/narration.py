@@ -5,8 +5,11 @@ import shutil
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rackward.adapters.emulated.script import Script
 from rackward.cli.progress import Reading
+from rackward.events.facts import AllocationSeen, ScriptPlayed, VerdictRequested
 from rackward.events.times import rough_duration
 from rackward.runtime.log import Log
 from rackward.runtime.playing import jobs_left
@@ -14,6 +17,8 @@ from rackward.state.cluster import Cluster
 from rackward.state.views import job_state
 
 _NAMED_JOBS = 5
+# These only repeat a decision beside them. `tail` shows them.
+_ECHOES = (AllocationSeen, ScriptPlayed, VerdictRequested)
 _TO_TRY = (
     "status",
     "node fail r002-n05",
@@ -64,8 +69,10 @@ def open_demo(log: Log, speed: float) -> None:
     from rackward.analysis.story import tell
 
     def narrate(_: object) -> None:
-        assert log.last_entry
-        for line in tell(log.last_entry):
+        entry = log.last_entry
+        assert entry
+        events = [event for event in entry.commit.events if not isinstance(event, _ECHOES)]
+        for line in tell(replace(entry, commit=replace(entry.commit, events=events))):
             print(line, flush=True)
 
     print(

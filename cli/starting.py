@@ -86,7 +86,9 @@ def up(
         speed=speed or (DEMO_SPEED if demo else 1.0),
         exit_when_done=exit_when_done,
     )
-    run_until_stopped(lambda stop: run_embedded(setup, show, stop))
+    signalled = run_until_stopped(lambda stop: run_embedded(setup, show, stop))
+    if signalled and exit_when_done:
+        raise typer.Exit(128 + signalled)  # a script must not take this for done
 
 
 def run(

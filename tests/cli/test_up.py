@@ -43,6 +43,12 @@ def test_up_continues_with_the_fleet_and_jobs_in_its_log(cli: Cli, end: signal.S
     assert "no `rackward up` is ready" in cli.error("pause", status=3)
 
 
+def test_a_run_that_is_stopped_early_does_not_exit_as_done(cli: Cli) -> None:
+    with cli.up("--jobs", cli.write("jobs.csv", JOBS), "--exit-when-done") as up:
+        pass
+    assert (up.process.returncode, up.stdout) == (128 + signal.SIGTERM, "")
+
+
 def test_another_fleet_than_the_logs_is_refused(cli: Cli) -> None:
     cli.run("up", "--racks", 2, "--exit-when-done")
     assert "another --data-dir" in cli.error("up", "--racks", 3)
