@@ -32,7 +32,7 @@ _GOES_WITHOUT_SAYING = ("fullest_racks", "reported")
 def tell(entry: Entry, cluster: Cluster | None = None, brief: bool = False) -> list[str]:
     """One line for each event of `entry`. `cluster`, from before or after the entry, names the racks.
 
-    `brief` leaves out routine events, dates, and the nodes of a job whose racks are known.
+    `brief` leaves out routine events, dates, repeated reasons, and the nodes of a job whose racks are known.
     """
     when = to_the_second(entry.at)
     head = f"{when[11:19] if brief else when} {entry.seq:>6}"
@@ -57,12 +57,17 @@ class _Teller:
         self._at, self._by = entry.at, entry.commit.by or "someone"
         self._nodes = cluster.nodes if cluster else {}
         self._brief = brief
+        self._last_why = ""
 
     def sentence(self, event: Event) -> str:
         if not isinstance(event, d.BaseDecision):
             note = event.note if isinstance(event, f.Request | f.JobSubmitted) else ""
             return self._fact(event) + _after_colon(note)
         why = "" if event.reason.code in _GOES_WITHOUT_SAYING else event.reason.text
+        # The steps of a plan share its reason. A full line repeats it, since a filter may show it alone.
+        repeated, self._last_why = why == self._last_why and not isinstance(event, d.Verdict), why
+        if self._brief and (repeated or event.reason.code == "slice_by_size"):
+            why = ""
         return self._decision(event) + _after_colon(why)
 
     def _fact(self, fact: f.Fact) -> str:

@@ -87,8 +87,10 @@ class Waiting:
         if not others:
             return f"it saves, and moves to {host_list(own)} {when}"
         verb = "moving" if moved.issuperset(others) else "stopping"
-        racks = host_list(sorted({plan.racks[name] for name in own}))
-        cleared = racks if started.purpose == "defrag" else host_list(own)
+        busy = [name for name in own if cluster.nodes[name].user not in ("", job.id)] or own
+        cleared = host_list(
+            sorted({plan.racks[name] for name in busy}) if started.purpose == "defrag" else busy
+        )
         return f"{verb} {listed([job_name(name) for name in others])} will clear {cleared} {when}"
 
     def _unready(self) -> str:

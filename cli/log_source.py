@@ -3,8 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -119,10 +119,17 @@ def _decode(message: Message, reached: float, offset: float) -> Entry:
         return Entry(message.seq, at, True, Commit(FORMAT, "", ()), str(error), message.data)
 
 
-def require_readable(entry: Entry) -> None:
-    """The fold cannot pass a decision that was not read."""
+@contextmanager
+def folding(entry: Entry) -> Iterator[None]:
+    """Wraps the fold of an entry that no controller need have written, as an export can be edited."""
     if entry.decision and entry.problem:
         raise BrokenLogError(entry.problem)
+    try:
+        yield
+    except (LookupError, ArithmeticError) as error:
+        raise BrokenLogError(
+            f"sequence {entry.seq} does not fit the log before it ({error!r}). Use a whole, unedited copy."
+        ) from error
 
 
 class Moment(NamedTuple):

@@ -13,7 +13,7 @@ from rackward.state.cluster import Cluster
 # ASCII, and each its own character, so that colour only repeats what they say.
 _IDLE, _SPARE, _STANDBY, _HELD = ".", "+", "=", "#"
 _OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?"}
-_LEGEND = "A job   a lent spare   + spare   = standby   . idle   # held   ! failed   ~ draining   ? suspect or unknown"
+_LEGEND = "A job  a lent spare  + spare  = standby  . idle  # held  ! failed  ~ draining  ? suspect/unknown"
 _COLOURS = {_SPARE: "green", _STANDBY: "green", _HELD: "magenta", "!": "red", "~": "yellow", "?": "yellow"}
 _JOB_COLOURS = ("blue", "cyan", "bright_blue", "bright_cyan")
 
@@ -36,11 +36,11 @@ def print_status(cluster: Cluster, now: float, everything: bool = False) -> None
 
 def _headline(status: Status, now: float) -> str:
     nodes = status.nodes.values()
-    counts = {
+    counts: dict[str, int] = {
         "busy": sum(node.job is not None for node in nodes),
         "idle": sum(node.job is None and node.health == "healthy" for node in nodes),
-        **Counter(node.health for node in nodes if node.health != "healthy"),
     }
+    counts.update(Counter(node.health for node in nodes if node.health != "healthy").items())
     states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     spares = counted(sum(node.spare for node in nodes), "spare")
     lent = sum(node.lent for node in nodes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rackward.analysis.status import status_of
 from rackward.analysis.text import counted, plain
-from rackward.cli.log_source import LogSource, Moment, require_readable
+from rackward.cli.log_source import LogSource, Moment, folding
 from rackward.cli.rack_map import print_status
 from rackward.cli.screen import Progress, note, say, say_json
 from rackward.events.commit import Entry
@@ -41,7 +41,7 @@ class Replay:
                     progress.reached(self.cluster.seq)
         if until and until.seq:
             raise InputError(
-                f"--at {until.seq}: the log ends at sequence {self.cluster.seq}. Give one up to that, or a time."
+                f"--at {until.seq}: the log ends at sequence {self.cluster.seq}. Give one up to that."
             )
 
     def show(self, as_json: bool, everything: bool) -> None:
@@ -73,17 +73,17 @@ class Replay:
     def _refuse_time_before(self, entry: Entry) -> None:
         if self.cluster.seq == 0 and self.until and self.until.seq is None:
             raise InputError(
-                f"--at {format_time(self.until.at)} is before the log, which starts at {format_time(entry.at)}: "
+                f"--at {format_time(self.until.at)} is before the log starts, at {format_time(entry.at)}: "
                 "give a later time."
             )
 
     def _apply(self, entry: Entry) -> None:
         try:
-            require_readable(entry)
-            if not self.verify:
-                fold(self.cluster, entry)
-                return
-            self.violations += map(self.source.locate, fold_checked(self.cluster, entry)[1])
+            with folding(entry):
+                if self.verify:
+                    self.violations += map(self.source.locate, fold_checked(self.cluster, entry)[1])
+                else:
+                    fold(self.cluster, entry)
         except BrokenLogError as error:
             # What broke a guarantee earlier is often why a later decision does not fit.
             for line in self._listed(everything=False):

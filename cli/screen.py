@@ -41,7 +41,7 @@ def paint(text: str, colour: str | None, bold: bool = False) -> str:
 
 
 class Progress:
-    """Counts commits once the work has taken a while: in place on a terminal, and else a line now and then."""
+    """Counts commits once the work has taken a while: in place on a terminal, else a line now and then."""
 
     def __init__(self, doing: str, total: int | None) -> None:
         self._doing, self._total = doing, total

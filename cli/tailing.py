@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from rackward.analysis.selection import Selection
 from rackward.analysis.story import tell
-from rackward.cli.log_source import LogSource, Moment, StreamSource, require_readable
+from rackward.cli.log_source import LogSource, Moment, StreamSource, folding
 from rackward.cli.screen import Progress, note, say
 from rackward.events.commit import Entry
 from rackward.events.errors import BrokenLogError, InputError
@@ -101,8 +101,8 @@ class Tail:
             needs_state = self._selection.by_subject or not self._json
             if needs_state and self._folding and entry.seq > self._cluster.seq:
                 try:
-                    require_readable(entry)
-                    fold(self._cluster, entry)
+                    with folding(entry):
+                        fold(self._cluster, entry)
                 except BrokenLogError as error:
                     self._stop_folding(error)
         return picked

@@ -191,8 +191,8 @@ class ExportReader:
             if more is None or more.commit is not None or (more.seq, more.at) != (head.seq, head.at):
                 found = "this line is not the next" if more else "the file ends"
                 raise self._broken(
-                    f"{found} after {len(events):,} of the {envelope.events:,} events of sequence {head.seq}, "
-                    "so it is cut short or out of order"
+                    f"{found} after {len(events):,} of the {envelope.events:,} events "
+                    f"of sequence {head.seq}, so it is cut short or out of order"
                 )
             events.append(self._event(more, text, envelope))
         commit = Commit(

@@ -1,0 +1,57 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+from msgspec.structs import fields
+
+from rackward.analysis.story import tell
+from rackward.events.commit import FORMAT, Commit, Entry, Event, type_name
+from rackward.files.export import EVENT_TYPES, LINE_TYPES
+from support.recording import eventful, one_of_each
+
+REFERENCE = Path(__file__).parents[2] / "docs" / "events.md"
+
+
+def test_every_event_is_one_line_whatever_text_it_carries():
+    events = one_of_each("a\n\x1b[31m\u202e{0}")
+    lines = tell(Entry(7, 0.0, False, Commit(FORMAT, "c", events, by="\x07")))
+    assert {type_name(event) for event in events} == set(EVENT_TYPES)
+    assert [line.split()[:3] for line in lines] == [
+        ["1970-01-01T00:00:00Z", "7", type_name(e)] for e in events
+    ]
+    assert all(line.isprintable() for line in lines)
+
+
+def test_the_brief_story_has_the_repairs_and_no_routine():
+    fleet = eventful()
+    story = "\n".join(line for entry in fleet.entries for line in tell(entry, fleet.cluster, brief=True))
+    for sentence in (
+        "llm gets 32 nodes on 2 racks (a,b)",
+        "llm swaps a03 for a17 at rank 2: a17 was idle in a",
+        "a reclaim for llm stops eval",
+        "llm moves ranks 0-15 from a to c",
+        "a defrag for moe stops tune",
+    ):
+        assert sentence in story
+    assert not re.search("node_seen|node_racked|allocation_seen|_requested", story)
+
+
+def test_a_placement_is_told_without_the_state_too():
+    placed = [line for entry in eventful().entries for line in tell(entry) if "job_placed" in line]
+    assert placed[0].endswith("llm gets 32 nodes (a[01-16],b[01-16])")
+
+
+def test_a_malformed_fact_is_told_even_in_brief():
+    [line] = tell(Entry(3, 0.0, False, Commit(FORMAT, "", ()), "not JSON", b"?"), brief=True)
+    assert "fact_skipped" in line and "not JSON" in line
+
+
+def test_the_reference_lists_every_type_with_its_fields():
+    rows = dict(
+        re.findall(r"^\| `([a-z]+(?:_[a-z]+)*)` \|([^|]*)\|[^|]*\|$", REFERENCE.read_text(), re.MULTILINE)
+    )
+    assert set(rows) == set(LINE_TYPES)
+    for event in get_args(Event):
+        own = [field for field in fields(event) if field.name not in ("cause", "reason")]
+        expected = {f"`{field.name}`" if field.required else f"[`{field.name}`]" for field in own}
+        assert set(rows[event.__struct_config__.tag].replace(",", " ").split()) == expected, event

@@ -1,0 +1,136 @@
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import fields, replace
+
+from rackward.events.commit import FORMAT, Commit, Entry
+from rackward.events.decisions import BaseDecision
+from rackward.events.errors import InputError
+from rackward.files import lines as line_reading
+from rackward.files.export import ExportReader, export_file, export_lines, write_entry
+from support.recording import eventful, exported, one_of_each
+
+
+@pytest.fixture(scope="module")
+def entries():
+    """As they come from a stream, with their events in lists."""
+    return [
+        replace(entry, commit=replace(entry.commit, events=list(entry.commit.events)))
+        for entry in eventful().entries
+    ]
+
+
+@pytest.fixture
+def path(tmp_path, entries):
+    return exported(tmp_path / "log.jsonl", entries)
+
+
+def test_every_kind_of_entry_is_read_back_as_it_was(tmp_path):
+    written = [
+        Entry(seq, 1.5, isinstance(event, BaseDecision), Commit(FORMAT, "c", [event], "p", 3, 0.1, "é", "t"))
+        for seq, event in enumerate(one_of_each("訓練\n\x7f\u2028😀\\u0041"), 1)
+    ]
+    for decision, commit, problem, raw in (
+        (False, Commit(FORMAT, "", ()), "not JSON", b"\xff\0{"),
+        (False, Commit(FORMAT, "", ()), "empty", b""),
+        (True, Commit(FORMAT, "", ()), "format 2", b'{"v":2}'),
+        (True, Commit(FORMAT, "empty", []), "", b""),
+    ):
+        written.append(Entry(len(written) + 1, 2.0, decision, commit, problem, raw))
+    path = exported(tmp_path / "log.jsonl", written)
+    assert list(ExportReader(path)) == written
+    assert path.read_bytes().isascii()
+
+
+def test_no_event_has_a_field_that_the_format_needs():
+    assert not {field.name for event in one_of_each() for field in fields(event)} & {"seq", "at", "commit"}
+
+
+@given(st.floats(0, 1e10))
+def test_times_are_exact(tmp_path_factory, at):
+    entry = Entry(1, round(at, 6), False, Commit(FORMAT, "c", []))
+    path = tmp_path_factory.getbasetemp() / "time.jsonl"
+    path.write_text(export_lines(entry)[0])
+    assert list(ExportReader(path)) == [entry]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: gzip.compress(text.encode("utf-16")),
+        lambda text: "\n".join(
+            json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines()
+        ).encode(),
+    ],
+)
+def test_a_file_that_was_saved_again_reads_the_same(path, entries, save):
+    path.write_bytes(save(path.read_text()))
+    assert list(ExportReader(path)) == entries
+
+
+def test_a_name_that_ends_in_gz_is_compressed(tmp_path, path, entries):
+    assert gzip.decompress(exported(tmp_path / "log.gz", entries).read_bytes()) == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda lines: lines[:10], "line 10: the file ends after 9 of the 73 events of sequence 2"),
+        (lambda lines: [*lines[:9], lines[9][:30]], "line 10: this is not one whole JSON object"),
+        (lambda lines: lines[1:], "line 1: sequence 2 comes first"),
+        (lambda lines: lines[:5] + lines[6:], "line 74: this line is not the next"),
+        (lambda lines: lines[:6] + lines[5:], "line 75: this event starts no commit"),
+        (lambda lines: lines[:1] + lines, "line 2: sequence 1 follows 1"),
+        (lambda lines: [lines[0], lines[2], lines[1], *lines[3:]], "line 2: this event starts no commit"),
+        (lambda lines: [line.replace(b"node_seen", b"node_sene") for line in lines], "line 2: .*'node_seen'"),
+        (lambda lines: [line.replace(b'"a02"', b"2") for line in lines], r"line 3: .*\$\.node"),
+        (lambda lines: [line.replace(b"a02", b"\xff") for line in lines], "line 3: .*damaged"),
+        (lambda lines: [lines[0].replace(b'"v":1', b'"v":2')], "line 1: the commit has format 2"),
+        (lambda lines: [lines[0].replace(b'"decision":true', b'"decision":false')], "line 1: .*of facts"),
+        (lambda lines: [lines[0].replace(b"1970", b"1971"), *lines[1:]], "line 2: the time is earlier"),
+        (lambda lines: [b"name,submit,nodes"], "line 1: 'name,submit,nodes' is not a JSON object"),
+        (lambda lines: [gzip.compress(b"\n".join(lines))[:-20]], r"line \d+: .*cut short"),
+    ],
+)
+def test_damage_is_refused_with_its_line(path, damage, message):
+    path.write_bytes(b"\n".join(damage(path.read_bytes().splitlines())))
+    with pytest.raises(InputError, match=f"log.jsonl, {message}"):
+        list(ExportReader(path))
+
+
+def test_an_endless_line_is_refused(path, monkeypatch):
+    monkeypatch.setattr(line_reading, "MAX_LINE", 100)
+    with pytest.raises(InputError, match="line 1: it is over"):
+        list(ExportReader(path))
+
+
+def test_an_export_that_fails_leaves_the_old_file(path, entries):
+    old = path.read_bytes()
+    with pytest.raises(KeyboardInterrupt), export_file(path) as file:
+        write_entry(file, entries[0])
+        raise KeyboardInterrupt
+    assert path.read_bytes() == old and list(path.parent.iterdir()) == [path]
+
+
+def test_a_replaced_file_keeps_its_mode_and_its_links(path, entries):
+    path.chmod(0o600)
+    link = path.with_name("latest")
+    link.symlink_to(path)
+    exported(link, entries[:1])
+    assert (
+        link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and list(ExportReader(path)) == entries[:1]
+    )
+
+
+@pytest.mark.parametrize("name", ["missing/log.jsonl", "."])
+def test_a_path_that_cannot_be_used_is_named(tmp_path, name):
+    with pytest.raises(InputError, match="cannot be written"):
+        exported(tmp_path / name, [])
+    with pytest.raises(InputError, match=r"does not exist|is a folder"):
+        list(ExportReader(tmp_path / name))
