@@ -36,20 +36,14 @@ def tell(entry: Entry, cluster: Cluster | None = None, brief: bool = False) -> l
     """
     when = to_the_second(entry.at)
     head = f"{when[11:19] if brief else when} {entry.seq:>6}"
-    if not entry.commit.events:
-        told = [(stand_in_type(entry), _without_events(entry))] if entry.problem or not brief else []
+    if entry.problem:
+        what = "a decision cannot be read" if entry.decision else "a malformed fact is skipped"
+        told = [(stand_in_type(entry), f"{what}: {entry.problem}")]
     else:
         teller = _Teller(entry, cluster, brief)
         events = (event for event in entry.commit.events if not (brief and isinstance(event, _ROUTINE)))
         told = [(type_name(event), teller.sentence(event)) for event in events]
     return [f"{head}  {name:<{_TYPE_WIDTH}} {plain(sentence)}" for name, sentence in told]
-
-
-def _without_events(entry: Entry) -> str:
-    if not entry.problem:
-        return f"{entry.commit.by or 'someone'} wrote a commit with no events"
-    what = "a decision cannot be read" if entry.decision else "a malformed fact is skipped"
-    return f"{what}: {entry.problem}"
 
 
 class _Teller:

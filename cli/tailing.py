@@ -118,7 +118,7 @@ class Tail:
         for entry, index in picked:
             if entry.seq != seq:
                 seq, told = entry.seq, export_lines(entry) if self._json else tell(entry, self._cluster)
-            lines.append(told[index])
+            lines += told[index : index + 1]  # the story has no line for an empty commit
         say(lines)
 
     def _hint(self) -> str:

@@ -46,6 +46,10 @@ def test_a_malformed_fact_is_told_even_in_brief():
     assert "fact_skipped" in line and "not JSON" in line
 
 
+def test_a_commit_with_no_events_tells_nothing():
+    assert tell(Entry(3, 0.0, False, Commit(FORMAT, "c", ()))) == []
+
+
 def test_the_reference_lists_every_type_with_its_fields():
     rows = dict(
         re.findall(r"^\| `([a-z]+(?:_[a-z]+)*)` \|([^|]*)\|[^|]*\|$", REFERENCE.read_text(), re.MULTILINE)
