@@ -1,7 +1,6 @@
 """What the commands that change something share: their options, their connection and their output."""
 
 import os
-import sys
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, Annotated
@@ -52,10 +51,6 @@ def on_log(target: Target, work: Callable[["Log"], Awaitable[None]]) -> None:
 
 def say(log: "Log", result: str) -> None:
     print(plain(f"cluster {log.stream.cluster}: {result}"), flush=True)
-
-
-def note(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
 
 
 def unknown(log: "Log", what: str, name: str, known: Collection[str]) -> str:

@@ -9,11 +9,12 @@ from pathlib import Path
 from rackward.adapters.emulated.demo import demo_script
 from rackward.adapters.emulated.script import Script
 from rackward.cli import narration
-from rackward.cli.changing import note, say
+from rackward.cli.changing import say
 from rackward.cli.connect import local_url
 from rackward.cli.lifetime import Stop
 from rackward.cli.policy import warn_of_unknown_racks
 from rackward.cli.progress import show_progress
+from rackward.cli.screen import note
 from rackward.cli.serving import loaded, served
 from rackward.cli.setup import Setup
 from rackward.events.facts import PolicyRequested

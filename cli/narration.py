@@ -5,11 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rackward.adapters.emulated.script import Script
 from rackward.cli.progress import Reading
-from rackward.events.facts import AllocationSeen, ScriptPlayed, VerdictRequested
 from rackward.events.times import rough_duration
 from rackward.runtime.log import Log
 from rackward.runtime.playing import jobs_left
@@ -17,8 +14,6 @@ from rackward.state.cluster import Cluster
 from rackward.state.views import job_state
 
 _NAMED_JOBS = 5
-# These only repeat a decision beside them. `tail` shows them.
-_ECHOES = (AllocationSeen, ScriptPlayed, VerdictRequested)
 _TO_TRY = (
     "status",
     "node fail r002-n05",
@@ -69,10 +64,8 @@ def open_demo(log: Log, speed: float) -> None:
     from rackward.analysis.story import tell
 
     def narrate(_: object) -> None:
-        entry = log.last_entry
-        assert entry
-        events = [event for event in entry.commit.events if not isinstance(event, _ECHOES)]
-        for line in tell(replace(entry, commit=replace(entry.commit, events=events))):
+        assert log.last_entry
+        for line in tell(log.last_entry, log.cluster, brief=True):
             print(line, flush=True)
 
     print(

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rackward.analysis.text import plain
-from rackward.cli.changing import Reason, note, on_log, say, typed, unknown
+from rackward.cli.changing import Reason, on_log, say, typed, unknown
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.cli.screen import note
 from rackward.events.errors import InputError, RackwardError
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from rackward.adapters.protocol import Backend, JobIntent, RackFence
-from rackward.cli.changing import note
 from rackward.cli.lifetime import Stop
 from rackward.cli.progress import Reading, show_progress
+from rackward.cli.screen import note
 from rackward.cli.setup import Setup
 from rackward.events.errors import RackwardError
 from rackward.events.facts import Fact, PolicyRequested

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackward.cli.changing import note
 from rackward.cli.connect import ClusterName, NatsUrl, demo_data_dir
+from rackward.cli.screen import note
 from rackward.events.errors import InputError
 from rackward.files.messages import did_you_mean, shown
 from rackward.runtime.folders import default_data_dir

@@ -1,14 +1,15 @@
 """Decisions: what the controllers resolve. Each write is conditional on the one before it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rackward.events.facts import snake_case
-from rackward.events.jobs import Kind, Outcome
+from rackward.events.jobs import Kind, NodeCount, Outcome
 from rackward.events.reasons import Reason
 from rackward.events.settings import Settings
 
+Rank = Annotated[int, Meta(ge=0)]
 Purpose = Literal["reclaim", "drain", "defrag"]
 
 
@@ -120,7 +121,7 @@ class JobAdmitted(BaseDecision, frozen=True):
     job: str
     pool: str
     kind: Kind
-    slice: int
+    slice: NodeCount
     priority: int = 0
     restart_safe: bool = False
 
@@ -185,7 +186,7 @@ class RankLost(BaseDecision, frozen=True):
     """Other work has taken the node of one rank."""
 
     job: str
-    rank: int
+    rank: Rank
     node: str
 
 
@@ -193,7 +194,7 @@ class NodeSwapped(BaseDecision, frozen=True):
     """One rank gets another node of the same rack."""
 
     job: str
-    rank: int
+    rank: Rank
     old: str
     new: str
     rack: str
@@ -203,7 +204,7 @@ class SliceMoved(BaseDecision, frozen=True):
     """The slice that starts at `rank` gets other nodes. The job keeps the rest."""
 
     job: str
-    rank: int
+    rank: Rank
     nodes: tuple[str, ...]
     old_rack: str
     rack: str
@@ -227,7 +228,7 @@ class Move(Struct, frozen=True):
 
     how: Literal["place", "swap", "slice"]
     job: str
-    rank: int
+    rank: Rank
     nodes: tuple[str, ...]
 
 

@@ -8,6 +8,7 @@ from rackward.runtime.log import Log
 from rackward.state.records import Played
 
 SOURCE = "files"
+PLAYER = "the script"  # who asks, as `tail` tells it
 
 
 async def play(log: Log, script: Script) -> None:
@@ -19,7 +20,7 @@ async def play(log: Log, script: Script) -> None:
             if facts := script.due(steps, log.now() - origin):
                 steps += len(facts)
                 # If a kill comes between two commits of this, the jobs' ids keep them from running twice.
-                await log.report(SOURCE, [*facts, ScriptPlayed(script.name, steps, origin)])
+                await log.report(SOURCE, [*facts, ScriptPlayed(script.name, steps, origin)], PLAYER)
             else:
                 await log.wait(bell, origin + script.times[steps])
 

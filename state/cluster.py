@@ -56,7 +56,7 @@ class Ledger(Struct):
     silent: bool = False
     heard_at: float = 0.0  # when the backend last reported in full after a start or a silence
     spared_until: float = 0.0  # the latest of any job
-    last_fact_at: float | None = None
+    last_fact_at: float | None = None  # from a backend; what users ask says nothing of the fleet
     scripts: dict[str, Played] = {}
     totals: dict[str, int] = {}
     advice: list[tuple[float, ActionAdvised]] = []  # the latest, with their times
@@ -75,7 +75,7 @@ class Cluster:
         self.rooms: defaultdict[str, Rooms] = defaultdict(Rooms)
         self.queues: defaultdict[str, Queue] = defaultdict(Queue)
         self.queued_in: dict[str, str] = {}
-        self.names: dict[str, str] = {}  # of admitted jobs that have not ended
+        self.names: dict[str, set[str]] = {}  # the ids of admitted jobs that have not ended
         self.census: dict[str, tuple[str, int, int]] = {}  # each rack's pool, nodes and failed nodes
         self.size: Counter[str] = Counter()
         self.failed: Counter[str] = Counter()
@@ -125,9 +125,9 @@ class Cluster:
     def find(self, name: str) -> Job | None:
         """The live job of that name, or else the last to have had it."""
         if name in self.names:
-            return self.jobs[self.names[name]]
-        named = [job for job in self.jobs.values() if job.name == name]
-        return max(named, key=lambda job: (job.phase != "ended", job.order), default=None)
+            return self.in_order(self.names[name])[-1]
+        others = [*map(self.jobs.__getitem__, self.ledger.ended), *self.in_order(self.submitted)]
+        return next((job for job in reversed(others) if job.name == name), None)
 
     def count(self, what: str) -> int:
         totals = self.ledger.totals

@@ -5,7 +5,7 @@ from typing import assert_never, cast
 from rackward.events import decisions as d
 from rackward.events.commit import Entry
 from rackward.events.errors import BrokenLogError
-from rackward.events.facts import Fact, VerdictRequested
+from rackward.events.facts import Fact, JobSubmitted, Request, ScriptPlayed, VerdictRequested
 from rackward.state import fold_fleet as fleet
 from rackward.state import fold_jobs as jobs
 from rackward.state.cluster import Changes, Cluster
@@ -29,16 +29,19 @@ def fold(cluster: Cluster, entry: Entry) -> Changes:
         try:
             for index, event in enumerate(commit.events):
                 _decision(cluster, cast(d.Decision, event), f"{entry.seq}.{index}")
-        except (LookupError, ValueError) as error:
+            refresh(cluster, changes)
+        except (LookupError, ValueError, ArithmeticError) as error:
             raise BrokenLogError(
                 f"the decision at sequence {entry.seq} does not fit the log before it ({error!r}). "
                 "Restore the log from a whole copy."
             ) from error
-    elif entry.problem:
+        return changes
+    if entry.problem:
         cluster.count("skipped")
         ledger.skipped = [*ledger.skipped[1 - KEPT_SKIPPED :], Skipped(entry.seq, entry.problem)]
     else:
-        ledger.last_fact_at = entry.at
+        if not all(isinstance(event, Request | JobSubmitted | ScriptPlayed) for event in commit.events):
+            ledger.last_fact_at = entry.at
         for index, event in enumerate(commit.events):
             fold_fact(cluster, cast(Fact, event), f"{entry.seq}.{index}", commit.by)
     refresh(cluster, changes)

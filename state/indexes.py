@@ -35,10 +35,8 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
     _list(cluster.unsettled, job.id, not job.settled)
     _list(cluster.watched, job.id, live and (job.exit or job.strayed or job.not_before is not None))
     _list(cluster.hurt, job.id, job.lost)
-    holder = cluster.jobs.get(cluster.names.get(job.name, ""))
-    if live and (holder is None or holder.order < job.order or holder.phase == "ended"):
-        cluster.names[job.name] = job.id
-    elif not live and holder is job:
+    _list(cluster.names.setdefault(job.name, set()), job.id, live)
+    if not cluster.names[job.name]:
         del cluster.names[job.name]
     if (pool := cluster.queued_in.pop(job.id, None)) is not None:
         cluster.queues[pool].discard(job.id)

@@ -71,7 +71,7 @@ def assign(cluster: Cluster, job: Job, first: int, names: Sequence[str]) -> None
         job.lost.pop(rank, None)
     job.degraded_ranks = tuple(rank for rank in job.degraded_ranks if rank in job.lost)
     if not job.lost:
-        job.degraded_at = None
+        job.degraded_at, job.reason = None, ""
 
 
 def _unassign(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
