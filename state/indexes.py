@@ -97,15 +97,16 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
             continue
         sound = node.sound
         healthy += sound
-        user = node.promised or node.job or node.user
+        user = node.job or node.user or node.promised
         if not user:
             if sound:
                 free.append(name)
             continue
-        job = jobs[user]
-        if not job.borrower and name not in job.terms.standbys:
+        # A plan can complete or be abandoned, so its nodes count as whichever user binds the rack more.
+        job, next_job = jobs[user], jobs[node.promised or user]
+        if not (job.borrower and next_job.borrower) and name not in job.terms.standbys:
             firm += 1
-            protected += job.protected
+            protected += job.protected or next_job.protected
     policy = cluster.pools[rack.pool].policy
     size = max(policy.rack_size, len(rack.nodes))
     if rack.incident:

@@ -113,7 +113,7 @@ def test_verify_names_the_line_that_breaks_a_guarantee(cli, log):
 
 
 def test_an_edit_that_stops_the_fold_is_named_by_its_line_and_tail_goes_on(cli, log):
-    log.write_text(log.read_text().replace('"slice":16', '"slice":0', 1))
+    log.write_text(log.read_text().replace('"job_placed","job":"llm', '"job_placed","job":"other', 1))
     assert "log.jsonl, line " in cli.error("replay", "--log", log, "--verify")
     assert "job_ended" in cli.run("tail", "--log", log).stdout
 

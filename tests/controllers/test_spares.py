@@ -128,3 +128,14 @@ def test_a_mended_node_becomes_the_spare_that_its_fault_used():
 
     assert s.spares() == ["a01", "a18"]
     assert s.state("small") == "queued"
+
+
+def test_a_rack_keeps_its_spares_until_its_protected_slice_has_really_left():
+    s = Scenario({"a": 6, "b": 4}, rack_size=6, max_slice=4, protect_from=3, lend_spares=False)
+    s.running("big", 4, "a", restart_safe=True)
+    for number in range(4):
+        s.running(f"small{number}", 1, "b", restart_safe=True)
+    s.submit("next", 1)
+    assert "big" in s.wait(60).jobs(d.StopOrdered)
+
+    assert s.submit("late", 1).of(d.JobPlaced) == []

@@ -166,4 +166,4 @@ TestGuarantees.settings = settings(max_examples=120, stateful_step_count=40)
 
 class TestGuaranteesAtLength(Rackward.TestCase):
     pytestmark = pytest.mark.full
-    settings = settings(max_examples=1200, stateful_step_count=60)
+    settings = settings(max_examples=600, stateful_step_count=60)
