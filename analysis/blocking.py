@@ -34,6 +34,18 @@ class Blocking:
             return f"{answer}; nodes of {host_list(self._pool.hold.racks)} are held for it as they come free"
         return answer
 
+    def only_fragmented(self, need: Need) -> bool:
+        """Whether the job would start if the free nodes that it may use were in fewer racks."""
+        shapes = self._seen_by(need, behind=False)
+        # Spares are free too, but no defrag gives them to a job that cannot borrow.
+        free = sum(
+            racks * (max(usable(shape, need), 0) if shape.protected else shape.free)
+            for shape, racks in shapes.items()
+        )
+        if _room(shapes, need) >= need.slices or free < need.nodes:
+            return False
+        return room_when_empty(self._cluster, self._pool, need, healthy_only=True) >= need.slices
+
     def _work_out(self, need: Need, behind: bool) -> str:
         shapes = self._seen_by(need, behind=False)
         if _room(shapes, need) < need.slices:

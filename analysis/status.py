@@ -4,8 +4,13 @@ It depends on the ledger alone, never on a clock or on the order of an index, so
 snapshot give the same bytes.
 """
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
+from rackward.analysis.advice import Advice, advice_of
+from rackward.analysis.drift import Drift, drift_of
+from rackward.analysis.quality import Quality, quality_of
 from rackward.analysis.waiting import Waiting
 from rackward.events.decisions import Purpose
 from rackward.events.jobs import Kind, Outcome, job_name
@@ -27,6 +32,7 @@ class NodeStatus(Struct):
     job: str | None
     spare: bool
     lent: bool
+    fenced: bool  # a spare that the host must keep for borrowers
     held_for: str | None  # by the pool's hold, or by a plan
     reason: str  # why it is out of service
 
@@ -53,8 +59,9 @@ class RackStatus(Struct):
     healthy: int
     free: int
     spares: int
+    fenced: int
     incident: bool
-    refusal: str
+    refusal: str  # why the backend will not take its fence
 
 
 class HoldStatus(Struct):
@@ -69,6 +76,7 @@ class PoolStatus(Struct):
     breaker: bool
     hold: HoldStatus | None
     last_fact_at: str | None
+    quality: Quality
 
 
 class PlanStatus(Struct):
@@ -96,17 +104,20 @@ class Status(Struct):
     racks: dict[str, RackStatus]
     pools: dict[str, PoolStatus]
     plans: list[PlanStatus]
+    drift: list[Drift]
+    advice: Advice
     backend: BackendStatus | None
     last_fact_at: str | None
     totals: dict[str, int]
     skipped: list[Skipped]
 
 
-def status_of(cluster: Cluster) -> Status:
+def status_of(cluster: Cluster, fenced: Collection[str] = ()) -> Status:
+    """`fenced` is the spares in the racks' fences, which the adapters work out from the same ledger."""
     ledger, waiting, jobs = cluster.ledger, Waiting(cluster), jobs_by_name(cluster)
     keys = {job.id: name for name, job in jobs.items()}
     racks = [cluster.racks[name] for name in sorted(cluster.racks)]
-    nodes = {name: node for rack in racks for name, node in _nodes(cluster, rack, keys).items()}
+    nodes = {name: node for rack in racks for name, node in _nodes(cluster, rack, keys, fenced).items()}
     queued = sorted(
         (job for job in jobs.values() if job_state(job) == "queued"), key=lambda job: job.place_in_queue
     )
@@ -119,8 +130,10 @@ def status_of(cluster: Cluster) -> Status:
         jobs={name: _job(job, waiting) for name, job in jobs.items()},
         queue=[keys[job.id] for job in queued],
         racks={rack.name: _rack(cluster, rack, nodes) for rack in racks},
-        pools={name: _pool(cluster.pools[name], last_fact_at) for name in sorted(cluster.pools)},
+        pools={name: _pool(cluster, cluster.pools[name], last_fact_at) for name in sorted(cluster.pools)},
         plans=[_plan(plan) for plan in cluster.plans.values()],
+        drift=drift_of(cluster),
+        advice=advice_of(cluster),
         backend=BackendStatus(source.name, source.lost, source.why) if source else None,
         last_fact_at=last_fact_at,
         totals=dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(sorted(ledger.totals.items())),
@@ -143,7 +156,9 @@ def jobs_by_name(cluster: Cluster) -> dict[str, Job]:
     return dict(sorted(chosen.items(), key=lambda item: item[1].order))
 
 
-def _nodes(cluster: Cluster, rack: Rack, keys: dict[str, str]) -> dict[str, NodeStatus]:
+def _nodes(
+    cluster: Cluster, rack: Rack, keys: dict[str, str], fenced: Collection[str]
+) -> dict[str, NodeStatus]:
     def key(job: str) -> str | None:
         return keys.get(job) or job_name(job) or None
 
@@ -159,6 +174,7 @@ def _nodes(cluster: Cluster, rack: Rack, keys: dict[str, str]) -> dict[str, Node
             job=key(user),
             spare=spare,
             lent=spare and bool(user) and cluster.jobs[user].borrower,
+            fenced=name in fenced,
             held_for=key(node.promised or held.get(name, "")),
             reason=node.reason if health == node.health else "the backend is silent",
         )
@@ -199,14 +215,16 @@ def _rack(cluster: Cluster, rack: Rack, nodes: dict[str, NodeStatus]) -> RackSta
         healthy=sum(node.health == "healthy" for node in own),
         free=0 if cluster.ledger.silent else len(cluster.rooms[rack.pool].by_rack[rack.name].free),
         spares=sum(node.spare for node in own),
+        fenced=sum(node.fenced for node in own),
         incident=bool(rack.incident),
         refusal=rack.refusal,
     )
 
 
-def _pool(pool: Pool, last_fact_at: str | None) -> PoolStatus:
+def _pool(cluster: Cluster, pool: Pool, last_fact_at: str | None) -> PoolStatus:
     hold = HoldStatus(job_name(pool.hold.job), dict(pool.hold.racks)) if pool.hold else None
-    return PoolStatus(pool.mode, pool.paused, pool.release, bool(pool.breaker), hold, last_fact_at)
+    quality = quality_of(cluster, pool)
+    return PoolStatus(pool.mode, pool.paused, pool.release, bool(pool.breaker), hold, last_fact_at, quality)
 
 
 def _plan(plan: Plan) -> PlanStatus:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
+from rackward.analysis.advice import would
 from rackward.analysis.text import counted, host_list, listed, plain, to_the_second
 from rackward.events import decisions as d
 from rackward.events import facts as f
@@ -49,7 +50,7 @@ def tell(entry: Entry, cluster: Cluster | None = None, brief: bool = False) -> l
 class _Teller:
     def __init__(self, entry: Entry, cluster: Cluster | None, brief: bool) -> None:
         self._at, self._by = entry.at, entry.commit.by or "someone"
-        self._nodes = cluster.nodes if cluster else {}
+        self._cluster, self._nodes = cluster, cluster.nodes if cluster else {}
         self._brief = brief
         self._last_why = ""
 
@@ -193,10 +194,7 @@ class _Teller:
             case d.PlanAbandoned():
                 return f"the {event.purpose} for {job_name(event.job)} is abandoned"
             case d.ActionAdvised():
-                steps = [f"give {job_name(move.job)} {host_list(move.nodes)}" for move in event.moves]
-                steps += [f"stop {listed(_names(event.stops))}"] if event.stops else []
-                would = f", which would {listed(steps)}" if steps else ""
-                return f"advice for {job_name(event.job)}: {event.action}{would}"
+                return would(event, self._cluster)
             case _:
                 assert_never(event)
 

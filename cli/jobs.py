@@ -128,7 +128,8 @@ async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
     if placed := next((event for event in later if isinstance(event, JobPlaced)), None):
         fate = f"placed on {compress(placed.nodes)}"
     elif answer.kind != "placed":
-        fate = "handed to the host"
+        by_rule = ", by a rule" if answer.kind != spec.kind else ""
+        fate = f"handed to the host as a {answer.kind} job{by_rule}"
     elif pool is not None and not pool.acts:
         fate = "queued until the pool " + ("is resumed" if pool.mode == "enforce" else "is in enforce mode")
     else:

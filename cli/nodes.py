@@ -61,6 +61,10 @@ async def _judge(log: "Log", names: list[str], verdict: Verdict, reason: str) ->
     _check_known(log, names)
     hit = cluster.in_order({cluster.nodes[name].job for name in names} - {""}) if verdict == "fail" else []
     before = {job.id: list(job.nodes) for job in hit}
+    occupants = (
+        {job for name in names for job in cluster.nodes[name].occupants} if verdict == "fail" else set()
+    )
+    foreign = [job.name for job in cluster.in_order(occupants) if job.spec.kind == "foreign"]
     requests = [VerdictRequested(name, verdict, note=reason) for name in names]
     answers = await ask(log, requests, "health controller")
     results: dict[str, list[str]] = {}
@@ -77,6 +81,8 @@ async def _judge(log: "Log", names: list[str], verdict: Verdict, reason: str) ->
     await within(_REPAIR_PATIENCE, log, lambda: not any(_awaits_repair(log, job) for job in hit))
     for job in hit:
         say(log, _fate(log, job, before[job.id]))
+    for name in foreign:
+        say(log, f"{name} is foreign, and is left to the host.")
     if refusals:
         more = f" (and {len(refusals) - 1:,} more)" if len(refusals) > 1 else ""
         raise RackwardError(plain(f"cluster {log.stream.cluster}: {refusals[0]}{more}."))
@@ -106,6 +112,8 @@ def _fate(log: "Log", job: "Job", before: list[str | None]) -> str:
         return f"{job.name} is {job_state(job)}."
     if job.lost and job.plans:
         return f"{job.name} waits while other jobs are stopped for its repair."
+    if job.lost and pool.mode == "observe":
+        return f"{job.name} is degraded: pool {pool.name} is only observed. `rackward status` has the advice."
     if job.lost:
         stopped = f"Rackward is not repairing in pool {pool.name}" if pool.breaker or not pool.acts else ""
         return f"{job.name} is degraded: {stopped or job.reason or 'it awaits its repair'}."

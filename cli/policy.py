@@ -1,4 +1,4 @@
-"""`policy show`, `policy apply`, `pause` and `resume`."""
+"""`policy show` and `policy apply`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rackward.analysis.text import plain
-from rackward.cli.changing import Reason, on_log, say, typed, unknown
+from rackward.cli.changing import Reason, on_log, say
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
 from rackward.cli.screen import note
 from rackward.events.errors import InputError, RackwardError
@@ -14,8 +14,6 @@ from rackward.events.errors import InputError, RackwardError
 if TYPE_CHECKING:
     from rackward.events.settings import Settings
     from rackward.runtime.log import Log
-
-PoolName = Annotated[str | None, typer.Option("--pool", metavar="P", help="One pool, and not all of them.")]
 
 _OWNER = "topology controller"
 
@@ -25,8 +23,6 @@ def register(app: typer.Typer) -> None:
     policy.command()(show)
     policy.command()(apply)
     app.add_typer(policy, name="policy")
-    app.command()(pause)
-    app.command()(resume)
 
 
 def show(
@@ -71,32 +67,6 @@ def apply(
     on_log(find_server(nats, config, cluster, data_dir), work)
 
 
-def pause(
-    pool: PoolName = None,
-    reason: Reason = "",
-    nats: NatsUrl = None,
-    config: ConfigFile = None,
-    cluster: ClusterName = None,
-    data_dir: DataDir = None,
-) -> None:
-    """Start nothing new. Running jobs run on."""
-    on_log(find_server(nats, config, cluster, data_dir), lambda log: _switch(log, pool, reason, pausing=True))
-
-
-def resume(
-    pool: PoolName = None,
-    reason: Reason = "",
-    nats: NatsUrl = None,
-    config: ConfigFile = None,
-    cluster: ClusterName = None,
-    data_dir: DataDir = None,
-) -> None:
-    """End a pause, and reset the breaker."""
-    on_log(
-        find_server(nats, config, cluster, data_dir), lambda log: _switch(log, pool, reason, pausing=False)
-    )
-
-
 def warn_of_unknown_racks(log: "Log", settings: "Settings") -> None:
     from rackward.files.hostlist import compress
 
@@ -115,6 +85,7 @@ async def _show(log: "Log") -> None:
 
 
 async def _apply(log: "Log", settings: "Settings", dry_run: bool, reason: str) -> None:
+    from rackward.cli.mode_changes import effects_of
     from rackward.events.facts import PolicyRequested
     from rackward.runtime.asking import ask
     from rackward.runtime.config_display import differences
@@ -124,27 +95,11 @@ async def _apply(log: "Log", settings: "Settings", dry_run: bool, reason: str) -
     if not changes:
         say(log, "this policy is in force already; no change.")
         return
+    effects = list(effects_of(log.cluster, settings))
     if not dry_run:
         await ask(log, [PolicyRequested(settings, note=reason)], _OWNER)
     say(log, "without --dry-run, the policy would change:" if dry_run else "the policy has changed:")
     for line in changes:
         print(f"  {plain(line)}")
-
-
-async def _switch(log: "Log", pool: str | None, reason: str, *, pausing: bool) -> None:
-    from rackward.events.decisions import Paused, Resumed
-    from rackward.events.facts import PauseRequested, ResumeRequested
-    from rackward.runtime.asking import ask
-
-    pools = log.cluster.pools
-    if pool is not None and (pool := typed(pool)) not in pools:
-        raise InputError(f"{unknown(log, 'pool', pool, pools)}. Its pools are {', '.join(pools)}.")
-    request = PauseRequested(pool or "", note=reason) if pausing else ResumeRequested(pool or "", note=reason)
-    [[answer, *_]] = await ask(log, [request], _OWNER)
-    if not isinstance(answer, Paused | Resumed):
-        raise RackwardError(plain(f"cluster {log.stream.cluster}: {answer.reason.text}."))
-    which = f"{'pool' if len(answer.pools) == 1 else 'pools'} {', '.join(answer.pools)}"
-    say(
-        log,
-        f"paused {which}. Nothing new starts until `rackward resume`." if pausing else f"resumed {which}.",
-    )
+    for line in effects:
+        print(plain(line))

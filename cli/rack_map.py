@@ -4,14 +4,15 @@ from collections import Counter
 from itertools import groupby
 from string import ascii_uppercase
 
-from rackward.analysis.status import NodeStatus, RackStatus, Status, status_of
+from rackward.analysis.status import NodeStatus, RackStatus, Status
 from rackward.analysis.text import counted, host_list, plain, to_the_second
+from rackward.cli.fences import status_with_fences
 from rackward.cli.screen import paint, say
-from rackward.cli.status_tables import job_tables, pool_lines
+from rackward.cli.status_tables import host_tables, job_tables, pool_lines
 from rackward.state.cluster import Cluster
 
 # ASCII, and each its own character, so that colour only repeats what they say.
-_IDLE, _SPARE, _STANDBY, _HELD = ".", "+", "=", "#"
+_IDLE, _SPARE, _STANDBY, _HELD, _FOREIGN = ".", "+", "=", "#", "*"
 _OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?"}
 _LEGEND = "A job  a lent spare  + spare  = standby  . idle  # held  ! failed  ~ draining  ? suspect/unknown"
 _COLOURS = {_SPARE: "green", _STANDBY: "green", _HELD: "magenta", "!": "red", "~": "yellow", "?": "yellow"}
@@ -24,11 +25,12 @@ _NODES_WIDTH = 40
 
 def print_status(cluster: Cluster, now: float, everything: bool = False) -> None:
     """`now` is in the log's time. Without `everything`, long lists are cut."""
-    status = status_of(cluster)
+    status = status_with_fences(cluster)
     sections = (
         [_headline(status, now)],
         _rack_map(status, everything),
         *job_tables(cluster, status, now, everything),
+        *host_tables(status, everything),
         pool_lines(cluster, status, now),
     )
     say(["\n\n".join("\n".join(section) for section in sections if section)])
@@ -61,19 +63,24 @@ def _rack_map(status: Status, everything: bool) -> list[str]:
     cells_width = min(max(map(len, racks.values())), _ALIGNED_CELLS)
     lines: list[str] = []
     letters: dict[str, str] = {}
+    foreign = {name for name, job in status.jobs.items() if job.kind == "foreign"}
+    hosted = {name for name, job in status.jobs.items() if job.kind == "hosted"}
     for pool in status.pools:
         own = [name for name in racks if status.racks[name].pool == pool]
         if own and len(status.pools) > 1:
             lines.append(paint(f"pool {plain(pool)}", None, bold=True))
         for name in own:
             nodes = racks[name]
-            here = _letters([node.job for node in nodes.values() if node.job], letters)
+            jobs = [node.job for node in nodes.values() if node.job]
+            here = _letters([job for job in jobs if job not in foreign], letters)
+            here |= {job: _FOREIGN for job in jobs if job in foreign}
             cells = _painted([_cell(node, here) for node in nodes.values()]) + " " * (
                 cells_width - len(nodes)
             )
-            caption = _caption(status.racks[name], nodes, here, everything)
+            caption = _caption(status.racks[name], nodes, here, hosted, everything)
             lines.append(f"{plain(name):<{name_width}}  {cells}  {plain(caption)}".rstrip())
-    return [*lines, "", _LEGEND]
+    has_foreign = any(node.job in foreign for node in status.nodes.values())
+    return [*lines, "", _LEGEND + (f"  {_FOREIGN} foreign" if has_foreign else "")]
 
 
 def _letters(jobs: list[str], letters: dict[str, str]) -> dict[str, str]:
@@ -107,10 +114,17 @@ def _painted(cells: list[str]) -> str:
 
 
 def _caption(
-    rack: RackStatus, nodes: dict[str, NodeStatus], letters: dict[str, str], everything: bool
+    rack: RackStatus,
+    nodes: dict[str, NodeStatus],
+    letters: dict[str, str],
+    hosted: set[str],
+    everything: bool,
 ) -> str:
     lent = {node.job for node in nodes.values() if node.lent}
-    jobs = [f"{letter.lower() if job in lent else letter} {job}" for job, letter in letters.items()]
+    jobs = [
+        f"{letter.lower() if job in lent else letter} {job}" + (" (hosted)" if job in hosted else "")
+        for job, letter in letters.items()
+    ]
     if len(jobs) > _JOBS_A_RACK and not everything:
         jobs[_JOBS_A_RACK - 1 :] = [f"{len(jobs) - _JOBS_A_RACK + 1} more"]
     out: dict[str, list[str]] = {}

@@ -37,7 +37,7 @@ def status(
     """Show the racks, jobs, queue, spares and pools."""
     import asyncio
 
-    from rackward.analysis.status import status_of
+    from rackward.cli.fences import status_with_fences
     from rackward.cli.rack_map import print_status
     from rackward.cli.screen import say_json
     from rackward.runtime.client import following
@@ -46,7 +46,7 @@ def status(
         async with following(*find_server(nats, config, cluster, data_dir)) as log:
             now = log.now()
         if as_json:
-            say_json(status_of(log.cluster))
+            say_json(status_with_fences(log.cluster))
         else:
             print_status(log.cluster, now, everything)
 

@@ -3,8 +3,8 @@
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from rackward.analysis.status import status_of
 from rackward.analysis.text import counted, plain
+from rackward.cli.fences import status_with_fences
 from rackward.cli.log_source import LogSource, Moment, folding
 from rackward.cli.rack_map import print_status
 from rackward.cli.screen import Progress, note, say, say_json
@@ -46,7 +46,7 @@ class Replay:
 
     def show(self, as_json: bool, everything: bool) -> None:
         if as_json:
-            say_json(status_of(self.cluster))
+            say_json(status_with_fences(self.cluster))
         else:
             now = self.until.at if self.until and self.until.seq is None else self.cluster.time
             print_status(self.cluster, now, everything)

@@ -1,10 +1,11 @@
-"""What `status` lists below the racks: jobs, the queue, nodes out of service, and pools."""
+"""What `status` lists below the racks: jobs, the queue, nodes out of service, drift, advice and pools."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.cells import cell_len
 
+from rackward.analysis.quality import Quality
 from rackward.analysis.status import PoolStatus, Status
 from rackward.analysis.text import counted, host_list, listed, plain
 from rackward.cli.screen import paint
@@ -13,6 +14,7 @@ from rackward.state.cluster import Cluster
 
 _MOST_ROWS = 20
 _MOST_ENDED = 5
+_MOST_ADVICE = 5
 _RACKS_WIDTH = 36
 # One long name must not push every other row to the right.
 _WIDEST_COLUMN = 48
@@ -35,7 +37,8 @@ def job_tables(cluster: Cluster, status: Status, now: float, everything: bool) -
     def queued(name: str) -> Sequence[object]:
         job, record = jobs[name], cluster.jobs[jobs[name].id]
         waited = rough_duration(now - (record.queued_at or record.submitted_at))
-        return name, job.size, job.slice, job.priority, waited, job.reason
+        shown = name if job.kind == "placed" else f"{name} ({job.kind})"
+        return shown, job.size, job.slice, job.priority, waited, job.reason
 
     def ended(name: str) -> Sequence[object]:
         return name, jobs[name].outcome, jobs[name].size, jobs[name].reason
@@ -52,10 +55,27 @@ def job_tables(cluster: Cluster, status: Status, now: float, everything: bool) -
     ]
 
 
+def host_tables(status: Status, everything: bool) -> list[list[str]]:
+    """What the host has done against the guarantees, and what Rackward would have done in its place."""
+    advice = status.advice
+    latest = advice.latest[::-1][: None if everything else _MOST_ADVICE]
+    advised = _table("ADVISED JOB ADVICE", latest, lambda one: (f"{one.at[:19]}Z", one.job, one.text), None)
+    if advised:
+        counts = ", ".join(f"{count:,} {action}" for action, count in advice.counts.items() if count)
+        advised.append(f"advice so far: {counts}; it would have stopped {counted(advice.stops, 'job')}")
+    most = None if everything else _MOST_ROWS
+    return [_table("DRIFT WHAT", status.drift, lambda drift: (drift.guarantee, drift.text), most), advised]
+
+
 def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
     heard = cluster.ledger.last_fact_at
     facts = "no facts yet" if heard is None else f"last fact {rough_duration(now - heard)} ago"
-    lines = [f"pool {name}: {_pool(pool)}, {facts}" for name, pool in status.pools.items()]
+    lines = []
+    for name, pool in status.pools.items():
+        fenced = sum(rack.fenced for rack in status.racks.values() if rack.pool == name)
+        lines.append(f"pool {name}: {_pool(pool)}, {facts}")
+        lines += [f"  {counted(fenced, 'spare')} fenced from the host"] if fenced else []
+        lines += [f"  {line}" for line in _quality(pool.quality)]
     if status.backend and status.backend.lost:
         why = status.backend.why and f": {status.backend.why}"
         lines.append(f"the backend, {status.backend.name}, does not answer{why}")
@@ -76,6 +96,17 @@ def _pool(pool: PoolStatus) -> str:
         f"holds {host_list(pool.hold.racks, _RACKS_WIDTH)} for {pool.hold.job}" if pool.hold else "",
     )
     return ", ".join(filter(None, states))
+
+
+def _quality(quality: Quality) -> Iterator[str]:
+    if splits := quality.split_slices:
+        jobs = list(dict.fromkeys(split.job for split in splits))
+        yield f"{counted(len(splits), 'slice')} split over racks: {listed(jobs)}"
+    if racks := quality.racks_without_spare:
+        which = host_list(racks, _RACKS_WIDTH)
+        yield f"{counted(len(racks), 'rack')} with a protected slice and no spare: {which}"
+    if blocked := quality.blocked_by_fragmentation:
+        yield f"{counted(len(blocked), 'job')} blocked only by fragmentation: {listed(blocked)}"
 
 
 def _out_of_service(status: Status, most: int | None) -> list[str]:

@@ -1,0 +1,125 @@
+"""What the host has done against the guarantees. It reads where jobs were seen, not where they should be."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from rackward.analysis.text import counted, host_list, listed
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job, Node, Rack
+
+
+class Drift(Struct):
+    guarantee: str  # or "Spares", for the spare rule
+    job: str
+    nodes: list[str]
+    text: str
+
+
+class Split(Struct):
+    job: str
+    rank: int  # the slice's first
+    racks: list[str]
+
+
+def drift_of(cluster: Cluster) -> list[Drift]:
+    jobs = cluster.in_order(job.id for job in cluster.jobs.values() if job.seen)
+    seen_on: dict[str, list[Job]] = {}
+    for job in jobs:
+        for name in dict.fromkeys(filter(None, job.seen)):
+            seen_on.setdefault(name, []).append(job)
+    found = list(_shared(cluster, seen_on))
+    for job in jobs:
+        found += [*_split(cluster, job), *_unhealthy(cluster, job), *_strayed(job)]
+    for rack in sorted(cluster.racks):
+        found += _on_spares(cluster, cluster.racks[rack], seen_on)
+    return found
+
+
+def splits_seen(cluster: Cluster, job: Job) -> Iterator[Split]:
+    """The job's slices that run in several racks. A foreign job has not said what must share one."""
+    if job.spec.kind == "foreign" or job.slice == 1 or job.phase == "ended":
+        return
+    for first in range(0, len(job.seen), job.slice):
+        racks = {cluster.nodes[name].rack for name in job.seen[first : first + job.slice] if name} - {""}
+        if len(racks) > 1:
+            yield Split(job.name, first, sorted(racks))
+
+
+def _since(node: Node, job: Job) -> int:
+    return node.occupants.get(job.id, 0)
+
+
+def _shared(cluster: Cluster, seen_on: dict[str, list[Job]]) -> Iterator[Drift]:
+    shared: dict[tuple[str, ...], list[str]] = {}
+    for name, jobs in seen_on.items():
+        # Foreign work may use part of a node, and share it with more of its kind.
+        if len(jobs) > 1 and any(job.spec.kind != "foreign" for job in jobs):
+            by_arrival = sorted((_since(cluster.nodes[name], job), job.order, job.name) for job in jobs)
+            shared.setdefault(tuple(job for *_, job in by_arrival), []).append(name)
+    for (*earlier, last), nodes in shared.items():
+        text = f"{last} runs on {host_list(nodes)} together with {listed(earlier)}"
+        yield Drift("Exclusive", last, nodes, text)
+
+
+def _split(cluster: Cluster, job: Job) -> Iterator[Drift]:
+    if splits := list(splits_seen(cluster, job)):
+        nodes = [name for split in splits for name in job.seen[split.rank : split.rank + job.slice] if name]
+        racks = sorted({rack for split in splits for rack in split.racks})
+        text = f"{job.name} has {counted(len(splits), 'slice')} of {job.slice} split over {host_list(racks)}"
+        yield Drift("Local", job.name, nodes, text)
+
+
+def _unhealthy(cluster: Cluster, job: Job) -> Iterator[Drift]:
+    """A node that fails under a job is a fault. Drift is a job that came to it afterwards, or unasked."""
+    unasked = set(_unintended(job))
+    out: dict[str, list[str]] = {}
+    for node in (cluster.nodes[name] for name in job.seen if name):
+        if node.health in ("failed", "draining"):
+            judged_at = int(node.verdict_ref.partition(".")[0])
+            if _since(node, job) > judged_at or node.name in unasked:
+                out.setdefault(node.health, []).append(node.name)
+    for health, nodes in out.items():
+        text = (
+            f"the host runs {job.name} on {host_list(nodes)}, which {'are' if nodes[1:] else 'is'} {health}"
+        )
+        yield Drift("Healthy", job.name, nodes, text)
+
+
+def _strayed(job: Job) -> Iterator[Drift]:
+    if nodes := _unintended(job):
+        missing = [name for name in job.nodes if name and name not in job.seen]
+        instead = f" instead of {host_list(missing)}" if missing else ", which Rackward did not give it"
+        yield Drift(
+            "Minimal repair", job.name, nodes, f"the host runs {job.name} on {host_list(nodes)}{instead}"
+        )
+
+
+def _unintended(job: Job) -> list[str]:
+    """A host that is only slow still has the job on its old nodes, and has not strayed."""
+    if not job.strayed or job.phase != "placed":
+        return []
+    intended = {*job.nodes, *(loss.node for loss in job.lost.values())}
+    return [name for name in job.seen if name and name not in intended]
+
+
+def _on_spares(cluster: Cluster, rack: Rack, seen_on: dict[str, list[Job]]) -> Iterator[Drift]:
+    room = cluster.rooms[rack.pool].by_rack[rack.name]
+    if not room.protected or room.headroom >= 0:
+        return
+    firm = []
+    for node in (cluster.nodes[name] for name in rack.nodes):
+        jobs = (job for job in seen_on.get(node.name, ()) if node.name not in job.terms.standbys)
+        job = next((job for job in jobs if not job.borrower), None)
+        if job is not None and node.health != "failed":
+            firm.append((node, job))
+    over = len(firm) - (room.size - cluster.pools[rack.pool].policy.spares)
+    # Spares are a count, so the nodes that the host gave out last stand for them.
+    hosts = [(node, job) for node, job in firm if job.spec.kind != "placed"]
+    hosts.sort(key=lambda pair: (not pair[1].protected, _since(*pair), pair[0].name), reverse=True)
+    taken: dict[str, list[str]] = {}
+    for node, job in reversed(hosts[: max(over, 0)]):
+        taken.setdefault(job.name, []).append(node.name)
+    for name, nodes in taken.items():
+        text = f"{name} is no borrower, and uses {counted(len(nodes), 'spare')} of {rack.name}"
+        yield Drift("Spares", name, nodes, f"{text} ({host_list(nodes)})")

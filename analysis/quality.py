@@ -1,0 +1,43 @@
+"""How well each pool's jobs sit in its racks, whoever placed them."""
+
+from msgspec import Struct
+
+from rackward.analysis.blocking import Blocking
+from rackward.analysis.drift import Split, splits_seen
+from rackward.state.cluster import Cluster
+from rackward.state.queue import need_of
+from rackward.state.records import Pool
+from rackward.state.views import is_spare
+
+
+class Quality(Struct):
+    split_slices: list[Split]
+    racks_without_spare: list[str]  # of those with a protected slice
+    blocked_by_fragmentation: list[str]  # in queue order
+
+
+def quality_of(cluster: Cluster, pool: Pool) -> Quality:
+    running = cluster.in_order(job.id for job in cluster.jobs.values() if job.seen and job.pool == pool.name)
+    splits = [split for job in running for split in splits_seen(cluster, job)]
+    if cluster.ledger.silent:  # nobody knows which nodes are healthy
+        return Quality(splits, [], [])
+    return Quality(splits, _without_spare(cluster, pool), _fragmented(cluster, pool))
+
+
+def _without_spare(cluster: Cluster, pool: Pool) -> list[str]:
+    return [
+        rack
+        for rack, room in sorted(cluster.rooms[pool.name].by_rack.items())
+        if room.protected
+        and not any(is_spare(cluster, cluster.nodes[name]) for name in cluster.racks[rack].nodes)
+    ]
+
+
+def _fragmented(cluster: Cluster, pool: Pool) -> list[str]:
+    waiting = [cluster.jobs[job] for job, name in cluster.queued_in.items() if name == pool.name]
+    if not waiting:
+        return []
+    waiting.sort(key=lambda job: job.place_in_queue)
+    blocking, needs = Blocking(cluster, pool), [need_of(job, cluster.settings.scatter) for job in waiting]
+    blocked = {need for need in set(needs) if blocking.only_fragmented(need)}
+    return [job.name for job, need in zip(waiting, needs, strict=True) if need in blocked]

@@ -1,0 +1,85 @@
+"""Releases pools by calling the config's backend from this process, with no need of NATS."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from rackward.adapters.driver import FIRST_RETRY, LONGEST_RETRY
+from rackward.adapters.protocol import Backend
+from rackward.adapters.registry import backend_module
+from rackward.cli.pausing import named
+from rackward.cli.screen import note
+from rackward.events.decisions import PolicySet
+from rackward.events.errors import InputError, UnreachableError
+from rackward.events.reasons import because
+from rackward.runtime.config import Config
+from rackward.runtime.reconciling import CALL_DEADLINE
+from rackward.runtime.watching import describe
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold_fleet import set_policy
+
+_SHORTEST_CALL = 5.0  # so that the last try is a real one
+
+
+class _Alone:
+    """The surroundings of a backend that follows no log."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def now(self) -> float:
+        return time.time() + self.cluster.ledger.offset
+
+    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if until is None else until - self.now()):
+                await bell.wait()
+        bell.clear()
+
+    def listen(self, listener: Callable[[Changes], None]) -> Callable[[], None]:
+        return lambda: None
+
+
+async def release_directly(
+    config: Config, pools: Sequence[str], patience: float, cluster: Cluster | None = None
+) -> None:
+    """Retries for `patience` seconds. Without `cluster`, the backend sees only the config's pools."""
+    if cluster is None:
+        cluster = Cluster()
+        set_policy(cluster, PolicySet(config.settings, cause="", reason=because("seeded")), "")
+    backend = backend_module(config.kind).open_backend(config.options, _Alone(cluster))
+    deadline = time.monotonic() + patience
+    # Side by side, so that a pool that is refused keeps no other waiting.
+    refusals = await asyncio.gather(*(_release(backend, pool, deadline) for pool in pools))
+    if failed := {pool: why for pool, why in zip(pools, refusals, strict=True) if why}:
+        why = next(iter(failed.values()))
+        done = [pool for pool in pools if pool not in failed]
+        raise UnreachableError(
+            f"the {config.kind} backend did not release {named(list(failed))}: {why}.\n"
+            + (f"It did release {named(done)}. " if done else "")
+            + "Run this again once it answers, or with a longer --timeout."
+        )
+
+
+async def _release(backend: Backend, pool: str, deadline: float) -> str:
+    """Why the last try failed, or "" once one has succeeded."""
+    pause = FIRST_RETRY
+    while True:
+        allowed = min(max(deadline - time.monotonic(), _SHORTEST_CALL), CALL_DEADLINE)
+        try:
+            async with asyncio.timeout(allowed):
+                await backend.release(pool)
+        except InputError:
+            raise  # bad settings do not mend themselves
+        except TimeoutError:
+            why = f"no answer within {allowed:.0f} s"
+        except Exception as error:
+            why = describe(error)
+        else:
+            return ""
+        if (left := deadline - time.monotonic()) <= 0:
+            return why
+        note(f"pool {pool} is not released yet ({why}); trying again.")
+        await asyncio.sleep(min(pause, left))
+        pause = min(2 * pause, LONGEST_RETRY)

@@ -1,0 +1,52 @@
+"""What Rackward has set on the backend, as the log implies it.
+
+Analysis may not import the adapters, so their fences and its status are brought together here.
+"""
+
+from collections.abc import Collection, Iterator
+
+from rackward.adapters.intents import fence_of
+from rackward.adapters.protocol import RackFence
+from rackward.analysis.status import Status, status_of
+from rackward.analysis.text import host_list
+from rackward.events.jobs import job_name
+from rackward.state.cluster import Cluster
+from rackward.state.records import Pool
+
+
+def status_with_fences(cluster: Cluster) -> Status:
+    taken = (fence for fence in _fences(cluster, cluster.pools) if not cluster.racks[fence.rack].refusal)
+    return status_of(cluster, {node for fence in taken for node in fence.spares})
+
+
+def to_undo(cluster: Cluster, pools: Collection[str]) -> Iterator[str]:
+    """A line for each fence and each held job that a release of `pools` would undo."""
+    for fence in _fences(cluster, pools):
+        held: dict[str, list[str]] = {}
+        for node, job in sorted(fence.held.items()):
+            held.setdefault(job_name(job), []).append(node)
+        parts = (
+            fence.spares and f"{host_list(fence.spares)} kept as spares",
+            *(f"{host_list(nodes)} held for {job}" for job, nodes in held.items()),
+            fence.barred and f"{host_list(fence.barred)} barred",
+        )
+        yield f"the fence of {fence.rack}: {'; '.join(part for part in parts if part)}"
+    for own in cluster.in_order(cluster.jobs):
+        pool = cluster.pool_of(own)
+        if pool.name in pools and _has_writes(pool) and own.phase == "placed":
+            if own.stop is not None:
+                yield f"the order for {own.name} to stop"
+            elif own.lost or not own.settled:
+                waits_for = "its repair" if own.lost else "its nodes"
+                yield f"the hold on {own.name}, which waits for {waits_for}"
+
+
+def _has_writes(pool: Pool) -> bool:
+    return pool.writes or pool.release == "asked"
+
+
+def _fences(cluster: Cluster, pools: Collection[str]) -> Iterator[RackFence]:
+    for name in sorted(cluster.racks):
+        pool = cluster.pools[cluster.racks[name].pool]
+        if pool.name in pools and _has_writes(pool) and not (fence := fence_of(cluster, name)).empty:
+            yield fence

@@ -1,0 +1,164 @@
+"""`release`: the way out. It goes through the log where it can, and straight to the backend where not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackward.analysis.text import plain
+from rackward.cli.changing import Reason, on_log, say, typed
+from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.cli.pausing import (
+    DEFAULT_TIMEOUT,
+    PoolName,
+    Timeout,
+    known_pool,
+    named,
+    pools_at,
+    switch,
+    timeout_seconds,
+)
+from rackward.cli.screen import note
+from rackward.events.errors import BrokenLogError, InputError, UnreachableError
+from rackward.events.settings import DEFAULT_POOL
+
+if TYPE_CHECKING:
+    from rackward.runtime.config import Config
+    from rackward.runtime.log import Log
+
+_STICKS = "Nothing is set on the backend until `rackward resume`."
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(release)
+
+
+def release(
+    pool: PoolName = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be undone.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    reason: Reason = "",
+    nats: NatsUrl = None,
+    config: ConfigFile = None,
+    cluster: ClusterName = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Pause, then undo all that Rackward set on the backend. With --config it works without NATS."""
+    from rackward.runtime.config import read_config
+
+    found = None if config is None else read_config(config)
+    work = _Release(pool, dry_run, timeout_seconds(timeout), reason, found)
+    try:
+        on_log(find_server(nats, config, cluster, data_dir), work.through_log)
+    except (UnreachableError, BrokenLogError) as error:
+        if work.final:
+            raise
+        work.without_log(error, cluster)
+
+
+@dataclass
+class _Release:
+    pool: str | None
+    dry_run: bool
+    patience: float
+    reason: str
+    config: "Config | None"
+    final: bool = False  # whether there is no other way left to try
+
+    async def through_log(self, log: "Log") -> None:
+        from rackward.events.facts import PauseRequested
+        from rackward.runtime.asking import PATIENCE, within
+
+        cluster, pool = log.cluster, known_pool(log, self.pool)
+        pools = [pool] if pool else list(cluster.pools)
+        if self.dry_run:
+            _preview(log, pools)
+            return
+        config = self._own_backend(log)
+        self.final = config is None
+        direct: list[str] = []
+        try:
+            pools = list(await switch(log, PauseRequested(pool, release=True, note=self.reason)))
+            patience = self.patience if config is None else min(self.patience, PATIENCE)
+            if not await within(patience, log, lambda: not _unreleased(log, pools)):
+                raise UnreachableError(
+                    f"the release is recorded in cluster {log.stream.cluster}, but the backend has yet to "
+                    f"undo what is set for {named(_unreleased(log, pools))}.\nIt is done once `rackward run` "
+                    "reaches the backend. With --config, this command calls a real backend itself."
+                )
+        except UnreachableError:
+            if config is None:
+                raise
+            self.final = True
+            direct = _unreleased(log, pools)
+            await self._step_in(log, config, direct)
+        if released := list(dict.fromkeys([*pools_at(cluster, pools, "done"), *direct])):
+            say(log, f"released {named(released)}. {_STICKS}")
+        if observed := [name for name in pools if name not in released]:
+            say(log, f"paused {named(observed)}, where Rackward only observes and has set nothing.")
+
+    def without_log(self, error: Exception, cluster: str | None) -> None:
+        import asyncio
+
+        from rackward.cli.direct_release import release_directly
+        from rackward.runtime.config import EMULATED
+
+        config, problem = self.config, str(error).partition("\n")[0]
+        if config is None or config.kind == EMULATED:
+            raise UnreachableError(
+                f"{problem}\nNothing is released. The emulated host lives in the Rackward process and its "
+                "log, so it cannot be released without NATS; for another backend, pass its --config."
+            )
+        if cluster not in (None, config.cluster):
+            raise InputError(
+                f"the config is for cluster {config.cluster}, not {cluster}: nothing is released."
+            )
+        pools = list(dict.fromkeys([DEFAULT_POOL, *config.settings.pools]))
+        if self.pool is not None:
+            if (pool := typed(self.pool)) not in pools:
+                raise InputError(f"the config has no pool named {pool}. Its pools are {', '.join(pools)}.")
+            pools = [pool]
+        note(f"{problem} Going to the {config.kind} backend directly.")
+        if self.dry_run:
+            result = f"without --dry-run, {named(pools)} would be released. Only the log lists what is set."
+        else:
+            asyncio.run(release_directly(config, pools, self.patience))
+            result = f"released {named(pools)}. {_STICKS}"
+        print(plain(f"cluster {config.cluster}: {result}"))
+
+    def _own_backend(self, log: "Log") -> "Config | None":
+        """The config, if this process can call the very backend that the log is of."""
+        from rackward.runtime.config import EMULATED
+
+        config, source = self.config, log.cluster.ledger.source
+        if config is None or config.kind == EMULATED or (source and source.name != config.kind):
+            return None
+        return None if config.names_cluster and config.cluster != log.stream.cluster else config
+
+    async def _step_in(self, log: "Log", config: "Config", pools: list[str]) -> None:
+        from rackward.cli.direct_release import release_directly
+        from rackward.events.facts import BackendReleased
+        from rackward.runtime.asking import SOURCE, who
+
+        note(f"No Rackward process has finished the release. Going to the {config.kind} backend directly.")
+        await release_directly(config, pools, self.patience, log.cluster)
+        try:
+            await log.report(SOURCE, [BackendReleased(name) for name in pools], who())
+        except UnreachableError:
+            note("The log could not be told. It learns of the release from the backend's marker.")
+
+
+def _unreleased(log: "Log", names: Sequence[str]) -> list[str]:
+    pools = (log.cluster.pools[name] for name in names if name in log.cluster.pools)
+    return [pool.name for pool in pools if pool.writes or pool.release in ("asked", "lifting")]
+
+
+def _preview(log: "Log", pools: Sequence[str]) -> None:
+    from rackward.cli.fences import to_undo
+
+    lines = list(to_undo(log.cluster, pools))
+    undone = ", and this undone:" if lines else ". Nothing is set on the backend."
+    say(log, f"without --dry-run, {named(pools)} would be paused{undone}")
+    for line in lines:
+        print(f"  {plain(line)}")
