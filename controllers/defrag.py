@@ -72,6 +72,11 @@ def _time_may_help(cluster: Cluster, pool: Pool, now: float) -> bool:
     return bool(last) and now < last + max(pool.policy.move_cooldown, DAY)
 
 
+def _advised(pool: Pool, job: Job) -> bool:
+    """Advice is given once, and does not stand in for the plan when the pool comes to act."""
+    return not pool.acts and "defrag" in job.advised
+
+
 def _candidates(draft: Draft, now: float, outcome: Outcome) -> Iterator[tuple[Job, list[int]]]:
     """The jobs to plan for, each with the first ranks of its slices that need a rack."""
     cluster, pool = draft.cluster, draft.pool
@@ -82,12 +87,12 @@ def _candidates(draft: Draft, now: float, outcome: Outcome) -> Iterator[tuple[Jo
     for repair in repairs:
         job = repair.job
         declared = job.degraded_at is not None or (not pool.acts and job.lost)
-        if repair.step == "degrade" and declared and not job.plans and "defrag" not in job.advised:
+        if repair.step == "degrade" and declared and not job.plans and not _advised(pool, job):
             stuck.setdefault(job.id, []).append(job.start_of(repair.ranks[0]))
     for name, firsts in stuck.items():
         yield cluster.jobs[name], firsts
     blocked = first_blocked(draft, placing=pool.acts)
-    if blocked is None or "defrag" in blocked.advised or draft.rooms.free < blocked.spec.nodes:
+    if blocked is None or _advised(pool, blocked) or draft.rooms.free < blocked.spec.nodes:
         return
     if outcome.due(blocked.queued_at + pool.policy.defrag_after, now):
         yield blocked, list(range(0, blocked.spec.nodes, blocked.slice))

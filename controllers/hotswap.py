@@ -159,10 +159,23 @@ def _advise(repairs: list[Repair]) -> Iterator[d.Decision]:
             dict.fromkeys(job.lost[rank].ref for rank in ranks if job.lost[rank].ref not in job.advised)
         )
         if topics:
-            moves, stops = (*repair.swaps, *repair.moves), tuple(other.id for other in repair.borrowers)
+            moves = repair.moves if repair.step == "move" else _unadvised_swaps(repair)
+            nodes = {name for move in moves for name in move.nodes}
+            stops = tuple(other.id for other in repair.borrowers if not nodes.isdisjoint(other.nodes))
             yield d.ActionAdvised(
                 job.id, repair.step, topics, moves, stops, cause=topics[-1], reason=repair.reason
             )
+
+
+def _unadvised_swaps(repair: Repair) -> tuple[d.Move, ...]:
+    """Advice mends nothing, so earlier losses are still in `repair`. They keep the spares named for them."""
+    job, swaps = repair.job, (*repair.swaps, *repair.moves)
+    ranks = sorted({*(swap.rank for swap in swaps), *repair.ranks}, key=list(job.lost).index)
+    return tuple(
+        d.Move("swap", job.id, rank, swap.nodes)
+        for rank, swap in zip(ranks, swaps, strict=False)
+        if job.lost[rank].ref not in job.advised
+    )
 
 
 def _drain(cluster: Cluster, pool: Pool, repairs: Repairs, now: float, outcome: Outcome) -> None:
