@@ -148,7 +148,8 @@ class Driver:
         for name in filter(None, intent.nodes):
             rack = cluster.nodes[name].rack
             wanted, applied = self._wanted.get(rack), self._applied.get(rack)
-            if wanted and name in wanted.held and (applied is None or name not in applied.held):
+            owner = wanted.held.get(name) if wanted else None
+            if owner and (applied is None or applied.held.get(name) != owner):
                 return True
         return False
 

@@ -35,13 +35,18 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
     rack = cluster.racks[name]
     pool = cluster.pools[rack.pool]
     room = cluster.rooms[pool.name].by_rack[name]
-    held = dict.fromkeys(held_nodes(cluster, pool, name), pool.hold.job) if pool.hold else {}
+    held: dict[str, str] = {}
     headroom, protected = room.headroom, bool(room.protected)
-    if pool.hold is not None and held:
-        waiting = cluster.jobs[pool.hold.job]
+    clearing_for = ""
+    if pool.hold is not None and name in pool.hold.racks:
+        waiting, idle = cluster.jobs[pool.hold.job], held_nodes(cluster, pool, name)
+        if protected and waiting.spec.kind == "hosted" and not waiting.borrower:
+            idle = idle[: max(headroom, 0)]  # or the host would start it on the spares
+        held = dict.fromkeys(idle, waiting.id)
         headroom -= 0 if waiting.borrower else len(held)
-        protected |= waiting.protected
-    barred, lent = {}, []
+        protected |= waiting.protected and bool(held)
+        clearing_for = waiting.id if len(held) < pool.hold.racks[name] else ""
+    barred, lent, busy = {}, [], []
     for node in (cluster.nodes[node] for node in rack.nodes):
         job = cluster.jobs.get(node.job)
         if node.health in ("failed", "draining", "suspect") or (rack.incident and not node.job):
@@ -52,9 +57,17 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
             held[node.name] = job.id  # its job is between runs, or about to be
         elif job is not None and job.borrower:
             lent.append(node.name)
+        elif node.user:
+            busy.append(node)
     # Lent nodes first, so that the fence does not move when a borrower ends.
     lendable = [*lent, *(node for node in reversed(room.free) if node not in held)]
     spares = lendable[: max(len(lendable) - max(headroom, 0), 0)] if protected else []
+    # The host refills a node before a new fence can reach it, so what is owed is fenced while still busy.
+    if protected and headroom < 0:
+        spares += [node.name for node in busy if not cluster.jobs[node.user].protected][headroom:]
+    if clearing_for:
+        owed = (*lent, *(node.name for node in busy))
+        held |= {node: clearing_for for node in owed if node not in spares}
     return RackFence(
         rack=name,
         pool=pool.name,
