@@ -1,5 +1,10 @@
 """Situations that users of other schedulers have reported. Racks have 18 nodes; policy is the default."""
 
+from itertools import pairwise
+
+import pytest
+
+from rackward.analysis.status import status_of
 from rackward.events import decisions as d
 from support.scenario import Scenario, span
 
@@ -78,6 +83,33 @@ def test_case_05_a_borrower_that_ignores_the_stop_is_killed():
 
     assert s.wait(60).one(d.StopOrdered).force
     assert (s.state("llm"), s.state("deaf")) == ("running", "queued")
+
+
+def test_case_05_a_hosted_borrower_that_ignores_the_stop_is_killed():
+    s = Scenario("a", repair="requeue", delay=1)
+    s.hosted("llm", 16)
+    s.hosted("deaf", 2, restart_safe=True)
+    s.fleet.jobs["deaf"].ignores_stop = True
+
+    s.break_nodes("a01")
+    s.wait(90)
+
+    assert [order.force for order in s.log.of(d.StopOrdered)] == [False, True]
+    assert (s.state("llm"), s.state("deaf")) == ("running", "queued")
+
+
+def test_case_05_the_slice_moves_when_a_borrower_cannot_be_killed():
+    s = Scenario("a b")
+    s.submit("llm", 16)
+    s.submit("stuck", 2, restart_safe=True)
+    s.host.refusing["stuck"] = "the job is unkillable"
+
+    s.fail("a01")
+    s.wait(600)
+
+    assert s.log.one(d.PlanAbandoned).spared == ("stuck",)
+    assert (s.state("llm"), s.racks("llm")) == ("running", {"b": 16})
+    assert s.on_host("stuck") == ["a17", "a18"]
 
 
 def test_case_06_a_third_fault_moves_that_slice_alone():
@@ -220,6 +252,80 @@ def test_case_14_a_job_that_can_never_fit_is_rejected_and_blocks_nobody():
     assert s.state("llm") == "running"
 
 
+def test_case_15_a_defrag_plan_leaves_out_a_job_that_its_budget_protects():
+    s = Scenario("a b")
+    s.hosted("cheap", span("a", 1, 3), restart_safe=True)
+    s.hosted("dear", span("b", 1, 6), restart_safe=True)
+    s.host_says("cheap", stoppable=False)
+
+    s.hosted("llm", 16)
+    s.wait(300)
+
+    assert s.log.jobs(d.StopOrdered) == ["dear"]
+    assert s.racks("llm") == {"b": 16}
+
+
+def test_case_15_a_reclaim_leaves_out_a_borrower_that_its_budget_protects():
+    s = Scenario("a")
+    s.hosted("llm", 16)
+    s.hosted("low", 1, restart_safe=True)
+    s.hosted("high", 1, restart_safe=True, priority=5)
+    s.host_says("low", stoppable=False)
+
+    assert s.break_nodes("a01").jobs(d.StopOrdered) == ["high"]
+
+
+def test_case_15_a_job_is_moved_once_its_budget_allows_it():
+    s = Scenario("a b")
+    s.foreign("fixed", span("a", 1, 6))
+    s.hosted("web", span("b", 1, 3), restart_safe=True)
+    s.host_says("web", stoppable=False)
+    s.hosted("llm", 16)
+    assert not s.wait(300).of(d.StopOrdered)
+
+    s.host_says("web", stoppable=True)
+    s.wait(120)
+
+    assert s.racks("llm") == {"b": 16}
+
+
+def test_case_16_refusals_back_off_show_in_status_and_hold_up_nobody():
+    s = Scenario("a b")
+    s.host.refusing["llm"] = "quota exceeded"
+
+    s.submit("llm", 16)
+    s.wait(120)
+    s.submit("other", 16)
+
+    gaps = [later - earlier for earlier, later in pairwise(s.host.asked_about("llm"))]
+    assert gaps == [0.5, 1, 2, 4, 8, 16, 30, 30]
+    assert "quota exceeded" in status_of(s.cluster).jobs["llm"].reason
+    assert s.state("other") == "running"
+
+
+def test_case_16_a_refused_repair_shows_in_status_and_delays_no_other():
+    s = Scenario("a b")
+    s.hosted("first", 16)
+    s.hosted("second", 16)
+    s.host.refusing["first"] = "permission denied"
+
+    s.break_nodes("a01", "b01")
+
+    assert "permission denied" in status_of(s.cluster).jobs["first"].reason
+    assert s.nodes("second") == ["b17", *span("b", 2, 16)]
+
+
+def test_case_16_a_refused_fence_shows_in_status_until_it_is_set():
+    s = Scenario("a", refuse=1.0)
+
+    s.hosted("llm", 16)
+    assert status_of(s.cluster).racks["a"].refusal == "the emulated host refused"
+
+    s.host.refuse = 0.0
+    s.wait(30)
+    assert status_of(s.cluster).racks["a"].refusal == ""
+
+
 def test_case_18_a_node_that_returns_in_another_rack_counts_there_only():
     s = Scenario({"a": 16, "b": 15})
     s.fail("a01")
@@ -247,6 +353,22 @@ def test_case_18_a_node_that_returns_in_another_rack_is_no_spare_of_its_old_one(
     assert s.state("llm") == "degraded"
 
 
+def test_case_20_a_node_that_keeps_failing_stays_out_until_an_operator_returns_it():
+    s = Scenario("a")
+    for _ in range(3):
+        assert s.health("a01") == "healthy"
+        s.break_nodes("a01")
+        s.wait(600)
+        s.mend("a01")
+
+    s.wait(7 * 86_400)
+    assert s.health("a01") == "failed"
+    assert "node return" in status_of(s.cluster).nodes["a01"].reason
+
+    s.bring_back("a01")
+    assert s.health("a01") == "healthy"
+
+
 def test_case_21_half_a_rack_failing_is_one_incident_and_one_move():
     s = Scenario("a b c")
     s.submit("llm", 32)
@@ -257,3 +379,61 @@ def test_case_21_half_a_rack_failing_is_one_incident_and_one_move():
     assert decided.one(d.SliceMoved).rack == "c"
     assert not decided.of(d.NodeSwapped)
     assert s.nodes("llm") == span("c", 1, 16) + span("b", 1, 16)
+
+
+@pytest.mark.parametrize("repair", ["rank", "requeue"])
+@pytest.mark.parametrize("start", [Scenario.submit, Scenario.hosted])
+def test_case_22_a_crash_and_a_verdict_20_s_later_are_one_incident(start, repair):
+    s = Scenario("a", repair=repair)
+    start(s, "llm", 16, restart_safe=True)
+    s.crash("llm")
+    s.foreign("rival", 8)
+    s.wait(20)
+
+    s.break_nodes("a05")
+    s.wait(600)
+
+    assert s.log.one(d.NodeSwapped).old == "a05"
+    assert s.state("llm") == "running"
+    assert s.nodes("llm") == [*span("a", 1, 4), "a17", *span("a", 6, 16)]
+
+
+@pytest.mark.parametrize("start", [Scenario.submit, Scenario.hosted])
+def test_case_22_with_no_verdict_a_crashed_job_stays_failed(start):
+    s = Scenario("a")
+    start(s, "llm", 16, restart_safe=True)
+
+    s.crash("llm")
+    s.wait(61)
+    s.break_nodes("a05")
+    s.wait(600)
+
+    assert s.log.one(d.JobEnded).outcome == "failed"
+    assert not s.log.of(d.JobRestarted)
+    assert not s.fleet.on_node
+
+
+def test_case_22_a_crashed_job_that_is_not_restart_safe_stays_failed():
+    s = Scenario("a")
+    s.hosted("llm", 16)
+
+    s.crash("llm")
+    s.wait(20)
+    s.break_nodes("a05")
+    s.wait(600)
+
+    assert s.log.one(d.JobEnded).outcome == "failed"
+    assert not s.fleet.on_node
+
+
+def test_case_22_a_fault_on_another_jobs_node_brings_nothing_back():
+    s = Scenario("a b")
+    s.hosted("llm", 16, restart_safe=True)
+    s.hosted("other", 16)
+
+    s.crash("llm")
+    s.wait(20)
+    s.break_nodes("b05")
+    s.wait(600)
+
+    assert s.cluster.jobs["llm"].outcome == "failed"

@@ -5,22 +5,26 @@ guarantees. A job's id is its name, and the nodes of rack `a` are `a01`, `a02` a
 """
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
+from rackward.adapters.driver import Driver
 from rackward.adapters.emulated.fleet import SOURCE, Fleet
 from rackward.adapters.emulated.host import Host
+from rackward.adapters.news import news
+from rackward.adapters.protocol import JobIntent, RackFence, RefusedError
 from rackward.controllers.roster import CONTROLLERS, Roster
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event
-from rackward.events.jobs import JobSpec, Terms
-from rackward.events.settings import DEFAULT_POOL, Policy, PoolSettings, Settings
+from rackward.events.jobs import JobSpec, Terms, job_name
+from rackward.events.settings import DEFAULT_POOL, Mode, Policy, PoolSettings, Settings
 from rackward.sim.world import World
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.guarantees import fold_checked
-from rackward.state.views import JobState, held_nodes, is_spare, job_state, nodes_of
+from rackward.state.records import Health
+from rackward.state.views import JobState, health_of, held_nodes, is_spare, job_state, nodes_of
 
 E = TypeVar("E")
 
@@ -35,8 +39,27 @@ def span(rack: str, first: int, last: int) -> list[str]:
     return [f"{rack}{number:02}" for number in range(first, last + 1)]
 
 
-def pool(*racks: str, **policy: Any) -> PoolSettings:
-    return PoolSettings(racks=racks, mode="enforce", policy=Policy(**policy))
+def pool(*racks: str, mode: Mode = "enforce", **policy: Any) -> PoolSettings:
+    return PoolSettings(racks=racks, mode=mode, policy=Policy(**policy))
+
+
+class ScenarioHost(Host):
+    """Refuses every intent for the jobs in `refusing`, and keeps what it was asked and when."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.refusing: dict[str, str] = {}  # job: why
+        self.calls: list[tuple[float, JobIntent]] = []
+
+    def reconcile(self, intent: JobIntent | RackFence, now: float) -> None:
+        if isinstance(intent, JobIntent):
+            self.calls.append((now, intent))
+            if intent.job in self.refusing:
+                raise RefusedError(self.refusing[intent.job])
+        super().reconcile(intent, now)
+
+    def asked_about(self, job: str) -> list[float]:
+        return [at for at, intent in self.calls if intent.job == job]
 
 
 class Decisions(list[Event]):
@@ -61,15 +84,18 @@ class Scenario:
         *,
         switches: Mapping[str, str] | None = None,
         delay: float = 0.0,
+        refuse: float = 0.0,
+        repair: Literal["rank", "requeue"] = "rank",
+        mode: Mode = "enforce",
         settings: Settings | None = None,
         **policy: Any,
     ) -> None:
         """`racks` is names with spaces between, for racks of 18, or each rack's size."""
         sizes = dict.fromkeys(racks.split(), 18) if isinstance(racks, str) else racks
         self.fleet = Fleet({rack: span(rack, 1, size) for rack, size in sizes.items()}, switches or {})
-        self.host = Host(self.fleet, delay=delay)
+        self.host = ScenarioHost(self.fleet, delay, refuse, repair)
         self.log = Decisions()
-        settings = replace(settings or Settings(), mode="enforce", policy=Policy(**policy))
+        settings = replace(settings or Settings(), mode=mode, policy=Policy(**policy))
         self.world = World(self.host, settings, apply=self._fold, start=START)
         self.cluster = self.world.cluster
 
@@ -105,6 +131,67 @@ class Scenario:
         assert self.state(name) == "running", f"{name} does not fit in {racks}"
         self.set_terms(name, Terms())
 
+    def hosted(self, job: str, nodes: int | Sequence[str], *, blocked_by: str = "", **spec: Any) -> Decisions:
+        """The host gets a job. It starts it on the nodes given, or for a count where and when it likes."""
+        count = nodes if isinstance(nodes, int) else len(nodes)
+        asked = JobSpec(name=job_name(job), nodes=count, **{"kind": "hosted", **spec})
+        self.fleet.outbox.append(f.JobSubmitted(job, asked))
+        work = self.host.submit(job, asked, asked.slice or min(count, 16), asked.pool or DEFAULT_POOL)
+        self.fleet.set_terms(work, replace(work.terms, blocked_by=blocked_by))
+        if not isinstance(nodes, int):
+            self.host.start(work, list(nodes), self.world.now)
+        return self.tell()
+
+    def foreign(self, job: str, nodes: int | Sequence[str], **spec: Any) -> Decisions:
+        return self.hosted(job, nodes, kind="foreign", **spec)
+
+    def host_says(self, job: str, **terms: Any) -> Decisions:
+        """The host changes what it allows for the job."""
+        work = self.fleet.jobs[job]
+        self.fleet.set_terms(work, replace(work.terms, **terms))
+        self.fleet.changed = True
+        return self.tell()
+
+    def finish(self, name: str) -> Decisions:
+        self.fleet.exit(self.fleet.jobs[name], "finished", self.world.now)
+        return self.tell()
+
+    def break_nodes(self, *nodes: str) -> Decisions:
+        """The nodes go down, and the host reports it."""
+        for node in nodes:
+            self.fleet.break_node(node, self.world.now, "fatal")
+        return self.tell()
+
+    def mend(self, node: str) -> Decisions:
+        self.fleet.mend_node(node, self.world.now)
+        return self.tell()
+
+    def signal(self, node: str, severity: f.Severity, name: str = "link") -> Decisions:
+        """Only a report: the node works as before."""
+        return self.tell(f.SignalRaised(node, name, severity), by=SOURCE)
+
+    def clear(self, node: str, name: str = "link") -> Decisions:
+        return self.tell(f.SignalCleared(node, name), by=SOURCE)
+
+    def lose_source(self) -> Decisions:
+        return self.tell(f.SourceLost(SOURCE, "timed out"), by=SOURCE)
+
+    def sync(self) -> Decisions:
+        return self.tell(*news(self.cluster, self.fleet.full_report(self.world.now)), by=SOURCE)
+
+    def down_for(self, seconds: float) -> None:
+        """Time passes for the host alone, and nobody hears what it reports."""
+        end = self.world.now + seconds
+        self.host.advance(self.world.now)
+        while (at := self.host.next_time()) is not None and at <= end:
+            self.host.advance(at)
+        self.world.now = end
+
+    def restart(self) -> Decisions:
+        """Rackward starts afresh from its log."""
+        self.world.roster, self.world.driver = Roster(), Driver()
+        return self.sync()
+
     def set_terms(self, name: str, terms: Terms) -> Decisions:
         return self.tell(f.JobChanged(name, self.cluster.jobs[name].terms_revision + 1, terms), by=SOURCE)
 
@@ -127,6 +214,9 @@ class Scenario:
     def pause(self, pool: str = "") -> Decisions:
         return self.tell(f.PauseRequested(pool))
 
+    def release(self, pool: str = "") -> Decisions:
+        return self.tell(f.PauseRequested(pool, release=True))
+
     def resume(self, pool: str = "") -> Decisions:
         return self.tell(f.ResumeRequested(pool))
 
@@ -136,6 +226,9 @@ class Scenario:
     def set_policy(self, **changes: Any) -> Decisions:
         settings = self.cluster.settings
         return self.apply(replace(settings, policy=replace(settings.policy, **changes)))
+
+    def set_mode(self, mode: Mode) -> Decisions:
+        return self.apply(replace(self.cluster.settings, mode=mode))
 
     def run_only(self, *controllers: str) -> None:
         """The other controllers are down, and these start afresh."""
@@ -156,6 +249,13 @@ class Scenario:
         if self.state(name) == "running":
             assert list(self.fleet.jobs[name].nodes) == nodes
         return nodes
+
+    def on_host(self, name: str) -> list[str | None]:
+        """Where the host has the job, whatever Rackward believes."""
+        return list(self.fleet.jobs[name].nodes)
+
+    def health(self, node: str) -> Health:
+        return health_of(self.cluster, self.cluster.nodes[node])
 
     def racks(self, name: str) -> dict[str, int]:
         return dict(Counter(self.cluster.nodes[node].rack for node in self.nodes(name) if node))
