@@ -1,5 +1,7 @@
 """The health controller: verdicts on nodes, rack incidents, and each pool's breaker."""
 
+from collections.abc import Iterator
+
 from rackward.events import decisions as d
 from rackward.events.facts import VerdictRequested
 from rackward.events.reasons import because
@@ -91,7 +93,17 @@ def _add_verdicts(cluster: Cluster, verdicts: list[d.Decision], now: float, outc
             if count >= policy.incident_size:
                 why = because("incident", count=count, window=rough_duration(policy.fault_window))
                 events.append(d.IncidentOpened(name, cause=faults[name][-1].cause, reason=why))
+                events += _void_swaps(cluster, name, faults[name])
         outcome.add(*events)
+
+
+def _void_swaps(cluster: Cluster, rack: str, faults: list[d.NodeFailed]) -> Iterator[d.Decision]:
+    """A swap that the backend has yet to make would put a rank on a node that is likely to fail next."""
+    failing, why = {fault.node for fault in faults}, because("rack_incident", rack=rack)
+    for name in cluster.racks[rack].nodes:
+        job = cluster.jobs.get(cluster.nodes[name].job)
+        if job is not None and name not in failing and (rank := job.nodes.index(name)) in job.unconfirmed:
+            yield d.RankLost(job.id, rank, name, cause=faults[-1].cause, reason=why)
 
 
 def _trip_breaker(cluster: Cluster, pool: Pool, faults: list[d.NodeFailed], now: float) -> list[d.Decision]:

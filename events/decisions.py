@@ -183,7 +183,7 @@ class HoldReleased(BaseDecision, frozen=True):
 
 
 class RankLost(BaseDecision, frozen=True):
-    """Other work has taken the node of one rank."""
+    """Other work has taken the node of one rank, or an incident has voided its swap."""
 
     job: str
     rank: Rank

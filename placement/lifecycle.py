@@ -79,6 +79,8 @@ def _adopt(cluster: Cluster, job: Job, adopted: set[str]) -> d.Decision | None:
     # Where another job's intent is in the way, that job first loses the rank.
     if any(cluster.nodes[name].job not in ("", job.id) or name in adopted for name in nodes):
         return None
+    if not cluster.unracked.isdisjoint(nodes):
+        return None  # their racks decide its pool
     adopted.update(nodes)
     return d.JobAdopted(job.id, nodes, cause=job.seen_ref, reason=because("host_placed"))
 

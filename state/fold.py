@@ -107,10 +107,8 @@ def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
             jobs.close_plan(cluster, event)
         case d.ActionAdvised():
             jobs.advise(cluster, event)
-        case d.IncidentOpened():
-            fleet.open_incident(cluster, event, ref)
-        case d.IncidentClosed():
-            cluster.racks[event.rack].incident = ""
+        case d.IncidentOpened() | d.IncidentClosed():
+            cluster.racks[event.rack].incident = ref if isinstance(event, d.IncidentOpened) else ""
             cluster.changes.racks.add(event.rack)
         case d.BreakerTripped() | d.BreakerReset():
             cluster.pools[event.pool].breaker = ref if isinstance(event, d.BreakerTripped) else ""

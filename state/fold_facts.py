@@ -104,6 +104,7 @@ def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExite
     before = job.seen
     job.revision, job.progress = fact.revision, fact.progress or job.progress
     job.seen = fact.nodes if isinstance(fact, f.AllocationSeen) else ()
+    job.seen_exit = fact.outcome if isinstance(fact, f.JobExited) else ""
     job.seen_at, job.seen_ref = cluster.time, ref
     if isinstance(fact, f.JobExited):
         if fact.outcome == "failed" and fact.generation < job.restarted and not current:
@@ -137,13 +138,14 @@ def give_up_intents(cluster: Cluster, ref: str) -> None:
     """In pools where Rackward no longer writes, what is not yet carried out never will be."""
     cluster.changes.everything = True
     for job in cluster.jobs.values():
-        if not cluster.pool_of(job).writes:
+        # A cancel that its user was told of is kept, for when Rackward writes again.
+        if not cluster.pool_of(job).writes and job.phase != "ended":
             job.acked, job.refusal, job.unconfirmed = job.generation, "", []
             occupy_only(cluster, job, job.seen)
             if job.phase in ("queued", "placed") and job.spec.kind != "foreign":
                 job.strayed = bool(job.seen) and _differs(job)
-                if job.phase == "placed" and not job.seen:
-                    job.exit = job.exit or Exit("requeued", cluster.time, ref)
+                if job.seen_exit or (job.phase == "placed" and not job.seen):
+                    job.exit = job.exit or Exit(job.seen_exit or "requeued", cluster.time, ref)
 
 
 def _differs(job: Job) -> bool:

@@ -120,15 +120,3 @@ def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
         pool.faults[node.name] = now
         while pool.faults[oldest := next(iter(pool.faults))] < now - BREAKER_WINDOW:
             del pool.faults[oldest]
-
-
-def open_incident(cluster: Cluster, event: d.IncidentOpened, ref: str) -> None:
-    rack = cluster.racks[event.rack]
-    rack.incident = ref
-    cluster.changes.racks.add(rack.name)
-    for name in rack.nodes:
-        node = cluster.nodes[name]
-        if node.job and any(
-            cluster.jobs[node.job].nodes[r] == name for r in cluster.jobs[node.job].unconfirmed
-        ):
-            lose(cluster, node, ref)

@@ -156,6 +156,7 @@ class Job(Struct, omit_defaults=True):
     revision: int = 0
     terms_revision: int = 0
     seen: tuple[str | None, ...] = ()
+    seen_exit: Literal["", "finished", "failed", "cancelled"] = ""
     seen_at: float = 0.0
     seen_ref: str = ""
     present: dict[str, None] = {}  # the nodes that list it as an occupant

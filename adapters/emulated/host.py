@@ -143,15 +143,16 @@ class Host:
             job.saving, job.act_at = True, max(job.act_at, intent.due)
         elif intent.want == "run" and (job.terms.repair == "requeue" or job.state == "pending"):
             self.waiting.pop(job.id, None)
-            if job.state != "exited":
+            if job.state in ("pending", "on_nodes"):
                 self.fleet.take_off(job, "held", now)  # until it starts again, only a fence keeps its nodes
+                self.fleet.tell(job, now)
         self.fleet.set_timer(job.act_at, job)
 
     def _is_so(self, job: Workload, intent: JobIntent) -> bool:
         """Whether nothing needs doing, or the intent has been overtaken."""
         if job.state == "exited":
             return not (
-                intent.want == "run" and job.outcome == "failed" and intent.restarted > job.generation
+                intent.want != "end" and job.outcome == "failed" and intent.restarted > job.generation
             )
         if intent.want == "end":
             return False
