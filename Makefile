@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-full lint setup constraints
+.PHONY: demo test test-full inject lint setup constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/rackward up --demo
@@ -14,6 +14,10 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest
+
+# Seeded fault injection; `make inject ARGS=--help` lists the options.
+inject: setup
+	PYTHONPATH=tests $(BIN)/python -m injection $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

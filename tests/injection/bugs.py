@@ -1,0 +1,64 @@
+"""Deliberate bugs, each of which the checker must catch."""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from injection.hostile_log import Store
+from rackward.adapters.driver import Driver
+from rackward.placement import limits
+from rackward.state import fold_facts, views
+
+_append, _report, _fence, _consents = (
+    Store.append_decision,
+    fold_facts._report,
+    Driver._fence,
+    limits.consents,
+)
+
+
+def _always_current(cluster, fact, ref):
+    job = cluster.jobs.get(fact.job)
+    if job is not None and job.is_news(fact.revision, fact.generation):
+        _report(cluster, replace(fact, generation=job.generation), ref)
+
+
+def _never_empty(driver, cluster, rack):
+    fence = _fence(driver, cluster, rack)
+    return driver._applied.get(rack) if fence is not None and fence.empty else fence
+
+
+def _any_job(job, pool, now):
+    return _consents(replace(job, spec=replace(job.spec, restart_safe=True)), pool, now)
+
+
+def _any_crash(cluster, job):
+    return views.may_come_back(job)
+
+
+BUGS = {
+    "no-compare-and-append": {
+        "injection.hostile_log.Store.append_decision": lambda s, data, _: _append(s, data, s.last_decision),
+        # The chain of ids would stop the fold. It is the checker that must notice.
+        "rackward.state.fold._check_order": lambda cluster, entry: None,
+    },
+    "stale-generation-accepted": {"rackward.state.fold_facts._report": _always_current},
+    "late-report-accepted": {
+        "rackward.state.records.Job.is_news": lambda job, revision, generation: (
+            revision != job.revision or generation > job.acked
+        )
+    },
+    "free-by-intent-alone": {"rackward.state.records.Node.user": property(lambda node: node.job)},
+    "consent-ignored": {"rackward.placement.limits.consents": _any_job},
+    "every-crash-restarted": {"rackward.controllers.hotswap.crashed_with_fault": _any_crash},
+    "fence-never-lifted": {"rackward.adapters.driver.Driver._fence": _never_empty},
+}
+
+
+@contextmanager
+def planted(bug):
+    with ExitStack() as stack:
+        for target, replacement in BUGS.get(bug, {}).items():
+            stack.enter_context(patch(target, replacement))
+        yield

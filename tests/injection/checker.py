@@ -1,0 +1,222 @@
+"""Judges a run from the log's raw JSON and from what is really on the host.
+
+It imports nothing from Rackward, so a mistake in the fold or a controller cannot hide itself.
+"""
+
+import json
+from collections import defaultdict
+
+
+class BrokenError(AssertionError):
+    pass
+
+
+def require(condition, guarantee, detail):
+    if not condition:
+        raise BrokenError(f"{guarantee}: {detail}")
+
+
+class Checker:
+    def __init__(self, host):
+        self.host, self.fleet = host, host.fleet
+        self.policy = {}
+        self.mode = ""
+        self.paused = self.ever_let_go = self.silent = False
+        self.rack, self.unhealthy, self.failed = {}, set(), set()
+        self.specs, self.nodes, self.ended = {}, {}, {}
+        self.plans, self.hold = {}, None
+        self.reported = defaultdict(list)  # job: (sequence, revision)
+        self.hit = set()  # jobs that have had a failed verdict since they were placed
+        self.requests = {}  # reference: the sequence of its answer, or 0
+
+    # Throughout
+
+    def message(self, message):
+        commit = json.loads(message.data)
+        given, stopped = [], self.stopped()
+        for index, event in enumerate(commit["events"]):
+            if "reason" not in event:
+                self.fact(event, message.seq, f"{message.seq}.{index}")
+                continue
+            if event["cause"] in self.requests:
+                first = self.requests[event["cause"]] = self.requests[event["cause"]] or message.seq
+                require(first == message.seq, "Once", f"a request is answered again: {event}")
+            self.decision(event, commit.get("seen", 0), given, stopped)
+        used = [node for nodes in self.nodes.values() for node in nodes if node]
+        require(len(used) == len(set(used)), "Exclusive", f"a node has two jobs: {self.nodes}")
+        for job, rank in given:
+            size = self.specs[job]["slice"]
+            ranks = self.nodes[job][rank - rank % size :][:size]
+            require(len({self.rack[node] for node in ranks if node}) == 1, "Local", f"{job} has {ranks}")
+
+    def fact(self, event, seq, ref):
+        if event["type"] == "job_submitted":
+            self.specs.setdefault(event["job"], dict(event["spec"]))
+        elif event["type"] in ("allocation_seen", "job_stopped", "job_exited"):
+            self.reported[event["job"]].append((seq, event["revision"]))
+        elif event["type"].endswith("_requested"):
+            self.requests[ref] = 0
+
+    def decision(self, event, seen, given, stopped):
+        kind, job, node = event["type"], event.get("job"), event.get("node")
+        if kind in ("job_placed", "node_swapped", "slice_moved"):
+            given += self.grant(event, seen, stopped)
+        elif kind == "policy_set":
+            self.ever_let_go |= self.mode == "enforce" != event["settings"]["mode"]
+            self.policy, self.mode = event["settings"]["policy"], event["settings"]["mode"]
+        elif kind in ("paused", "resumed"):
+            self.paused = kind == "paused"
+            self.ever_let_go |= event.get("release", False)
+        elif kind in ("silence_noticed", "silence_ended"):
+            self.silent = kind == "silence_noticed"
+        elif kind == "node_racked":
+            if self.rack.get(node, event["rack"]) != event["rack"]:
+                self.lose(node)
+            self.rack[node] = event["rack"]
+        elif kind in ("node_suspected", "node_silenced", "node_drained", "node_failed"):
+            self.unhealthy.add(node)
+            self.failed.discard(node)
+            if kind == "node_failed":
+                self.failed.add(node)
+                self.hit |= self.lose(node)
+        elif kind == "node_returned":
+            self.unhealthy.discard(node)
+            self.failed.discard(node)
+        elif kind == "rank_lost":
+            self.lose(node)
+        elif kind == "job_admitted":
+            require(job not in self.ended, "Once", f"{job} is admitted after its end")
+            self.specs[job] |= {
+                key: event[key] for key in ("kind", "slice", "priority", "restart_safe") if key in event
+            }
+        elif kind == "job_adopted":
+            self.nodes[job] = [None if name in self.failed else name for name in event["nodes"]]
+        elif kind in ("job_ended", "job_rejected", "job_requeued", "placement_withdrawn"):
+            self.vacate(event)
+        elif kind == "job_restarted":
+            require(
+                self.specs[job].get("restart_safe"), "Consent", f"{job} is restarted and is not restart-safe"
+            )
+            require(job in self.hit, "Ordinary failure", f"{job} is brought back with no fault on its nodes")
+        elif kind == "plan_started":
+            self.plan(event)
+        elif kind in ("plan_completed", "plan_abandoned"):
+            require(self.plans.pop(event["plan"], None), "Once", f"plan {event['plan']} is not open")
+        elif kind == "stop_ordered":
+            require(job in self.plans[event["plan"]]["stops"], "Purpose", f"{job} is stopped for no plan")
+        elif kind in ("nodes_held", "hold_released"):
+            self.hold = job if kind == "nodes_held" else None
+        if kind in ("job_placed", "job_adopted", "job_ended", "job_rejected") and self.hold == job:
+            self.hold = None
+
+    def stopped(self):
+        return {job for plan in self.plans.values() for job in (plan["job"], *plan["stops"])}
+
+    def lose(self, node):
+        losers = {job for job, nodes in self.nodes.items() if node in nodes}
+        for job in losers:
+            self.nodes[job][self.nodes[job].index(node)] = None
+        return losers
+
+    def vacate(self, event):
+        job = event["job"]
+        self.nodes.pop(job, None)
+        self.hit.discard(job)
+        if event["type"] in ("job_ended", "job_rejected"):
+            require(job not in self.ended, "Once", f"{job} ends twice")
+            self.ended[job] = event.get("outcome", "rejected")
+        if event["type"] == "job_rejected":
+            require(
+                self.specs[job].get("kind", "placed") == "placed", "Hosted", f"{job} is the host's to reject"
+            )
+
+    def grant(self, event, seen, stopped):
+        job, first = event["job"], event.get("rank", 0)
+        spec, names = self.specs[job], event.get("nodes") or [event["new"]]
+        require(self.mode == "enforce" and spec["kind"] != "foreign", "Hands off", f"{job} is given nodes")
+        require(not self.paused or job in stopped, "Pause", f"{job} is given nodes during a pause")
+        for name in names:
+            require(name not in self.unhealthy and not self.silent, "Healthy", f"{job} is given {name}")
+            other = self.fleet.on_node.get(name)
+            if other is not None and other.id != job and self.was_known(other, seen):
+                require(False, "Exclusive", f"{job} is given {name} while {other.id} runs there")
+        if event["type"] == "job_placed":
+            require(job not in self.nodes and job not in self.ended, "Once", f"{job} is placed again")
+            require(len(set(names)) == spec["nodes"], "Whole", f"{job} is given {names}")
+            self.nodes[job] = list(names)
+        else:
+            whole_slice = len(names) == spec["slice"] and first % spec["slice"] == 0
+            require(event["type"] == "node_swapped" or whole_slice, "Minimal repair", f"{job}: {event}")
+            require(job in self.nodes, "Whole", f"{job} is given a part of its nodes")
+            self.nodes[job][first : first + len(names)] = names
+        return [(job, rank) for rank in range(first, first + len(names))]
+
+    def was_known(self, other, seen):
+        """Whether the writer could know where `other` is: Rackward sent it there, or it had said so."""
+        told = max((revision for seq, revision in self.reported[other.id] if seq <= seen), default=0)
+        return told >= (other.revision if self.ever_let_go else other.own_start)
+
+    def plan(self, event):
+        require(self.mode == "enforce" and not self.paused, "Hands off", "a plan starts where none may")
+        self.plans[event["plan"]] = event
+        owner = self.specs[event["job"]]
+        own = sum(len(move["nodes"]) for move in event["moves"] if move["job"] == event["job"])
+        enough = own > 0 if event["job"] in self.nodes else own == owner["nodes"]
+        require(enough, "Purpose", f"the plan does not start or repair {event['job']}")
+        for job in event["stops"]:
+            spec = self.specs[job]
+            if job != event["job"] or event["purpose"] == "drain":
+                safe = spec.get("restart_safe") and not spec.get("interactive") and spec["kind"] != "foreign"
+                require(safe, "Consent", f"{job} may not be stopped")
+            if event["purpose"] == "defrag":
+                require(
+                    spec.get("priority", 0) <= owner.get("priority", 0), "Consent", f"{job} outranks the plan"
+                )
+            if event["purpose"] == "reclaim":
+                require(spec["nodes"] <= self.policy["spares"], "Consent", f"{job} is no borrower")
+
+    def intent(self, intent):
+        require(self.specs[intent.job].get("kind") != "foreign", "Hands off", f"{intent.job} is foreign")
+
+    # Once the faults have stopped
+
+    def unrest(self):
+        """What is still wrong: a job is broken, held or could start, or the log and the host differ."""
+        yield from (f"request {ref} is unanswered" for ref, answer in self.requests.items() if not answer)
+        yield from (f"plan {plan} is open" for plan in self.plans)
+        yield from (f"{node} is still out" for node in sorted(self.unhealthy))
+        idle = [
+            rack
+            for rack, nodes in self.fleet.racks.items()
+            if rack not in self.host.fences and not any(node in self.fleet.on_node for node in nodes)
+        ]
+        room = [
+            min(len(self.fleet.racks[rack]), self.policy["rack_size"] - self.policy["spares"])
+            for rack in idle
+        ]
+        for job, spec in self.specs.items():
+            work = self.fleet.jobs.get(job)
+            on = list(work.nodes) if work else []
+            if job in self.ended:
+                if on or (work and work.state == "pending"):
+                    yield f"{job} has ended, and is still on the host"
+            elif work and work.state == "exited":
+                yield f"{job} has exited, and has not ended"
+            elif on:
+                if work.since is None:
+                    yield f"{job} has nodes and makes no progress"
+                if spec.get("kind") != "foreign" and on != self.nodes.get(job):
+                    yield f"{job} is on {on}, and meant to be on {self.nodes.get(job)}"
+            elif job in self.nodes or (work and work.state == "held" and spec.get("kind") == "hosted"):
+                yield f"{job} is held"
+            elif spec.get("kind", "placed") == "placed" and self.mode == "enforce":
+                fitting = sum(nodes - nodes % spec["slice"] for nodes in room)
+                if fitting >= spec["nodes"]:
+                    yield f"{job} fits and does not run"
+
+    def leftovers(self):
+        yield from self.unrest()
+        yield from (f"{job} has not ended" for job in self.specs if job not in self.ended)
+        yield from (f"a fence is left: {fence}" for fence in self.host.fences.values())
+        if self.hold:
+            yield f"a hold is left for {self.hold}"

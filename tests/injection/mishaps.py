@@ -1,0 +1,148 @@
+"""What users, hardware and the host do during the storm. Each is one method, and `WEIGHTS` says how often."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from rackward.events import facts as f
+from rackward.events.jobs import JobSpec, job_id
+
+SHAPES = [(1, 1), (1, 1), (1, 1), (2, 2), (2, 1), (3, 3), (4, 4), (4, 4), (4, 4), (4, 2), (8, 4)]
+WEIGHTS = {
+    "submit": 30,
+    "node_breaks": 14,
+    "node_is_mended": 9,
+    "operator_judges": 5,
+    "cancel": 3,
+    "job_fails_by_itself": 2,
+    "host_preempts": 2,
+    "foreign_work_takes_a_promised_node": 3,
+    "budget_forbids_a_stop": 1,
+    "node_returns_in_another_rack": 1,
+    "rack_fails": 1,
+    "host_goes_silent": 1,
+    "log_goes_down": 1,
+    "process_dies": 4,
+    "operator_pauses": 2,
+    "operator_changes_mode": 0.5,
+}
+
+
+class Mishaps:
+    def __init__(self, run):
+        self.run, self.weather, self.random = run, run.weather, run.weather.random
+        self.host, self.fleet = run.machine.host, run.machine.fleet
+        self.nodes = sorted(self.fleet.rack_of)
+        self.jobs = []
+        self.kinds = self.random.choice([["placed"], ["hosted"], ["hosted", "placed", "hosted", "foreign"]])
+        self.weights = {name: weight * self.random.choice([0, 1, 1, 2]) for name, weight in WEIGHTS.items()}
+        self.weights["submit"] = WEIGHTS["submit"]
+
+    def happen(self):
+        self.run.machine.flush()
+        getattr(self, self.random.choices(list(self.weights), list(self.weights.values()))[0])()
+        self.run.machine.stirred.set()
+
+    def running(self, *kinds):
+        jobs = [job for job in self.fleet.jobs.values() if job.nodes and job.spec.kind in kinds]
+        return self.random.sample(jobs, min(len(jobs), 1))
+
+    def submit(self, kind=None, shape=None):
+        random, kind = self.random, kind or self.random.choice(self.kinds)
+        nodes, size = shape or random.choice(SHAPES)
+        name = f"{kind[0]}{random.randrange(4 if kind != 'placed' else 40)}"  # so names are reused
+        spec = JobSpec(
+            name=name,
+            kind=kind,
+            nodes=nodes,
+            slice=size,
+            priority=random.choice([0, 0, 1, 2]),
+            restart_safe=random.random() < 0.8,
+            interactive=random.random() < 0.05,
+            confirms=random.random() < 0.1,
+            duration=random.choice([60, 300, 900, 900, None]),
+        )
+        self.jobs.append(job_id(name, str(len(self.jobs))))
+        if kind == "placed":
+            self.run.ask(f.JobSubmitted(self.jobs[-1], spec))
+            return None
+        self.fleet.outbox.append(f.JobSubmitted(self.jobs[-1], spec))
+        return self.host.submit(self.jobs[-1], spec, size, "default")
+
+    def node_breaks(self, node=None):
+        busy = sorted(self.fleet.on_node)
+        node = node or self.random.choice(busy if busy and self.random.random() < 0.7 else self.nodes)
+        if (job := self.fleet.on_node.get(node)) is not None:
+            job.crashes_with_peer = self.random.random() < 0.4
+        for other in self.running("placed", "hosted"):
+            other.ignores_stop = self.random.random() < 0.3
+        self.fleet.break_node(node, self.weather.now())
+        delay, severity = self.random.choice([0, 0, 20, 100]), self.random.choice(["fatal", "fatal", "flaky"])
+        asyncio.get_running_loop().call_later(delay, self.notice, node, severity)
+
+    def notice(self, node, severity):
+        if node in self.fleet.down:
+            self.fleet.break_node(node, self.weather.now(), severity)
+            self.run.machine.stirred.set()
+
+    def rack_fails(self):
+        for node in self.fleet.racks[self.random.choice(sorted(self.fleet.racks))][:4]:
+            self.node_breaks(node)
+
+    def node_is_mended(self):
+        for node in self.random.sample(sorted(self.fleet.down), min(len(self.fleet.down), 2)):
+            self.fleet.mend_node(node, self.weather.now())
+
+    def node_returns_in_another_rack(self):
+        idle = sorted(self.fleet.down - self.fleet.on_node.keys())
+        if idle and len(self.fleet.racks[self.fleet.rack_of[idle[0]]]) > 5:
+            self.fleet.move_node(idle[0], self.random.choice(sorted(self.fleet.racks)))
+            self.fleet.mend_node(idle[0], self.weather.now())
+
+    def operator_judges(self):
+        verdict = self.random.choice(["fail", "drain", "drain", "return"])
+        self.run.ask(f.VerdictRequested(self.random.choice(self.nodes), verdict))
+
+    def cancel(self, job=None):
+        job = job or self.random.choice(self.jobs or ["none"])
+        work = self.fleet.jobs.get(job)
+        by_owner = work is not None and (work.spec.kind == "foreign" or not self.weather.stormy)
+        if by_owner and work.state != "exited":
+            self.fleet.exit(work, "cancelled", self.weather.now())
+        else:
+            self.run.ask(f.CancelRequested(job))
+
+    def job_fails_by_itself(self):
+        for job in self.running("placed", "hosted", "foreign"):
+            self.fleet.exit(job, "failed", self.weather.now())
+
+    def host_preempts(self):
+        for job in self.running("hosted"):
+            self.host.requeue(job, self.weather.now())
+
+    def foreign_work_takes_a_promised_node(self):
+        promised = {node for fence in self.host.fences.values() for node in (*fence.held, *fence.spares)}
+        if idle := sorted(promised - self.fleet.on_node.keys() - self.fleet.down):
+            self.host.start(self.submit("foreign", (1, 1)), [self.random.choice(idle)], self.weather.now())
+
+    def budget_forbids_a_stop(self):
+        for job in self.running("placed", "hosted"):
+            self.fleet.set_terms(job, replace(job.terms, stoppable=not job.terms.stoppable))
+
+    def host_goes_silent(self):
+        self.run.machine.silent_until = self.weather.now() + self.random.choice([10, 200, 1000])
+
+    def log_goes_down(self):
+        self.run.store.down_until = self.weather.now() + self.random.choice([10, 200, 1000])
+
+    def process_dies(self):
+        self.random.choice(self.run.processes).kill()
+
+    def operator_pauses(self):
+        pause = f.PauseRequested(release=self.random.random() < 0.4)
+        self.run.ask(f.ResumeRequested() if self.run.checker.paused else pause)
+
+    def operator_changes_mode(self):
+        if self.run.settings.mode == "enforce":
+            mode = "observe" if self.run.checker.mode == "enforce" else "enforce"
+            self.run.ask(f.PolicyRequested(replace(self.run.settings, mode=mode)))
