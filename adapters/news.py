@@ -10,15 +10,26 @@ def news(cluster: Cluster, facts: Sequence[f.Fact]) -> list[f.Fact]:
     if facts and isinstance(last := facts[-1], f.SourceSynced):
         facts = [*facts[:-1], *_left_out(cluster, facts, last.source), last]
     fresh: list[f.Fact] = []
-    touched: set[str] = set()  # after one change to a node or job, the state is no guide to the next
+    touched: set[tuple[str, ...]] = set()  # after one change to a subject, the state is no guide to the next
     for fact in facts:
-        subject = getattr(fact, "job", "")
-        if isinstance(fact, f.SignalRaised | f.SignalCleared):
-            subject = f"{fact.node} {fact.signal}"
+        subject = _subject(fact)
         if (subject and subject in touched) or _is_new(cluster, fact):
             fresh.append(fact)
             touched.add(subject)
     return fresh
+
+
+def _subject(fact: f.Fact) -> tuple[str, ...]:
+    match fact:
+        case f.NodeSeen() | f.NodeGone():
+            return ("node", fact.node)
+        case f.SignalRaised() | f.SignalCleared():
+            return ("signal", fact.node, fact.signal)
+        case f.ActionRefused(rack=rack) if rack:
+            return ("rack", rack)
+        case f.JobSubmitted() | f.JobChanged() | f.JobReport() | f.ActionRefused():
+            return ("job", fact.job)
+    return ()
 
 
 def _is_new(cluster: Cluster, fact: f.Fact) -> bool:
