@@ -199,6 +199,19 @@ async def test_a_restart_brings_a_failed_job_back_once(h, kind):
     assert not await h.where(job)
 
 
+async def test_a_restart_is_not_lost_when_a_stop_overtakes_it(h, kind):
+    job = await h.start("llm", h.nodes[:2], kind, restart_safe=True)
+    await h.rig.exit(job, "failed")
+    await h.runs_on(job, [])
+    await h.hold(job, h.nodes[:2])
+    restarted = h.latest(job).generation + 1
+
+    await h.drive(h.intent(job, "stop", h.nodes[:2], generation=restarted + 1, restarted=restarted))
+    await h.drive(h.intent(job, "run", h.nodes[:2], restarted=restarted))
+
+    assert await h.where(job) == set(h.nodes[:2])
+
+
 @pytest.mark.usefixtures("own_queue")
 async def test_a_start_that_the_host_made_since_the_decision_stands(h):
     await h.fill_other_rack()
