@@ -174,13 +174,12 @@ class Driver:
 
     def _fence(self, cluster: Cluster, rack: str) -> RackFence | None:
         applied = self._applied.get(rack)
-        if rack not in cluster.racks:
+        pool = cluster.pools[cluster.racks[rack].pool] if rack in cluster.racks else None
+        if pool is None or not pool.writes:
+            # A rack that has left a pool that still writes is not reached by any release.
             last = applied or self._wanted.get(rack)
             gone = last is not None and last.pool in cluster.pools and cluster.pools[last.pool].writes
             return RackFence(rack=rack, pool=last.pool) if gone and last else None
-        pool = cluster.pools[cluster.racks[rack].pool]
-        if not pool.writes:
-            return None
         fence = fence_of(cluster, rack)
         if pool.paused and applied is not None:  # a pause starts nothing new
             spares = tuple(node for node in fence.spares if node in applied.spares)

@@ -24,6 +24,8 @@ def effects_of(cluster: Cluster, settings: Settings) -> Iterator[str]:
         elif old.writes and modes[after] == "observe":
             if modes.get(before) == "observe":
                 yield f"This undoes all that is set on the backend for {where}. Rackward then only advises."
+            elif before in modes:
+                yield f"This drops the fences of {where}. Rackward then only advises."
             else:
                 yield (
                     f"This stops writes to the backend for {where}, but what pool {before} set there "

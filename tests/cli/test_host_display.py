@@ -8,7 +8,7 @@ from rackward.cli.pausing import _under_way
 from rackward.cli.rack_map import print_status
 from rackward.events import facts as f
 from rackward.events.settings import PoolSettings
-from support.scenario import Scenario
+from support.scenario import Scenario, pool
 
 
 def reclaiming():
@@ -52,8 +52,19 @@ def test_a_pause_names_what_is_under_way():
     assert list(_under_way(slow.cluster, ["default"])) == ["the backend has yet to start llm"]
 
 
-def test_a_rack_that_leaves_for_an_observed_pool_is_not_said_to_be_undone():
-    cluster = Scenario("a b").cluster
-    [effect] = effects_of(cluster, replace(cluster.settings, pools={"new": PoolSettings(racks=("b",))}))
-    assert "b (pool new)" in effect and "rackward release --pool default" in effect
-    assert not list(effects_of(cluster, cluster.settings))
+def test_a_rack_that_leaves_for_an_observed_pool_loses_its_fence_as_announced():
+    fleet = Scenario("a b")
+    fleet.submit("llm", 32, kind="hosted")
+    assert not list(effects_of(fleet.cluster, fleet.cluster.settings))
+    settings = replace(fleet.cluster.settings, pools={"new": PoolSettings(racks=("b",))})
+    [effect] = effects_of(fleet.cluster, settings)
+    assert "drops the fences of b (pool new)" in effect
+    fleet.apply(settings)
+    assert list(fleet.host.fences) == ["a"]
+
+
+def test_removing_an_enforced_pool_is_not_said_to_undo_it():
+    fleet = Scenario("a b")
+    fleet.apply(replace(fleet.cluster.settings, mode="observe", pools={"trial": pool("b")}))
+    [effect] = effects_of(fleet.cluster, replace(fleet.cluster.settings, pools={}))
+    assert "stays for up to" in effect and "rackward release --pool trial" in effect
