@@ -3,7 +3,7 @@
 from rackward.events import decisions as d
 from rackward.events.reasons import because
 from rackward.events.times import rough_duration
-from rackward.placement.admission import admit, never_fits
+from rackward.placement.admission import admit, admit_again, never_fits
 from rackward.placement.draft import Draft
 from rackward.placement.lifecycle import answer_cancels, follow_backend
 from rackward.placement.outcome import Outcome
@@ -19,6 +19,8 @@ class Scheduler:
         answer_cancels(cluster, outcome)
         if not outcome.groups:
             follow_backend(cluster, now, outcome)
+        if not outcome.groups:
+            _apply_new_rules(cluster, changes, outcome)
         # The queue is walked only once the nodes that these free are in the state.
         if outcome.groups or not cluster.ready:
             return outcome
@@ -47,6 +49,14 @@ def _admit(cluster: Cluster, outcome: Outcome) -> list[Job]:
         if isinstance(event, d.JobAdmitted) and event.kind == "placed" and job.exit is None and not job.seen:
             arrivals[job.name] = admitted
     return list(arrivals.values())
+
+
+def _apply_new_rules(cluster: Cluster, changes: Changes, outcome: Outcome) -> None:
+    jobs = cluster.jobs if changes.everything else changes.jobs
+    hosts = [job for job in jobs if job in cluster.jobs and cluster.jobs[job].spec.kind != "placed"]
+    for job in cluster.in_order(hosts):
+        if event := admit_again(cluster, job):
+            outcome.add(event)
 
 
 def _reject_misfits(cluster: Cluster, outcome: Outcome) -> None:

@@ -116,7 +116,7 @@ class BreakerReset(BaseDecision, frozen=True):
 
 
 class JobAdmitted(BaseDecision, frozen=True):
-    """The job is queued, as classes and rules have resolved it."""
+    """The job is taken on, as classes and rules resolve it. New rules can admit a host's job again."""
 
     job: str
     pool: str

@@ -55,6 +55,19 @@ def admit(cluster: Cluster, job: Job) -> tuple[JobAdmitted | JobRejected, Job]:
     return event, admitted
 
 
+def admit_again(cluster: Cluster, job: Job) -> JobAdmitted | None:
+    """A host's job under rules that came after it, if they change it and nothing is under way for it."""
+    if job.spec.kind == "placed" or job.admitted_under in ("", cluster.ledger.policy_ref):
+        return None
+    if job.phase == "ended" or not job.settled or job.stop or job.plans or job.degraded_at is not None:
+        return None
+    spec = replace(job.as_submitted or job.spec, nodes=job.spec.nodes, pool=job.pool)
+    event, _ = admit(cluster, replace(job, spec=spec, ref=cluster.ledger.policy_ref))
+    assert isinstance(event, JobAdmitted)
+    now = (job.spec.kind, job.slice, job.spec.priority, job.spec.restart_safe)
+    return None if (event.kind, event.slice, event.priority, event.restart_safe) == now else event
+
+
 def _pools(cluster: Cluster, spec: JobSpec) -> list[Pool]:
     """The pools to try: the one named, or else those with racks, the default first."""
     if spec.pool in cluster.pools:

@@ -18,10 +18,17 @@ DAY = 86_400.0
 
 def admit(cluster: Cluster, event: d.JobAdmitted, ref: str) -> None:
     job = edit_job(cluster, event.job)
-    job.spec = replace(job.spec, kind=event.kind, priority=event.priority, restart_safe=event.restart_safe)
-    job.phase, job.pool, job.slice, job.ref = "queued", event.pool, event.slice, ref
-    job.queued_at = job.submitted_at
-    job.strayed = bool(job.seen) and None not in job.seen and event.kind != "foreign"
+    spec = replace(job.spec, kind=event.kind, priority=event.priority, restart_safe=event.restart_safe)
+    if spec != job.spec:
+        job.as_submitted, job.spec = job.as_submitted or job.spec, spec
+    job.slice, job.admitted_under = event.slice, cluster.ledger.policy_ref
+    if job.phase == "submitted":
+        job.pool, job.queued_at = event.pool, job.submitted_at
+    if job.phase != "placed" or event.kind == "foreign":
+        vacate(cluster, job)
+        job.phase, job.ref = "queued", ref
+        job.strayed = bool(job.seen) and None not in job.seen and event.kind != "foreign"
+    cluster.changes.nodes.update(filter(None, job.nodes))
     classify(job, cluster.pool_of(job).policy, cluster.settings.scatter)
     cluster.changes.nodes.update(job.present)
 

@@ -206,3 +206,19 @@ def test_one_pool_is_repaired_while_another_is_stopped(stop):
     assert s.break_nodes("a01", "b01").jobs(d.NodeSwapped) == ["served"]
     assert s.host.fences["a"].spares == ("a18",)
     assert s.resume("trial").jobs(d.NodeSwapped) == ["left"]
+
+
+def test_a_new_rule_opts_in_a_running_job_and_its_removal_opts_it_out():
+    rule = Rule(match={"partition": ("train",)}, slice=16, restart_safe=True)
+    s = Scenario("a")
+    s.foreign("llm", span("a", 1, 16), labels={"partition": "train"})
+    job = s.cluster.jobs["llm"]
+
+    s.apply(Settings(mode="enforce", rules=(rule,)))
+    assert (job.spec.kind, job.spec.restart_safe, s.spares()) == ("hosted", True, ["a17", "a18"])
+    assert s.break_nodes("a01").jobs(d.NodeSwapped) == ["llm"]
+
+    s.apply(Settings(mode="enforce"))
+    assert (job.spec.kind, job.spec.restart_safe, s.spares()) == ("foreign", False, [])
+    assert s.state("llm") == "running"
+    assert s.break_nodes("a02").of(d.NodeSwapped) == []
