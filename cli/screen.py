@@ -41,10 +41,10 @@ def paint(text: str, colour: str | None, bold: bool = False) -> str:
 
 
 class Progress:
-    """Counts commits once the work has taken a while: in place on a terminal, else a line now and then."""
+    """Counts once the work has taken a while: in place on a terminal, else a line now and then."""
 
-    def __init__(self, doing: str, total: int | None) -> None:
-        self._doing, self._total = doing, total
+    def __init__(self, doing: str, total: int | None, unit: str = "commit") -> None:
+        self._doing, self._total = f"{doing} {unit}", total
         self._terminal = sys.stderr.isatty()
         self._due = time.monotonic() + (_QUIET_SECONDS if self._terminal else _LOG_SECONDS)
         self._drawn = 0
@@ -59,7 +59,7 @@ class Progress:
         if (now := time.monotonic()) < self._due:
             return
         self._due = now + (_REDRAW_SECONDS if self._terminal else _LOG_SECONDS)
-        text = f"{self._doing} commit {seq:,}" + (f" of {max(self._total, seq):,}" if self._total else "")
+        text = f"{self._doing} {seq:,}" + (f" of {max(self._total, seq):,}" if self._total else "")
         if self._terminal:
             self._drawn = len(text)
             print(f"\r{text}", end="", file=sys.stderr, flush=True)

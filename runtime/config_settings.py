@@ -35,15 +35,19 @@ def read_settings(top: Table, default_mode: Mode, notes: list[str]) -> Settings:
     )
 
 
-def read_sets(sets: Iterable[str]) -> dict[str, Any]:
-    """The policy's values that these KEY=VALUE give, each checked by itself."""
+def split_sets(sets: Iterable[str]) -> dict[str, Any]:
     values = {}
     for item in sets:
         key, equals, value = item.partition("=")
         if not equals:
             raise InputError(f"--set {shown(item)}: write KEY=VALUE, such as hold_after=5m.")
         values[key.strip()] = value.strip().strip("\"'")
-    table = Table(values, "--set")
+    return values
+
+
+def read_sets(sets: Iterable[str]) -> dict[str, Any]:
+    """The policy's values that these KEY=VALUE give, each checked by itself."""
+    table = Table(split_sets(sets), "--set")
     table.only(POLICY_KEYS, {"mode": "in a file for --config or `policy apply`"})
     return table.fields(Policy)
 

@@ -2,13 +2,12 @@
 
 import asyncio
 
-from rackward.adapters.emulated.script import Script
+from rackward.adapters.emulated.script import PLAYER, Script
 from rackward.events.facts import JobSubmitted, ScriptPlayed
 from rackward.runtime.log import Log
 from rackward.state.records import Played
 
 SOURCE = "files"
-PLAYER = "the script"  # who asks, as `tail` tells it
 
 
 async def play(log: Log, script: Script) -> None:

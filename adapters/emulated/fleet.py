@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import count
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rackward.adapters.emulated.workload import Workload
 from rackward.events.facts import (
@@ -18,15 +18,15 @@ from rackward.events.facts import (
     SignalRaised,
     SourceSynced,
 )
-from rackward.events.jobs import Terms
+from rackward.events.jobs import Seconds, Terms
 
 SOURCE = "emulated"
 
 
 class Physics(Struct, frozen=True, kw_only=True):
     restart_time: float = 300.0
-    swap_time: float | None = None  # the restart after a swap, if that is shorter
-    split_penalty: float = 0.144
+    swap_time: Seconds | None = None  # the restart after a swap, if that is shorter
+    split_penalty: Annotated[float, Meta(ge=0, le=100)] = 0.144
 
 
 class Fleet:
@@ -36,6 +36,7 @@ class Fleet:
         self.rack_of = {node: rack for rack, nodes in self.racks.items() for node in nodes}
         self.pool_of_rack: dict[str, str] = {}
         self.physics: dict[str, Physics] = {}  # by pool
+        self.needed_slices: dict[str, int] = {}  # by job, where it runs best on another slice than it has
         self.jobs: dict[str, Workload] = {}
         self.on_node: dict[str, Workload] = {}
         self.down: set[str] = set()
@@ -101,8 +102,9 @@ class Fleet:
             self.proceed(job, now + (restart if job.has_run else 0.0))
 
     def proceed(self, job: Workload, since: float) -> None:
-        slices = (job.nodes[first : first + job.slice] for first in range(0, len(job.nodes), job.slice))
-        split = job.slice > 1 and any(len({self._rack(node) for node in nodes}) > 1 for nodes in slices)
+        size = self.needed_slices.get(job.id, job.slice)
+        slices = (job.nodes[first : first + size] for first in range(0, len(job.nodes), size))
+        split = size > 1 and any(len({self._rack(node) for node in nodes}) > 1 for nodes in slices)
         job.rate = 1 / (1 + (self.physics.get(job.pool) or Physics()).split_penalty) if split else 1.0
         job.since, job.has_run = since, True
         self.set_timer(job.finish_at, job)

@@ -12,6 +12,7 @@ from rackward.files.faults import Fault
 from rackward.files.jobs import Submission
 
 MAX_BATCH = 1000
+PLAYER = "the script"  # who asks, as `tail` tells it
 
 
 class Script:

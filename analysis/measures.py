@@ -1,0 +1,119 @@
+"""What a log says about a policy: use of the fleet, waits, recoveries and stops."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import ceil
+
+from msgspec import Struct
+
+from rackward.analysis.allocations import Allocations
+from rackward.events import decisions as d
+from rackward.events.commit import Entry
+from rackward.placement.limits import stop_cost
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold import fold
+from rackward.state.views import split_slices
+
+
+class Spread(Struct, frozen=True):
+    """Of some durations, in seconds. One that is still running counts as far as it has got."""
+
+    count: int
+    unfinished: int
+    median: float | None
+    p95: float | None
+    longest: float | None
+
+
+def spread(finished: Sequence[float], unfinished: Sequence[float] = ()) -> Spread:
+    ordered = sorted([*finished, *unfinished])
+
+    def rank(share: float) -> float | None:
+        return round(ordered[ceil(share * len(ordered)) - 1], 3) if ordered else None
+
+    return Spread(len(ordered), len(unfinished), rank(0.5), rank(0.95), rank(1))
+
+
+class Measures:
+    """Fold the log through `apply`, then call `finish`. Amounts are node-seconds."""
+
+    def __init__(self, keep_allocations: bool = False) -> None:
+        self.allocations = Allocations(keep_allocations)
+        self.allocated = self.healthy = self.stranded = self.completed = self.stop_cost = 0.0
+        self.turnaround = 0.0  # from each job's submission to its end, times its nodes
+        self.splits = self.stops = 0
+        self.waits: dict[int, Spread] = {}
+        self.recovery = spread(())
+        self._time: float | None = None
+        self._changed: set[str] = set()
+        self._waiting: dict[str, tuple[int, float]] = {}
+        self._waited: defaultdict[int, list[float]] = defaultdict(list)
+        self._broken: dict[str, float] = {}
+        self._recovered: list[float] = []
+
+    def apply(self, cluster: Cluster, entry: Entry) -> Changes:
+        self._pass_time(cluster, entry.at)
+        for event in entry.commit.events:
+            if isinstance(event, d.NodeFailed) and (job := cluster.nodes[event.node].job):
+                self._broken.setdefault(job, entry.at)
+            elif isinstance(event, d.StopOrdered) and not event.force and not cluster.jobs[event.job].stop:
+                self.stops += 1
+                self.stop_cost += stop_cost(cluster, cluster.jobs[event.job])
+        changes = fold(cluster, entry)
+        self._changed |= changes.jobs
+        if entry.decision:
+            for event in entry.commit.events:
+                if isinstance(event, d.JobAdmitted | d.JobPlaced | d.JobAdopted | d.JobEnded | d.JobRejected):
+                    self._job_event(cluster, event, entry.at)
+        return changes
+
+    def finish(self, cluster: Cluster, end: float) -> None:
+        self._pass_time(cluster, end)
+        live = [job for job in cluster.jobs.values() if job.phase != "ended"]
+        self.turnaround += sum(job.spec.nodes * (end - job.submitted_at) for job in live)
+        left: defaultdict[int, list[float]] = defaultdict(list)
+        for size, since in self._waiting.values():
+            left[size].append(end - since)
+        self.waits = {size: spread(self._waited[size], left[size]) for size in sorted({*self._waited, *left})}
+        self.recovery = spread(self._recovered, [end - since for since in self._broken.values()])
+
+    def _job_event(
+        self,
+        cluster: Cluster,
+        event: d.JobAdmitted | d.JobPlaced | d.JobAdopted | d.JobEnded | d.JobRejected,
+        now: float,
+    ) -> None:
+        job = cluster.jobs[event.job]
+        if isinstance(event, d.JobAdmitted):
+            self._waiting[job.id] = (job.slice, job.submitted_at)
+            return
+        waiting = self._waiting.pop(job.id, None)
+        if isinstance(event, d.JobPlaced | d.JobAdopted):
+            self.splits += len(split_slices(cluster, job))
+            if waiting is not None:
+                self._waited[waiting[0]].append(now - waiting[1])
+        elif isinstance(event, d.JobEnded):
+            self.turnaround += job.spec.nodes * (now - job.submitted_at)
+            if event.outcome == "finished":
+                self.completed += job.spec.nodes * (job.spec.duration or 0.0)
+
+    def _pass_time(self, cluster: Cluster, now: float) -> None:
+        """The state has been as it is since the last commit."""
+        since, self._time = self._time, now
+        if since is None or now <= since:
+            return
+        for name in sorted(self._changed):
+            self.allocations.update(cluster, name, since)
+            job = cluster.jobs.get(name)
+            if name in self._broken and (job is None or job.phase == "ended"):
+                del self._broken[name]
+            elif name in self._broken and job and job.phase == "placed" and not job.lost:
+                self._recovered.append(since - self._broken.pop(name))
+        self._changed = set()
+        span = now - since
+        self.allocated += span * self.allocations.nodes_in_use
+        for pool in cluster.pools:
+            self.healthy += span * (cluster.size[pool] - cluster.failed[pool])
+            idle = cluster.rooms[pool].free
+            if any(need.nodes <= idle for need in cluster.queues[pool].lines):
+                self.stranded += span * idle

@@ -1,0 +1,112 @@
+"""The flags that describe a simulated fleet and its history, and the reading of their files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackward.cli.screen import note
+from rackward.events.errors import InputError
+
+if TYPE_CHECKING:
+    from rackward.adapters.emulated.fleet import Physics
+    from rackward.sim.simulation import Scenario
+
+Racks = Annotated[int | None, typer.Option(metavar="N", min=1, max=50_000, help="This many racks.")]
+TopologyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The racks of a topology.conf or .yaml.")
+]
+JobsFile = Annotated[Path, typer.Option(metavar="FILE", help="A jobs CSV, or `sacct --parsable2` output.")]
+FaultsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A faults CSV, or `sacctmgr show event` output.")
+]
+FailEvery = Annotated[
+    str | None,
+    typer.Option(metavar="D", help="Draw faults: a node's mean time between them, such as 490d."),
+]
+RepairTime = Annotated[str, typer.Option(metavar="D", help="How long a drawn fault lasts.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Of the drawn faults.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The policy, pools, classes and rules.")
+]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A key of [policy], swap_time or split_penalty."),
+]
+Until = Annotated[str | None, typer.Option(metavar="D", help="Stop at this time.")]
+
+
+def read_scenario(
+    racks: int | None,
+    topology: Path | None,
+    jobs: Path,
+    faults: Path | None,
+    fail_every: str | None,
+    repair_time: str,
+    seed: int,
+    config: Path | None,
+    sets: list[str] | None,
+    until: str | None,
+) -> "Scenario":
+    from rackward.files.faults import draw_faults, read_faults
+    from rackward.files.jobs import read_jobs
+    from rackward.files.topology import emulated_topology, read_topology
+    from rackward.placement.admission import first_rule
+    from rackward.runtime.config import default_config, read_config
+    from rackward.runtime.config_settings import apply_sets
+    from rackward.sim.simulation import Scenario
+
+    if (racks is None) == (topology is None):
+        raise InputError("describe the fleet with --racks N or with --topology FILE, one of the two.")
+    if faults is not None and fail_every is not None:
+        raise InputError("--faults reads faults and --fail-every draws them: give one of the two.")
+    end = None if until is None else _duration("--until", until)
+    found = default_config() if config is None else read_config(config)
+    physics, sets = _physics(sets or [])
+    notes = list(found.notes)
+    settings = apply_sets(found.settings, sets, notes)
+    fleet = read_topology(topology) if topology else emulated_topology(racks or 1, settings.policy.rack_size)
+    history = read_jobs(jobs)
+    notes += [*fleet.notes, *history.notes]
+    known = [] if faults is None else read_faults(faults, fleet.nodes, history.origin, notes)
+    if fail_every is not None:
+        last = max((item.at + (item.spec.duration or 0) for item in history.submissions), default=0.0)
+        rate = 86_400 / _duration("--fail-every", fail_every)
+        known = draw_faults(fleet.nodes, rate, _duration("--repair-time", repair_time), end or last, seed)
+    rules = ((item.spec, first_rule(settings, item.spec)) for item in history.submissions)
+    safe = (
+        rule.restart_safe if rule and rule.restart_safe is not None else spec.restart_safe
+        for spec, rule in rules
+    )
+    if history.submissions and not any(safe):
+        notes.append(
+            "warning: no job is restart-safe, so lending and defrag have nothing to move. "
+            "Say which are with [[rules]] in --config, or with a restart_safe column."
+        )
+    for line in notes:
+        note(line)
+    return Scenario(fleet, history.submissions, known, settings, physics, end)
+
+
+def _duration(flag: str, text: str) -> float:
+    from rackward.events.times import parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None
+    if not seconds:
+        raise InputError(f"{flag} {text}: give a time above zero, such as 7d.")
+    return seconds
+
+
+def _physics(sets: list[str]) -> tuple["Physics", list[str]]:
+    """The simulator's own keys, and the others."""
+    from rackward.adapters.emulated.fleet import Physics
+    from rackward.runtime.config_settings import POLICY_KEYS, split_sets
+    from rackward.runtime.config_table import Table
+
+    own, values = ("swap_time", "split_penalty"), split_sets(sets)
+    Table(values, "--set").only((*POLICY_KEYS, *own))
+    physics = Table({key: values.pop(key) for key in own if key in values}, "--set").build(Physics)
+    return physics, [f"{key}={value}" for key, value in values.items()]

@@ -1,0 +1,100 @@
+"""`simulate`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackward.cli import scenario as flags
+from rackward.cli.screen import Progress, note, say, say_json
+from rackward.events.errors import InputError
+
+if TYPE_CHECKING:
+    from rackward.events.commit import Entry
+    from rackward.sim.simulation import Scenario, Summary
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(simulate)
+
+
+def simulate(
+    jobs: flags.JobsFile,
+    racks: flags.Racks = None,
+    topology: flags.TopologyFile = None,
+    faults: flags.FaultsFile = None,
+    fail_every: flags.FailEvery = None,
+    repair_time: flags.RepairTime = "10d",
+    seed: flags.Seed = 0,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="rackward, idle-spares, block or naive. Repeat it to compare."),
+    ] = None,
+    config: flags.PolicyFile = None,
+    sets: flags.Sets = None,
+    until: flags.Until = None,
+    allocations: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each stay of a rank on a node, as CSV.")
+    ] = None,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the log, for `replay`.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Run the controllers on a virtual clock, and compare policies. It needs no server."""
+    from rackward.cli.comparison import comparison
+    from rackward.files.messages import did_you_mean, shown
+    from rackward.sim.policies import POLICIES
+
+    names = list(dict.fromkeys(name.strip().lower() for name in ",".join(policy or ["rackward"]).split(",")))
+    for name in names:
+        if name not in POLICIES:
+            raise InputError(
+                f"--policy {shown(name)}{did_you_mean(name, POLICIES)}: use {', '.join(POLICIES)}."
+            )
+    if len(names) > 1 and (allocations or log):
+        raise InputError("--allocations and --log are written for one policy: give one --policy.")
+    paths = [path.resolve() for path in (jobs, topology, faults, config, allocations, log) if path]
+    for output in filter(None, (allocations, log)):
+        if paths.count(output.resolve()) > 1:
+            raise InputError(
+                f"{output} is named twice, and would be overwritten: name another file to write."
+            )
+    scenario = flags.read_scenario(
+        racks, topology, jobs, faults, fail_every, repair_time, seed, config, sets, until
+    )
+    summaries = [_run(scenario, name, allocations, log) for name in names]
+    if as_json:
+        say_json(summaries[0] if len(summaries) == 1 else {"policies": summaries})
+    else:
+        say(comparison(summaries))
+
+
+def _run(scenario: "Scenario", policy: str, allocations: Path | None, log: Path | None) -> "Summary":
+    from rackward.files.allocations import write_allocations
+    from rackward.files.export import export_file, write_entry
+    from rackward.sim import simulation
+
+    last = scenario.until or max((item.at for item in scenario.submissions), default=0.0)
+    with ExitStack() as stack:
+        # Opened first, so that a name that cannot be written does not cost a whole run.
+        rows, entries = (
+            stack.enter_context(export_file(path)) if path else None for path in (allocations, log)
+        )
+        progress = stack.enter_context(Progress(f"Simulating {policy}:", int(last // 3600), "hour"))
+
+        def on_entry(entry: "Entry") -> None:
+            progress.reached(int(entry.at // 3600))
+            if entries is not None:
+                write_entry(entries, entry)
+
+        result = simulation.simulate(scenario, policy, allocations=rows is not None, on_entry=on_entry)
+        if rows is not None:
+            write_allocations(rows, result.allocations)
+    counts = result.summary.jobs
+    for line in result.rejections:
+        note(f"{policy} rejects {line}")
+    if counts.rejected > len(result.rejections):
+        note(f"{policy} rejects {counts.rejected - len(result.rejections):,} more; --log has every reason.")
+    if counts.waiting and result.summary.seconds != scenario.until:
+        note(f"{policy}: {counts.waiting:,} left waiting for nodes that are never repaired.")
+    return result.summary

@@ -1,0 +1,28 @@
+"""Writes the allocations file."""
+
+import csv
+import io
+from collections.abc import Iterable
+from io import BufferedIOBase
+
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_allocations(file: BufferedIOBase, rows: Iterable[tuple[str, int, str, float, float]]) -> None:
+    line = io.StringIO()
+    writer = csv.writer(line, lineterminator="\n")
+    file.write(b"job,rank,node,start,end\n")
+    for job, rank, node, start, end in rows:
+        writer.writerow((_text(job), rank, _text(node), _seconds(start), _seconds(end)))
+        file.write(line.getvalue().encode())
+        line.seek(0)
+        line.truncate()
+
+
+def _text(name: str) -> str:
+    return f"'{name}" if name.startswith(_FORMULA) else name
+
+
+def _seconds(at: float) -> str:
+    return f"{at:.6f}".rstrip("0").rstrip(".")

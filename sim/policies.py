@@ -1,0 +1,34 @@
+"""The policies that `simulate` compares. All share the queue's rules."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from rackward.events.settings import Settings
+
+# Without repairs there is nothing for an incident or the breaker to hold back.
+_REQUEUE = {
+    "spares": 0,
+    "lend_spares": False,
+    "hot_swap": False,
+    "defrag": False,
+    "incident_size": 1_000_000,
+    "breaker": 1.0,
+}
+POLICIES: dict[str, dict[str, Any]] = {
+    "rackward": {},
+    "idle-spares": {"lend_spares": False},
+    "block": _REQUEUE,
+    "naive": _REQUEUE,
+}
+
+
+def under(policy: str, settings: Settings) -> Settings:
+    """`settings` as that policy changes them, enforced in every pool."""
+    changes = POLICIES[policy]
+    pools = {
+        name: replace(pool, mode="enforce", policy=replace(pool.policy, **changes))
+        for name, pool in settings.pools.items()
+    }
+    own = replace(settings.policy, **changes)
+    return replace(settings, mode="enforce", policy=own, pools=pools, scatter=policy == "naive")

@@ -1,0 +1,163 @@
+"""Plays jobs and faults through the production controllers on a virtual clock, and measures the result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from rackward.adapters.emulated.fleet import Fleet, Physics
+from rackward.adapters.emulated.host import Host
+from rackward.adapters.emulated.script import PLAYER, Script
+from rackward.analysis.allocations import Stay
+from rackward.analysis.measures import Measures, Spread
+from rackward.events.commit import Entry
+from rackward.events.decisions import JobRejected
+from rackward.events.jobs import job_id, job_name
+from rackward.events.settings import Settings
+from rackward.files.faults import Fault
+from rackward.files.jobs import Submission
+from rackward.files.topology import Topology
+from rackward.sim.policies import under
+from rackward.sim.world import World
+from rackward.state.cluster import Changes, Cluster
+
+HOUR = 3600.0
+_REJECTIONS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Scenario:
+    topology: Topology
+    submissions: Sequence[Submission]
+    faults: Sequence[Fault] = ()
+    settings: Settings = field(default_factory=Settings)
+    physics: Physics = field(default_factory=Physics)
+    until: float | None = None
+    # By job name: the ranks that must share a rack for full speed, where that is not the job's slice.
+    needed_slices: Mapping[str, int] = field(default_factory=dict)
+
+
+class JobCounts(Struct, frozen=True):
+    submitted: int
+    finished: int
+    rejected: int
+    running: int
+    waiting: int
+
+
+class Summary(Struct, frozen=True):
+    """The JSON of `simulate`. docs/simulation.md defines each figure."""
+
+    policy: str
+    jobs: JobCounts
+    occupancy: float
+    useful_node_hours: float
+    lost_node_hours: float
+    swaps: int
+    reclaims: int
+    slice_moves: int
+    defrag_moves: int
+    seconds: float
+    nodes_in_use: float
+    wait_by_slice: dict[int, Spread]
+    recovery: Spread
+    fragmentation: float
+    split_slices: int
+    stops: int
+    stop_node_hours: float
+    turnaround_node_hours: float
+
+
+class Result(Struct, frozen=True):
+    summary: Summary
+    allocations: list[Stay]
+    rejections: list[str]  # the first few, each with its reason
+
+
+def simulate(
+    scenario: Scenario,
+    policy: str = "rackward",
+    *,
+    allocations: bool = False,
+    on_entry: Callable[[Entry], None] | None = None,
+) -> Result:
+    measures, rejections = Measures(allocations), list[str]()
+
+    def apply(cluster: Cluster, entry: Entry) -> Changes:
+        if on_entry is not None:
+            on_entry(entry)
+        if entry.decision and len(rejections) < _REJECTIONS_KEPT:
+            rejected = (event for event in entry.commit.events if isinstance(event, JobRejected))
+            rejections.extend(f"{job_name(event.job)}: {event.reason.text}" for event in rejected)
+        return measures.apply(cluster, entry)
+
+    script = Script(scenario.submissions, scenario.faults)
+    fleet = Fleet(scenario.topology.racks, scenario.topology.switches)
+    fleet.needed_slices = {job_id(name, script.name): size for name, size in scenario.needed_slices.items()}
+    # Fences only bind a host that places jobs itself, and here Rackward places them all.
+    world = World(Host(fleet), under(policy, scenario.settings), scenario.physics, apply, fences=False)
+    _play(world, script, scenario)
+    measures.finish(world.cluster, world.now)
+    summary = _summarise(policy, world, measures)
+    return Result(summary, measures.allocations.rows(world.now), rejections[:_REJECTIONS_KEPT])
+
+
+def _play(world: World, script: Script, scenario: Scenario) -> None:
+    played, until = 0, scenario.until
+    last_submission = max((submission.at for submission in scenario.submissions), default=-1.0)
+    while world.cluster.names or world.now < last_submission or (last_submission == 0 and not played):
+        step = script.times[played] if played < len(script) else None
+        at = min((at for at in (step, world.next_time()) if at is not None), default=None)
+        if at is None or (step is None and _is_stuck(world)):
+            return
+        if until is not None and at > until:
+            world.now = until
+            return
+        world.move_to(max(at, world.now))
+        while facts := script.due(played, world.now):
+            played += len(facts)
+            world.report(PLAYER, facts)
+        world.settle()
+
+
+def _is_stuck(world: World) -> bool:
+    """Whether the jobs that are left wait for nodes that will never come back."""
+    cluster = world.cluster
+    waiting = sum(len(queue.members) for queue in cluster.queues.values())
+    return waiting == len(cluster.names) and not cluster.incidents
+
+
+def _summarise(policy: str, world: World, measures: Measures) -> Summary:
+    cluster, totals, end = world.cluster, world.cluster.ledger.totals, world.now
+    live = [job for job in cluster.jobs.values() if job.phase != "ended"]
+    begun = (world.host.fleet.jobs.get(job.id) for job in live)
+    useful = measures.completed + sum(work.done_at(end) * work.spec.nodes for work in begun if work)
+    running = sum(job.phase == "placed" for job in live)
+
+    def hours(node_seconds: float) -> float:
+        return round(max(node_seconds, 0.0) / HOUR, 6)
+
+    def share(part: float, whole: float) -> float:
+        return round(part / whole, 6) if whole else 0.0
+
+    submitted, finished, rejected = (totals.get(key, 0) for key in ("submitted", "finished", "rejected"))
+    return Summary(
+        policy=policy,
+        jobs=JobCounts(submitted, finished, rejected, running, len(live) - running),
+        occupancy=share(measures.allocated, measures.healthy),
+        useful_node_hours=hours(useful),
+        lost_node_hours=hours(measures.allocated - useful),
+        swaps=totals.get("swaps", 0),
+        reclaims=totals.get("reclaims", 0),
+        slice_moves=totals.get("slice_moves", 0),
+        defrag_moves=totals.get("defrag_moves", 0),
+        seconds=round(end, 6),
+        nodes_in_use=share(measures.allocated, end),
+        wait_by_slice=measures.waits,
+        recovery=measures.recovery,
+        fragmentation=share(measures.stranded, measures.healthy),
+        split_slices=measures.splits,
+        stops=measures.stops,
+        stop_node_hours=hours(measures.stop_cost),
+        turnaround_node_hours=hours(measures.turnaround),
+    )
