@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-full inject lint setup constraints
+.PHONY: demo test test-full inject bench lint setup constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/rackward up --demo
@@ -18,6 +18,10 @@ test-full: lint
 # Seeded fault injection; `make inject ARGS=--help` lists the options.
 inject: setup
 	PYTHONPATH=tests $(BIN)/python -m injection $(ARGS)
+
+# Measures the targets; `make bench ARGS=--help` lists the parts and options.
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

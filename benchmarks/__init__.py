@@ -1,0 +1,1 @@
+"""Measures Rackward against its targets. Run `make bench`."""

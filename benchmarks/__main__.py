@@ -1,0 +1,56 @@
+"""Prints each target, the measured figure, and whether it is met. Exits with 1 if one is missed."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.parts import backlog, churn, defrag, speed, week
+from benchmarks.scenarios import DATA, Options
+from benchmarks.table import Row, render
+
+PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
+    "backlog": backlog.measure,
+    "week": week.measure,
+    "churn": churn.measure,
+    "defrag": defrag.measure,
+    "speed": speed.measure,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parts, options = _parse(arguments)
+    rows = []
+    for part in parts:
+        print(f"Measuring {part}", file=sys.stderr)
+        for row in PARTS[part](options):
+            # A full run is long, and what it has measured should outlive an interrupt.
+            print(f"  {row.scenario}: {row.measured}", file=sys.stderr)
+            rows.append(row if options.length == 1 else replace(row, met=None))
+    print(render(rows))
+    print("\nAll fleets are simulated.")
+    if options.length < 1:
+        print(f"The runs were cut to {options.length:g} of their length, so no target is judged.")
+    return int(any(row.met is False for row in rows))
+
+
+def _parse(arguments: Sequence[str] | None) -> tuple[list[str], Options]:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    add("--draws", type=int, default=0, metavar="N", help="also run N seeded draws of each scenario")
+    add("--length", type=float, default=1.0, metavar="SHARE", help="run only this share, such as 0.1")
+    add("--data", type=Path, default=DATA, metavar="DIR", help="holds scenarios/; without it they are drawn")
+    given = parser.parse_intermixed_args(arguments)
+    if unknown := [part for part in given.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(PARTS)}")
+    if given.draws < 0:
+        parser.error("give --draws 0 or more")
+    if not 0.001 <= given.length <= 1:
+        parser.error("give a --length from 0.001 to 1")
+    return given.parts or list(PARTS), Options(given.data, given.draws, given.length)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

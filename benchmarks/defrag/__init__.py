@@ -1,0 +1,1 @@
+"""Holds the defrag planner against an exact optimum, on fleets small enough to search exhaustively."""
