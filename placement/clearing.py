@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from rackward.placement.draft import Draft
 from rackward.placement.fit import usable
 from rackward.state.queue import Need
 from rackward.state.records import Job
@@ -33,7 +34,7 @@ def ways_to_clear(
     """
 
     def enough(chosen: Sequence[Tenant]) -> bool:
-        return usable(_without(room, chosen), need) >= need.slice
+        return usable(without(room, chosen), need) >= need.slice
 
     if not enough(tenants):
         return []
@@ -56,7 +57,7 @@ def ways_to_clear(
     return [way for way, _ in zip(extend([], 0), range(MAX_WAYS), strict=False)]
 
 
-def _without(room: Room, leaving: Sequence[Tenant]) -> Shape:
+def without(room: Room, leaving: Sequence[Tenant]) -> Shape:
     free, headroom, protected = len(room.free), room.headroom, room.protected
     for tenant in leaving:
         free += len(tenant.freed)
@@ -65,3 +66,28 @@ def _without(room: Room, leaving: Sequence[Tenant]) -> Shape:
         if tenant.need.protected:
             protected -= tenant.need.slice
     return Shape(free, headroom, protected > 0, room.healthy, room.size)
+
+
+def could_rearrange(draft: Draft, need: Need, slices: int) -> bool:
+    """Whether the spare rule leaves enough nodes for these slices, however the other jobs are moved.
+
+    In a busy fleet most idle nodes are spares, and this saves a search that could only fail.
+    """
+    if need.borrower:
+        return True
+    policy = draft.policy
+    total, shared, kept_back = 0, False, []
+    for room in draft.rooms.by_rack.values():
+        firm = room.size - policy.spares - room.headroom
+        unused = max(room.healthy - firm, len(room.free))
+        if not room.protected:
+            total += unused
+            if room.healthy >= need.slice:
+                kept_back.append(max(unused - room.headroom, 0))
+        elif room.protected + policy.protect_from <= room.size - policy.spares:
+            total, shared = total + unused, True  # its protected slices might join another rack's
+        else:
+            total += max(min(unused, room.headroom), 0)
+    if need.protected and not shared and 2 * need.slice > max(size for _, size in draft.rooms.hardware):
+        total -= sum(sorted(kept_back)[:slices])  # each slice makes one more rack keep spares
+    return total >= slices * need.slice

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from rackward.events.decisions import Move
-from rackward.placement.clearing import Tenant, ways_to_clear
+from rackward.placement.clearing import Tenant, could_rearrange, ways_to_clear, without
 from rackward.placement.draft import Draft
-from rackward.placement.fit import usable
+from rackward.placement.fit import slices_in, usable
 from rackward.placement.limits import may_move, stop_cost, stops_left
 from rackward.state.queue import Need, need_of
 from rackward.state.records import Job
@@ -20,6 +20,7 @@ from rackward.state.rooms import Room
 STEP_BUDGET = 4000
 RACKS_TRIED = 12  # for each slice, beyond as many as the job has slices
 MAX_DEPTH = 400
+_STEPS_A_SLICE = 100  # beyond the budget, so that the first descent of a large job ends
 
 
 class Defrag(Struct, frozen=True):
@@ -54,7 +55,8 @@ def plan_defrag(draft: Draft, job: Job, firsts: Sequence[int], now: float) -> De
             _lift_survivors(draft, job, firsts, need)
         slices = [_Slice(job, need, first) for first in firsts]
         search = _Search(draft, job, now)
-        return search.run(slices, requeue=False) or search.run(slices, requeue=True)
+        plan = search.run(slices, requeue=False) if could_rearrange(draft, need, len(slices)) else None
+        return plan or search.run(slices, requeue=True)
     finally:
         draft.undo(mark)
 
@@ -85,11 +87,24 @@ class _Search:
         self._steps = 0
 
     def run(self, slices: list[_Slice], requeue: bool) -> Defrag | None:
-        if requeue and not any(self._may_requeue(t.job) for found in self._tenants.values() for t in found):
+        lowest = min(self._cluster.priorities, default=self._job.spec.priority)
+        if requeue and lowest >= self._job.spec.priority:
             return None
-        self._requeue, self._steps = requeue, -len(slices) * RACKS_TRIED
-        self._descend(slices, 0.0)
+        self._requeue = requeue
+        if self._could_clear(slices):
+            self._steps = -len(slices) * _STEPS_A_SLICE
+            self._descend(slices, 0.0)
         return self._best
+
+    def _could_clear(self, slices: list[_Slice]) -> bool:
+        """Whether the racks worth trying would take these slices if all that may leave them did."""
+        need = slices[0].need
+        total = self._draft.capacity(need)
+        for rack in self._shortlist(need, True):
+            room = self._draft.room(rack, need)
+            cleared = usable(without(room, self._tenants_of(rack)), need)
+            total += slices_in(cleared, need) - slices_in(usable(room.shape, need), need)
+        return total >= len(slices)
 
     def _descend(self, homeless: list[_Slice], cost: float) -> None:
         if not homeless:
@@ -156,8 +171,8 @@ class _Search:
                 if usable(shape, need) >= need.slice
             ]
             yield from ((0.0, rack, ()) for _, rack, alike in sorted(others) if not alike and rack != best)
-        if not own and need.slice == 1 and need.borrower:
-            return  # it could only displace its like
+        if (not own and need.slice == 1 and need.borrower) or self._steps > STEP_BUDGET:
+            return  # such a slice could only displace its like
         priced: list[tuple[float, int, int, str, list[Tenant]]] = []
         for rack in self._shortlist(need, own):
             if rack not in avoid:
@@ -213,8 +228,8 @@ class _Search:
         )
         room = self._draft.room(rack, need)
         key = (room, need, own, tenants)
+        self._steps += 1
         if key not in self._ways:
-            self._steps += 1
             self._ways[key] = self._find_ways(room, need, tenants)
         return self._ways[key]
 

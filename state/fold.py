@@ -130,8 +130,7 @@ def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
 
 def _hold(cluster: Cluster, name: str, hold: Hold | None) -> None:
     pool = cluster.pools[name]
-    for either in (pool.hold, hold):
-        if either is not None:
-            cluster.changes.racks.update(either.racks)
+    old, new = ({(h.job, *part) for part in h.racks.items()} if h else set() for h in (pool.hold, hold))
+    cluster.changes.racks.update(rack for _, rack, _ in old ^ new)
     pool.hold = hold
     cluster.changes.pools.add(name)
