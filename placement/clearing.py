@@ -12,6 +12,7 @@ from rackward.state.rooms import Room, Shape
 
 MAX_WAYS = 24
 MAX_STEPS = 400
+SMALL_FLEET = 8  # racks
 
 
 class Tenant(Struct, frozen=True, eq=False):
@@ -69,11 +70,12 @@ def without(room: Room, leaving: Sequence[Tenant]) -> Shape:
 
 
 def could_rearrange(draft: Draft, need: Need, slices: int) -> bool:
-    """Whether the spare rule leaves enough nodes for these slices, however the other jobs are moved.
+    """Whether the spare rule leaves enough nodes for these slices, once other jobs have moved.
 
-    In a busy fleet most idle nodes are spares, and this saves a search that could only fail.
+    In a busy fleet most idle nodes are spares, and this saves a search that would fail. It overlooks the
+    node or two gained by moving a protected slice to a rack with nodes down, so small fleets are searched.
     """
-    if need.borrower:
+    if need.borrower or len(draft.rooms.by_rack) <= SMALL_FLEET:
         return True
     policy = draft.policy
     total, shared, kept_back = 0, False, []
