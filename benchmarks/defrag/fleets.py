@@ -17,7 +17,10 @@ def draw_puzzle(seed: int) -> Puzzle:
     # Chosen once, since the filter below would otherwise favour the small racks.
     rack_size, protect_from = random.choice([(18, 8), (18, 8), (10, 4)])
     for _ in range(_ATTEMPTS):
-        puzzle = _fill(random, _empty_fleet(random, rack_size, protect_from))
+        empty = _empty_fleet(random, rack_size, protect_from)
+        if not fits_now(empty):
+            continue  # defrag works only for a job that the healthy hardware could run
+        puzzle = _fill(random, empty)
         if (
             len(puzzle.idle()) >= puzzle.blocked.nodes
             and sum(map(puzzle.may_stop, puzzle.running)) <= MAX_MOVABLE

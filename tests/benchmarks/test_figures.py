@@ -1,0 +1,91 @@
+"""The bench's measuring code, on runs whose figures are known beforehand."""
+
+import pytest
+
+from benchmarks import figures
+from benchmarks.parts import backlog, churn, week
+from rackward.analysis.allocations import Stay
+from rackward.events.jobs import JobSpec
+from rackward.files.faults import Fault
+from rackward.files.jobs import Submission
+from rackward.files.topology import emulated_topology
+from rackward.sim.simulation import Scenario
+
+
+def job(name, nodes, at=0.0, duration=1e6, **spec):
+    return Submission(at, JobSpec(name=name, nodes=nodes, slice=nodes, duration=duration, **spec))
+
+
+def two_racks(*jobs, faults=(), until=None):
+    return Scenario(emulated_topology(2), jobs, faults, until=until)
+
+
+def test_only_the_part_of_a_stay_inside_the_window_counts():
+    stays = [Stay("j", 0, "r001-n01", 0, 150), Stay("j", 1, "r001-n02", 100, 900)]
+    assert figures.mean_nodes(stays, 100, 200) == 1.5
+
+
+def test_occupancy_is_a_share_of_the_healthy_nodes():
+    scenario = two_racks(faults=[Fault("r001-n18", 0, None), Fault("r002-n18", 50, 500)])
+    assert figures.occupancy(scenario, [Stay("j", 0, "r001-n01", 0, 100)], 0, 100) == pytest.approx(1 / 34.5)
+
+
+def test_a_rack_allows_no_slice_while_three_of_its_nodes_are_down():
+    faults = [Fault("r001-n01", 0, 100), Fault("r001-n02", 0, 75), Fault("r001-n03", 50, None)]
+    assert figures.allowed_by_faults(two_racks(faults=faults), 16, 0, 100) == 16 + 16 * 0.75
+
+
+def test_a_slice_that_moves_whole_is_not_split_and_one_that_moves_in_part_is():
+    def stays(second_leaves):
+        return [
+            Stay("j", 0, "r001-n01", 0, 10),
+            Stay("j", 1, "r001-n02", 0, second_leaves),
+            Stay("j", 0, "r002-n01", 10, 20),
+            Stay("j", 1, "r002-n02", second_leaves, 20),
+        ]
+
+    assert figures.split_slices(two_racks(job("j", 2)), stays(10)) == 0
+    assert figures.split_slices(two_racks(job("j", 2)), stays(11)) == 1
+
+
+def test_a_wait_ends_at_the_first_start_or_with_the_run():
+    stays = [Stay("j", 0, "r001-n02", 70, 80), Stay("j", 0, "r001-n01", 30, 40)]
+    scenario = two_racks(job("j", 1, at=10), job("never", 1, at=25))
+    assert figures.waits(scenario, stays, 100) == {"j": 20, "never": 75}
+
+
+def test_a_percentile_is_one_of_the_values():
+    assert figures.percentile(range(1, 101), 95) == 95
+    assert figures.percentile([3, 1, 2], 95) == 3
+
+
+def test_a_move_costs_the_whole_job_and_a_swap_after_a_fault_is_no_move():
+    stays = [
+        Stay("j", 0, "r001-n01", 0, 10),
+        Stay("j", 0, "r001-n03", 10, 20),
+        Stay("j", 1, "r001-n02", 0, 20),
+    ]
+    assert figures.cost_of_moves(two_racks(job("j", 2)), stays) == 2 * 330
+    assert figures.cost_of_moves(two_racks(job("j", 2), faults=[Fault("r001-n01", 10, None)]), stays) == 0
+
+
+def test_backlog_shows_the_lent_spares():
+    jobs = [job(f"j{n}", nodes, restart_safe=True) for n, nodes in enumerate([16, 16, 2, 2])]
+    used, held = backlog.rows("tiny", two_racks(*jobs, until=1000))
+    assert (used.measured, used.met) == ("36.0 (idle-spares: 32.0)", False)
+    assert (held.measured, held.met) == ("100.00%: 32.0 of 32.0 (idle-spares: 32.0)", True)
+
+
+def test_week_shows_what_naive_gains_by_splitting_a_slice():
+    occupancy, splits = week.rows("tiny", two_racks(job("x", 12), job("y", 12), job("z", 12), until=700))
+    assert (occupancy.measured, occupancy.met) == ("66.67% (naive: 100.00%), -33.33 points", False)
+    assert (splits.measured, splits.met) == ("0 (naive: 1)", True)
+
+
+def test_churn_shows_the_wait_that_a_move_saves_and_its_cost():
+    # Once the filler ends, each rack has a 4-node job in the way.
+    x, y = (job(name, 4, duration=100_000, restart_safe=True) for name in "xy")
+    scenario = two_racks(x, job("filler", 12, duration=100), y, job("big", 16, 1000, 1000, priority=1))
+    wait, cost = churn.rows("tiny", scenario)
+    assert (wait.measured, wait.met) == ("90 s (block: 99,000 s)", True)
+    assert (cost.measured, cost.met) == ("0.161% (by the summary: 0.161%)", True)
