@@ -1,5 +1,6 @@
 """The flags that describe a simulated fleet and its history, and the reading of their files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,10 @@ from rackward.events.errors import InputError
 
 if TYPE_CHECKING:
     from rackward.adapters.emulated.fleet import Physics
+    from rackward.files.jobs import Submission
     from rackward.sim.simulation import Scenario
+
+_SLACK = 3  # a fleet is never fully packed, and faults lose work
 
 Racks = Annotated[int | None, typer.Option(metavar="N", min=1, max=50_000, help="This many racks.")]
 TopologyFile = Annotated[
@@ -69,10 +73,11 @@ def read_scenario(
     history = read_jobs(jobs)
     notes += [*fleet.notes, *history.notes]
     known = [] if faults is None else read_faults(faults, fleet.nodes, history.origin, notes)
+    drawn_until = None
     if fail_every is not None:
-        last = max((item.at + (item.spec.duration or 0) for item in history.submissions), default=0.0)
+        drawn_until = end or _latest_likely_end(history.submissions, len(fleet.nodes))
         rate = 86_400 / _duration("--fail-every", fail_every)
-        known = draw_faults(fleet.nodes, rate, _duration("--repair-time", repair_time), end or last, seed)
+        known = draw_faults(fleet.nodes, rate, _duration("--repair-time", repair_time), drawn_until, seed)
     rules = ((item.spec, first_rule(settings, item.spec)) for item in history.submissions)
     safe = (
         rule.restart_safe if rule and rule.restart_safe is not None else spec.restart_safe
@@ -85,7 +90,30 @@ def read_scenario(
         )
     for line in notes:
         note(line)
-    return Scenario(fleet, history.submissions, known, settings, physics, end)
+    return Scenario(fleet, history.submissions, known, settings, physics, end, faults_drawn_until=drawn_until)
+
+
+def outlasts_faults(scenario: "Scenario", seconds: float) -> str:
+    """A warning, if a run of this length went on after the last moment for which faults were drawn."""
+    from rackward.events.times import rough_duration
+
+    drawn = scenario.faults_drawn_until
+    if drawn is None or seconds <= drawn:
+        return ""
+    return (
+        f"faults were drawn for {rough_duration(drawn)} and the run took {rough_duration(seconds)}: "
+        "give --until to draw them for all of it."
+    )
+
+
+def _latest_likely_end(submissions: "Sequence[Submission]", nodes: int) -> float:
+    """A run's end is not known beforehand, and a backlog puts it long after any job's submission."""
+    drained = latest = 0.0
+    for item in submissions:
+        duration = item.spec.duration or 0.0
+        drained = max(drained, item.at) + duration * min(item.spec.nodes / nodes, 1)
+        latest = max(latest, drained + duration)
+    return _SLACK * latest
 
 
 def _duration(flag: str, text: str) -> float:

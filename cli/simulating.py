@@ -97,4 +97,6 @@ def _run(scenario: "Scenario", policy: str, allocations: Path | None, log: Path 
         note(f"{policy} rejects {counts.rejected - len(result.rejections):,} more; --log has every reason.")
     if counts.waiting and result.summary.seconds != scenario.until:
         note(f"{policy}: {counts.waiting:,} left waiting for nodes that are never repaired.")
+    if warning := flags.outlasts_faults(scenario, result.summary.seconds):
+        note(f"{policy}: {warning}")
     return result.summary

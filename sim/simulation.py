@@ -35,6 +35,7 @@ class Scenario:
     until: float | None = None
     # By job name: the ranks that must share a rack for full speed, where that is not the job's slice.
     needed_slices: Mapping[str, int] = field(default_factory=dict)
+    faults_drawn_until: float | None = None  # a run that lasts longer has too few faults
 
 
 class JobCounts(Struct, frozen=True):
