@@ -10,7 +10,18 @@ import typer
 from typer.core import TyperGroup
 
 from rackward.analysis.text import plain
-from rackward.cli import jobs, nodes, pausing, policy, reading, releasing, simulating, starting
+from rackward.cli import (
+    advising,
+    capacity,
+    jobs,
+    nodes,
+    pausing,
+    policy,
+    reading,
+    releasing,
+    simulating,
+    starting,
+)
 from rackward.events.errors import RackwardError
 
 
@@ -61,7 +72,7 @@ def _before_any_command(
     _log_to_stderr()
 
 
-for module in (starting, jobs, nodes, policy, pausing, releasing, reading, simulating):
+for module in (starting, jobs, nodes, policy, pausing, releasing, reading, simulating, capacity, advising):
     module.register(app)
 
 

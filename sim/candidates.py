@@ -1,0 +1,104 @@
+"""The settings that `advise` tries, and what each does to the slices of a scenario's jobs."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from rackward.events.jobs import JobSpec
+from rackward.events.settings import CLASS_SETS, Policy, Settings
+from rackward.placement.admission import _slice, first_rule, largest_divisor
+from rackward.sim.simulation import Scenario
+
+# Keys of [policy] with new values, for every pool. With none, it is the present settings.
+Candidate = dict[str, Any]
+
+_MOST_SPARES_TRIED = 4
+
+
+def slice_candidates(settings: Settings) -> Iterator[Candidate]:
+    policy = settings.policy
+    widest = _widest(policy)
+    below = 1 << max((widest - 1).bit_length() - 1, 0)  # the next power of two down
+    for size in dict.fromkeys((widest, below, max(below // 2, 1))):
+        if size != policy.max_slice:
+            yield {"max_slice": size}
+    yield from ({"class_set": name} for name in CLASS_SETS if name != policy.class_set)
+
+
+def spare_candidates(settings: Settings, base: Candidate) -> Iterator[Candidate]:
+    counts = (count for count in range(_MOST_SPARES_TRIED + 1) if count != settings.policy.spares)
+    yield from (base | {"spares": count} for count in counts)
+
+
+def is_valid(settings: Settings) -> bool:
+    """Whether a config could state these settings: the largest slice must fit beside the spares."""
+    return all(
+        policy.spares < policy.rack_size and policy.max_slice <= _largest(policy)
+        for policy in (settings.policy, *(pool.policy for pool in settings.pools.values()))
+    )
+
+
+def scenario_with(scenario: Scenario, candidate: Candidate) -> Scenario:
+    """A job that asks for more than the new `max_slice` asks for less, and is slower where that splits it."""
+    present = scenario.settings
+    pools = {name: replace(p, policy=replace(p.policy, **candidate)) for name, p in present.pools.items()}
+    settings = replace(present, policy=replace(present.policy, **candidate), pools=pools)
+    submissions = []
+    for item in scenario.submissions:
+        spec = item.spec
+        was, limit = _policy(present, spec).max_slice, _policy(settings, spec).max_slice
+        # A request that is refused today stays as it is, so that all candidates run the same jobs.
+        if spec.slice and limit < spec.slice <= was and spec.nodes % spec.slice == 0:
+            item = dataclasses.replace(item, spec=replace(spec, slice=largest_divisor(spec.nodes, limit)))
+        submissions.append(item)
+    needed = _needed_slices(scenario) | dict(scenario.needed_slices)
+    return dataclasses.replace(scenario, settings=settings, submissions=submissions, needed_slices=needed)
+
+
+def slices_of(scenario: Scenario) -> list[int]:
+    """The slice that admission gives each job, in the order of the submissions."""
+    settings = scenario.settings
+    specs = (item.spec for item in scenario.submissions)
+    return [_slice(settings, _policy(settings, spec), spec, first_rule(settings, spec))[0] for spec in specs]
+
+
+def large_share(scenario: Scenario, rejected: frozenset[str]) -> float:
+    """Of the admitted jobs' node-hours, the share in slices of more than half a rack."""
+    large = total = 0.0
+    for item, size in zip(scenario.submissions, slices_of(scenario), strict=True):
+        if item.spec.name not in rejected:
+            work = item.spec.nodes * (item.spec.duration or 0.0)
+            total += work
+            large += work if 2 * size > _policy(scenario.settings, item.spec).rack_size else 0.0
+    return round(large / total, 6) if total else 0.0
+
+
+def _needed_slices(scenario: Scenario) -> dict[str, int]:
+    """What each job asks for, by its slice, its class or a rule, or else what it would get by size.
+
+    Limits that advice can set are lifted. Otherwise advice that was followed would lower the jobs' needs,
+    and the next advice would be for a smaller slice again.
+    """
+    present, needed = scenario.settings, {}
+    for item in scenario.submissions:
+        spec, policy = item.spec, _policy(present, item.spec)
+        rule, policy = first_rule(present, spec), replace(policy, max_slice=_widest(policy))
+        asks = spec.slice or spec.workload_class or (rule and rule.slice)
+        by_size = largest_divisor(spec.nodes, policy.max_slice)
+        needed[spec.name] = _slice(present, policy, spec, rule)[0] if asks else by_size
+    return needed
+
+
+def _policy(settings: Settings, spec: JobSpec) -> Policy:
+    return settings.pools[spec.pool].policy if spec.pool in settings.pools else settings.policy
+
+
+def _widest(policy: Policy) -> int:
+    return max(policy.max_slice, min(Policy().max_slice, _largest(policy)))
+
+
+def _largest(policy: Policy) -> int:
+    # A slice that is too small to be protected may fill its rack.
+    return max(policy.rack_size - policy.spares, min(policy.protect_from - 1, policy.rack_size))
