@@ -6,12 +6,12 @@ from rackward.events import decisions as d
 from rackward.events.reasons import because
 from rackward.placement.defrag import plan_defrag
 from rackward.placement.draft import Draft
+from rackward.placement.limits import next_limit_ends
 from rackward.placement.outcome import Outcome
 from rackward.placement.plans import advance_plans, start_plan
 from rackward.placement.repair import reserve_repairs
 from rackward.placement.walk import first_blocked
 from rackward.state.cluster import Changes, Cluster
-from rackward.state.fold_jobs import DAY
 from rackward.state.records import Job, Pool
 
 SEARCH_AGAIN_AFTER = 60.0
@@ -46,8 +46,9 @@ class Defrag:
             plan = plan_defrag(draft, job, firsts, now)
             if plan is None or not plan.stops:
                 self._failed_at[job.id] = now
-                if _time_may_help(draft.cluster, draft.pool, now):
-                    outcome.wake_at(now + SEARCH_AGAIN_AFTER)
+                # Otherwise only a change can make a plan possible.
+                if (at := next_limit_ends(draft.cluster, draft.pool, now)) is not None:
+                    outcome.wake_at(max(at, now + SEARCH_AGAIN_AFTER))
                 continue
             cause = job.lost[min(job.lost)].ref if job.lost else job.ref
             why = because("defrag", racks=", ".join(plan.racks), job=job.name, cost=round(plan.cost / 60))
@@ -64,12 +65,6 @@ class Defrag:
                     d.ActionAdvised(job.id, "defrag", ("defrag",), plan.moves, stops, cause=cause, reason=why)
                 )
             return
-
-
-def _time_may_help(cluster: Cluster, pool: Pool, now: float) -> bool:
-    """Whether a limit on stopping may yet run out. Otherwise only a change can make a plan possible."""
-    last = max([*pool.stops[-1:], cluster.ledger.spared_until], default=0.0)
-    return bool(last) and now < last + max(pool.policy.move_cooldown, DAY)
 
 
 def _advised(pool: Pool, job: Job) -> bool:
@@ -92,7 +87,12 @@ def _candidates(draft: Draft, now: float, outcome: Outcome) -> Iterator[tuple[Jo
     for name, firsts in stuck.items():
         yield cluster.jobs[name], firsts
     blocked = first_blocked(draft, placing=pool.acts)
-    if blocked is None or _advised(pool, blocked) or draft.rooms.free < blocked.spec.nodes:
+    if blocked is None or _advised(pool, blocked):
         return
-    if outcome.due(blocked.queued_at + pool.policy.defrag_after, now):
+    wait = pool.policy.defrag_after
+    if draft.rooms.free < blocked.spec.nodes:
+        if not pool.policy.preempt:
+            return
+        wait = max(wait, pool.policy.hold_after)
+    if outcome.due(blocked.queued_at + wait, now):
         yield blocked, list(range(0, blocked.spec.nodes, blocked.slice))

@@ -89,7 +89,7 @@ def _add_verdicts(cluster: Cluster, verdicts: list[d.Decision], now: float, outc
     for name, events in by_rack.items():
         if name in faults and not (rack := cluster.racks[name]).incident:
             policy = cluster.pools[rack.pool].policy
-            count = len(faults[name]) + recent_faults(rack, policy, now)
+            count = len(recent_faults(rack, policy, now) | {fault.node for fault in faults[name]})
             if count >= policy.incident_size:
                 why = because("incident", count=count, window=rough_duration(policy.fault_window))
                 events.append(d.IncidentOpened(name, cause=faults[name][-1].cause, reason=why))
@@ -123,7 +123,7 @@ def _close_incidents(cluster: Cluster, now: float, outcome: Outcome) -> None:
     for name in sorted(cluster.incidents):
         rack = cluster.racks[name]
         window = cluster.pools[rack.pool].policy.fault_window
-        if outcome.due(rack.faults[-1] + window, now):
+        if outcome.due(max(rack.faults.values()) + window, now):
             why = because("incident_over", window=rough_duration(window))
             outcome.add(d.IncidentClosed(name, cause=rack.incident, reason=why))
 

@@ -47,6 +47,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     hot_swap: bool = True
     defrag: bool = True
     move_interactive: bool = False
+    preempt: bool = False
     class_set: Literal["none", "rule-of-thumb", "simulated"] = "none"
     hold_after: Seconds = 600.0
     defrag_after: Seconds = 60.0

@@ -81,7 +81,7 @@ def _pools(cluster: Cluster, spec: JobSpec) -> list[Pool]:
 def _try(
     cluster: Cluster, pool: Pool, job: Job, spec: JobSpec, rule: Rule | None
 ) -> tuple[Job, Reason, Reason | None]:
-    size, reason = _slice(cluster.settings, pool.policy, spec, rule)
+    size, reason = choose_slice(cluster.settings, pool.policy, spec, rule)
     fault = reason if reason.code == "unknown_class" else _bad_slice(pool.policy, spec.nodes, size)
     size = largest_divisor(spec.nodes, size)
     admitted = replace(job, spec=spec, phase="queued", pool=pool.name, slice=size, queued_at=job.submitted_at)
@@ -89,7 +89,7 @@ def _try(
     return admitted, reason, fault or never_fits(cluster, admitted)
 
 
-def _slice(settings: Settings, policy: Policy, spec: JobSpec, rule: Rule | None) -> tuple[int, Reason]:
+def choose_slice(settings: Settings, policy: Policy, spec: JobSpec, rule: Rule | None) -> tuple[int, Reason]:
     if spec.slice is not None:
         return spec.slice, because("slice_asked")
     by_size = largest_divisor(spec.nodes, policy.max_slice)

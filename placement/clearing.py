@@ -72,24 +72,22 @@ def without(room: Room, leaving: Sequence[Tenant]) -> Shape:
 def could_rearrange(draft: Draft, need: Need, slices: int) -> bool:
     """Whether the spare rule leaves enough nodes for these slices, once other jobs have moved.
 
-    In a busy fleet most idle nodes are spares, and this saves a search that would fail. It overlooks the
-    node or two gained by moving a protected slice to a rack with nodes down, so small fleets are searched.
+    In a busy fleet most idle nodes are spares, and this saves a search that would fail.
     """
-    if need.borrower or len(draft.rooms.by_rack) <= SMALL_FLEET:
+    if need.borrower:
         return True
-    policy = draft.policy
-    total, shared, kept_back = 0, False, []
-    for room in draft.rooms.by_rack.values():
-        firm = room.size - policy.spares - room.headroom
-        unused = max(room.healthy - firm, len(room.free))
-        if not room.protected:
-            total += unused
-            if room.healthy >= need.slice:
-                kept_back.append(max(unused - room.headroom, 0))
-        elif room.protected + policy.protect_from <= room.size - policy.spares:
-            total, shared = total + unused, True  # its protected slices might join another rack's
-        else:
+    policy, rooms = draft.policy, draft.rooms.by_rack.values()
+    most = max((room.size for room in rooms), default=policy.rack_size) - policy.spares
+    # A large fleet is not searched for the node or two gained by moving protected slices to damaged racks.
+    fixed = len(rooms) > SMALL_FLEET
+    total, protected, kept_back = 0, slices * need.slice if need.protected else 0, []
+    for room in rooms:
+        unused = max(room.healthy - (room.size - policy.spares - room.headroom), len(room.free))
+        if fixed and room.protected + policy.protect_from > most and room.protected:
             total += max(min(unused, room.headroom), 0)
-    if need.protected and not shared and 2 * need.slice > max(size for _, size in draft.rooms.hardware):
-        total -= sum(sorted(kept_back)[:slices])  # each slice makes one more rack keep spares
-    return total >= slices * need.slice
+            continue
+        total, protected = total + unused, protected + room.protected
+        if room.healthy >= policy.protect_from or room.protected:
+            kept_back.append(max(unused - max(room.headroom, 0), 0))
+    racks_with_spares = -(-protected // most)
+    return total - sum(sorted(kept_back)[:racks_with_spares]) >= slices * need.slice

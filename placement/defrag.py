@@ -55,7 +55,8 @@ def plan_defrag(draft: Draft, job: Job, firsts: Sequence[int], now: float) -> De
             _lift_survivors(draft, job, firsts, need)
         slices = [_Slice(job, need, first) for first in firsts]
         search = _Search(draft, job, now)
-        plan = search.run(slices, requeue=False) if could_rearrange(draft, need, len(slices)) else None
+        enough = draft.rooms.free >= len(slices) * need.slice and could_rearrange(draft, need, len(slices))
+        plan = search.run(slices, requeue=False) if enough else None
         return plan or search.run(slices, requeue=True)
     finally:
         draft.undo(mark)
@@ -219,12 +220,17 @@ class _Search:
     def _ways_in(self, rack: str, need: Need, own: bool) -> list[list[Tenant]]:
         if rack not in self._draft.rooms.by_rack or (need.racks is not None and rack not in need.racks):
             return []
-        # A displaced slice displaces only smaller ones, so every chain ends.
-        size = (need.slice, not need.borrower)
+        # Displacing its like would gain a slice nothing. Chains end, since no slice is lifted twice.
         tenants = tuple(
             tenant
             for tenant in self._tenants_of(rack)
-            if tenant not in self._lifted and (own or (tenant.need.slice, not tenant.need.borrower) < size)
+            if tenant not in self._lifted
+            and (
+                own
+                or tenant.need.slice != need.slice
+                or tenant.need.borrower > need.borrower
+                or (self._requeue and self._may_requeue(tenant.job))
+            )
         )
         room = self._draft.room(rack, need)
         key = (room, need, own, tenants)

@@ -38,6 +38,16 @@ def running_whole(job: Job) -> bool:
     return job.settled and bool(job.seen) and not (job.lost or job.plans) and job.stop is None
 
 
+def next_limit_ends(cluster: Cluster, pool: Pool, now: float) -> float | None:
+    """When time alone next allows a stop that is ruled out now."""
+    policy = pool.policy
+    ends = [next_stop_allowed(pool, now) or now]
+    for job in map(cluster.jobs.__getitem__, cluster.moved):
+        ends += (job.spared_until, *(at + policy.move_cooldown for at in job.moves[-1:]))
+        ends += (at + DAY for at in job.moves if len(job.moves) >= policy.max_moves_per_day)
+    return min((at for at in ends if at > now), default=None)
+
+
 def may_move(job: Job, pool: Pool, now: float) -> bool:
     """Whether defrag may stop the job now."""
     if not (consents(job, pool, now) and running_whole(job)):

@@ -89,7 +89,7 @@ def _coming_incidents(cluster: Cluster, pool: Pool, now: float) -> set[str]:
         rack
         for rack, count in Counter(failing.values()).items()
         if cluster.racks[rack].pool == pool.name
-        and count + recent_faults(cluster.racks[rack], pool.policy, now) >= pool.policy.incident_size
+        and count + len(recent_faults(cluster.racks[rack], pool.policy, now)) >= pool.policy.incident_size
     }
 
 

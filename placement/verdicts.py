@@ -58,9 +58,9 @@ def by_signals(
     return d.NodeReturned(name, cause=cause, reason=why)
 
 
-def recent_faults(rack: Rack, policy: Policy, now: float) -> int:
-    """The faults that count toward an incident."""
-    return sum(at >= now - policy.fault_window for at in rack.faults)
+def recent_faults(rack: Rack, policy: Policy, now: float) -> set[str]:
+    """The nodes that count toward an incident. One that fails again and again is one bad node."""
+    return {name for name, at in rack.faults.items() if at >= now - policy.fault_window}
 
 
 def is_new(node: Node, verdict: AnyVerdict) -> bool:

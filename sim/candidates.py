@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rackward.events.jobs import JobSpec
 from rackward.events.settings import CLASS_SETS, Policy, Settings
-from rackward.placement.admission import _slice, first_rule, largest_divisor
+from rackward.placement.admission import choose_slice, first_rule, largest_divisor
 from rackward.sim.simulation import Scenario
 
 # Keys of [policy] with new values, for every pool. With none, it is the present settings.
@@ -61,7 +61,9 @@ def slices_of(scenario: Scenario) -> list[int]:
     """The slice that admission gives each job, in the order of the submissions."""
     settings = scenario.settings
     specs = (item.spec for item in scenario.submissions)
-    return [_slice(settings, _policy(settings, spec), spec, first_rule(settings, spec))[0] for spec in specs]
+    return [
+        choose_slice(settings, _policy(settings, spec), spec, first_rule(settings, spec))[0] for spec in specs
+    ]
 
 
 def large_share(scenario: Scenario, rejected: frozenset[str]) -> float:
@@ -87,7 +89,7 @@ def _needed_slices(scenario: Scenario) -> dict[str, int]:
         rule, policy = first_rule(present, spec), replace(policy, max_slice=_widest(policy))
         asks = spec.slice or spec.workload_class or (rule and rule.slice)
         by_size = largest_divisor(spec.nodes, policy.max_slice)
-        needed[spec.name] = _slice(present, policy, spec, rule)[0] if asks else by_size
+        needed[spec.name] = choose_slice(present, policy, spec, rule)[0] if asks else by_size
     return needed
 
 

@@ -90,6 +90,7 @@ class Cluster:
         self.submitted: set[str] = set()
         self.unsettled: set[str] = set()
         self.watched: set[str] = set()  # exited, strayed, or waiting out a withdrawal
+        self.moved: set[str] = set()  # jobs with nodes that a limit on stopping may protect
         self.hurt: set[str] = set()
 
     @property

@@ -115,7 +115,8 @@ def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
         node.failures = [at for at in node.failures if at > now - pool.policy.recurrence_window] + [now]
     if node.rack:
         rack = cluster.racks[node.rack]
-        rack.faults = [at for at in rack.faults if at >= now - pool.policy.fault_window] + [now]
+        since = now - pool.policy.fault_window
+        rack.faults = {name: at for name, at in rack.faults.items() if at >= since} | {node.name: now}
         pool.faults.pop(node.name, None)
         pool.faults[node.name] = now
         while pool.faults[oldest := next(iter(pool.faults))] < now - BREAKER_WINDOW:

@@ -34,6 +34,7 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
     _list(cluster.submitted, job.id, job.phase == "submitted")
     _list(cluster.unsettled, job.id, not job.settled)
     _list(cluster.watched, job.id, live and (job.exit or job.strayed or job.not_before is not None))
+    _list(cluster.moved, job.id, job.phase == "placed" and (job.moves or job.spared_until))
     _list(cluster.hurt, job.id, job.lost)
     _list(cluster.names.setdefault(job.name, set()), job.id, live)
     if not cluster.names[job.name]:

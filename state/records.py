@@ -60,7 +60,7 @@ class Rack(Struct, omit_defaults=True):
     pool: str
     switch: str = ""
     nodes: list[str] = []  # sorted
-    faults: list[float] = []  # within `fault_window` of the last
+    faults: dict[str, float] = {}  # by node, within `fault_window` of the last
     incident: str = ""  # the event that opened it
     refusal: str = ""
 

@@ -311,3 +311,15 @@ def test_a_reclaim_goes_on_if_a_promised_confirmation_does_not_come():
     s.wait(90)
 
     assert (s.state("llm"), s.state("eval")) == ("running", "queued")
+
+
+@pytest.mark.parametrize("preempt", [False, True])
+def test_a_full_fleet_is_cleared_for_a_higher_priority_only_with_preempt(preempt):
+    s = Scenario("a", preempt=preempt)
+    for number in range(9):
+        s.submit(f"small{number}", 2, restart_safe=True)
+    s.submit("llm", 16, priority=1)
+
+    assert s.wait(599).of(d.StopOrdered) == []
+    assert len(s.wait(31).of(d.JobRequeued)) == (8 if preempt else 0)
+    assert s.state("llm") == ("running" if preempt else "queued")

@@ -269,3 +269,12 @@ def test_a_slice_move_that_the_breaker_delays_keeps_no_rack_idle():
     s.fail("a01", "a02", "a03", *span("c", 1, 18))
 
     assert s.submit("next", 16).jobs(d.JobPlaced) == ["next"]
+
+
+def test_one_node_that_fails_again_and_again_is_no_incident():
+    s = Scenario("a")
+    for _ in range(6):
+        s.fail("a01")
+        s.bring_back("a01")
+
+    assert s.log.of(d.IncidentOpened) == []

@@ -36,6 +36,8 @@ WORKLISTS = [
     "unsettled",
     "watched",
     "hurt",
+    "moved",
+    "priorities",
     "names",
 ]
 
