@@ -14,7 +14,9 @@ def intent_of(cluster: Cluster, job: Job) -> JobIntent:
     if job.phase != "placed":
         want = "end" if job.phase == "ended" else "queue"
     elif job.stop is not None:
-        want, reason = "stop", cluster.plans[job.stop.plans[0]].started.reason.text
+        want, reason = "stop", f"stopped: {cluster.plans[job.stop.plans[0]].started.reason.text}"
+    elif failed := [name for name in job.present if cluster.nodes[name].health == "failed"]:
+        reason = f"repaired after the failure of {', '.join(failed[:4])}"
     return JobIntent(
         job=job.id,
         pool=cluster.pool_of(job).name,

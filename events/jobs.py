@@ -41,6 +41,7 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     restart_safe: bool = False
     interactive: bool = False
     kind: Kind = "placed"
+    partial: bool = False  # it is not one rank on each of its whole nodes, so no rule opts it in
     # What rules match on: partition, account, qos, namespace, or any label.
     labels: dict[str, str] = {}
     # How the job wants to be stopped. None means the policy's `checkpoint_time`.

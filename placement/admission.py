@@ -18,7 +18,7 @@ def largest_divisor(nodes: int, at_most: int) -> int:
 
 
 def first_rule(settings: Settings, spec: JobSpec) -> Rule | None:
-    for rule in settings.rules:
+    for rule in () if spec.partial else settings.rules:
         if all(spec.labels.get(key) in values for key, values in rule.match.items()):
             return rule
     return None

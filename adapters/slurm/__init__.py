@@ -1,0 +1,1 @@
+"""Slurm, through its client commands. docs/slurm.md is the manual."""

@@ -1,0 +1,76 @@
+"""Runs Slurm's client commands, as argument lists and with a time-out."""
+
+import asyncio
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rackward.adapters.protocol import RefusedError
+from rackward.events.errors import InputError
+
+OLDEST = (24, 5)
+TIMEOUT = 30.0
+# These would filter or reshape a listing, and a filtered listing looks like jobs that have ended.
+_USERS_DEFAULTS = (
+    "SQUEUE_",
+    "SINFO_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SLURM_TIME_FORMAT",
+    "SLURM_JSON",
+    "SLURM_YAML",
+)
+
+
+async def run(*arguments: str) -> str:
+    """The command's output. Anything but success is a refusal, with Slurm's own words."""
+    env = {key: value for key, value in os.environ.items() if not key.startswith(_USERS_DEFAULTS)}
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *arguments, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env
+        )
+    except FileNotFoundError:
+        raise InputError(f"{arguments[0]} is not on PATH: run Rackward where Slurm's commands are.") from None
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            out, err = await process.communicate()
+    except TimeoutError:
+        raise RefusedError(f"{arguments[0]} gave no answer within {TIMEOUT:.0f} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+    if process.returncode:
+        said = " ".join((err or out).decode(errors="replace").split())
+        raise RefusedError(f"{' '.join(arguments[:3])}: {said or f'exit status {process.returncode}'}")
+    return out.decode(errors="replace")
+
+
+async def listing(command: Sequence[str], fields: Sequence[str]) -> list[list[str]]:
+    """The rows of `squeue` or `sinfo`.
+
+    A comment can hold any character, so the separator is one that no user could have known.
+    """
+    separator = f"|{secrets.token_hex(6)}|"
+    out = await run(*command, "--noheader", "--Format", ",".join(f"{field}:{separator}" for field in fields))
+    *cells, rest = out.split(separator)
+    if rest.strip() or len(cells) % len(fields):
+        raise RefusedError(f"{command[0]} printed only part of its listing")
+    cells = ["" if (text := cell.strip()) in ("(null)", "N/A") else text for cell in cells]
+    return [cells[at : at + len(fields)] for at in range(0, len(cells), len(fields))]
+
+
+async def version() -> tuple[int, int]:
+    """The version of the client commands, if it is supported."""
+    said = await run("sinfo", "--version")
+    found = re.search(r"(\d+)\.(\d+)", said)
+    if found is None or (int(found[1]), int(found[2])) < OLDEST:
+        raise InputError(
+            f"this is {said.strip()[:80]}, and Rackward needs Slurm 24.05 or later, which has --segment. "
+            "Upgrade Slurm; `rackward simulate` works from the sacct output of any version."
+        )
+    return int(found[1]), int(found[2])

@@ -1,0 +1,75 @@
+"""How Rackward marks what it sets on Slurm as its own. The adapter keeps nothing else."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+RESERVATION_PREFIX = "rackward_"
+_JOB_MARK = re.compile(r" ?rackward\[pool=(\S+) gen=(\d+)(?: (\w+)=(\d+)@(\d+))?\](?: \([^()]*\))?")
+_REASON = re.compile(r"rackward\[([^\]]+)\]")
+_RELEASED = re.compile(r" ?rackward-released\[([^\]]+)\]")
+
+# stopping, signalled: it has been told to save. parked: its start time is put off.
+# held: it waits for Rackward to place it. sent: it may start.
+Step = Literal["stopping", "signalled", "parked", "held", "sent"]
+
+
+class JobMark(Struct, frozen=True):
+    """Kept in the job's AdminComment, which its owner can read and cannot write."""
+
+    pool: str = ""
+    generation: int = 0
+    step: str = ""
+    step_generation: int = 0
+    step_restarts: int = 0  # a step belongs to one run of the job
+
+
+def read_mark(admin_comment: str) -> JobMark:
+    found = _JOB_MARK.search(admin_comment)
+    if found is None:
+        return JobMark()
+    return JobMark(found[1], int(found[2]), found[3] or "", int(found[4] or 0), int(found[5] or 0))
+
+
+def write_mark(admin_comment: str, mark: JobMark, why: str) -> str:
+    """The comment with this mark, and whatever the site keeps there. With no `why`, the last one stays."""
+    old = _JOB_MARK.search(admin_comment)
+    said = f" ({_inert(why)})" if why else old[0][old[0].index("]") + 1 :] if old else ""
+    step = f" {mark.step}={mark.step_generation}@{mark.step_restarts}" if mark.step else ""
+    rest = _JOB_MARK.sub("", admin_comment)
+    return f"{rest} rackward[pool={mark.pool} gen={mark.generation}{step}]{said}".lstrip()
+
+
+def drain_reason(pool: str, why: str) -> str:
+    return f"rackward[{pool}] {_inert(why)}"
+
+
+def drained_by(reason: str) -> str:
+    """The pool for which Rackward gave a node this reason, if it did."""
+    return found[1] if (found := _REASON.match(reason)) else ""
+
+
+def released_pools(node_comment: str) -> list[str]:
+    return _RELEASED.findall(node_comment)
+
+
+def with_release(node_comment: str, pool: str, released: bool) -> str:
+    rest = _RELEASED.sub(lambda found: "" if found[1] == pool else found[0], node_comment)
+    return (f"{rest} rackward-released[{pool}]" if released else rest).lstrip()
+
+
+def reservation_name(pool: str, purpose: str) -> str:
+    """`purpose` is spares, barred, or job-ID. It has no dot, so the pool's name can."""
+    return f"{RESERVATION_PREFIX}{pool}.{purpose}"
+
+
+def reserved_by(reservation: str) -> str:
+    """The pool for which Rackward made this reservation, if it did."""
+    ours = reservation.startswith(RESERVATION_PREFIX)
+    return reservation.removeprefix(RESERVATION_PREFIX).rpartition(".")[0] if ours else ""
+
+
+def _inert(text: str) -> str:
+    """Users' words, with nothing that Slurm's parsers or these marks give a meaning to."""
+    return re.sub(r"[^\w .,:;@/+-]", " ", text)[:200].strip()

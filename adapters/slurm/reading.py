@@ -1,0 +1,223 @@
+"""Slurm's nodes, racks, reservations and jobs, from the text forms, which are quick and stable."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from rackward.adapters.protocol import RefusedError
+from rackward.adapters.slurm.commands import listing, run
+from rackward.adapters.slurm.marks import JobMark, read_mark, reserved_by
+from rackward.files import hostlist
+
+Phase = Literal["pending", "running", "completing", "finished", "failed", "cancelled"]
+
+_PHASES: dict[str, Phase] = {
+    **dict.fromkeys(
+        ("PENDING", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "REQUEUED", "EXPEDITING"), "pending"
+    ),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "completing"),
+    # A job that has used up its time is over, whatever happened to its nodes just before.
+    **dict.fromkeys(("COMPLETED", "TIMEOUT", "DEADLINE"), "finished"),
+    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"), "failed"),
+    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), "cancelled"),
+}
+_NODE_FIELDS = ("NodeList", "Partition", "StateComplete", "CPUs", "Gres", "Features", "Reason", "Comment")
+_JOB_FIELDS = (
+    *("JobArrayID", "State", "Reason", "RestartCnt", "NodeList", "NumNodes", "NumCPUs", "OverSubscribe"),
+    *("tres-per-node", "HetJobID", "Requeue", "BatchFlag", "Reservation", "ReqNodes", "ExcNodes", "Feature"),
+    *("UserName", "Partition", "Account", "QOS", "Comment", "admin_comment"),
+)
+
+
+class SlurmNode(Struct):
+    name: str
+    partitions: set[str]
+    states: frozenset[str]
+    cpus: int
+    gpus: int
+    features: frozenset[str]
+    reason: str
+    comment: str
+
+
+class Reservation(Struct, frozen=True):
+    name: str
+    nodes: frozenset[str]
+    active: bool
+    users: tuple[str, ...]
+
+    @property
+    def pool(self) -> str:
+        return reserved_by(self.name)
+
+
+class SlurmJob(Struct, frozen=True, kw_only=True):
+    name: str  # its id; for an array's task, ARRAY_TASK, since the bare id would address the whole array
+    phase: Phase
+    suspended: bool
+    reason: str
+    restarts: int
+    nodes: tuple[str, ...]
+    size: int
+    cpus: int
+    exclusive: bool
+    gpus_a_node: int
+    heterogeneous: bool
+    requeues: bool
+    reservation: str
+    required: str
+    excluded: tuple[str, ...]
+    constraint: str
+    user: str
+    partition: str
+    account: str
+    qos: str
+    comment: str
+    admin_comment: str
+    segment: int
+    mark: JobMark
+
+    @property
+    def exited(self) -> bool:
+        return self.phase in ("finished", "failed", "cancelled")
+
+    @property
+    def held(self) -> bool:
+        """By its owner or an administrator."""
+        return self.phase == "pending" and "held" in self.reason.lower()
+
+    @property
+    def step(self) -> str:
+        """What Rackward has under way for this run of the job."""
+        return self.mark.step if self.mark.step_restarts == self.restarts else ""
+
+    @property
+    def generation(self) -> int:
+        """The last intent carried out. One to run is that as soon as the job has started, with no write."""
+        mark = self.mark
+        started = self.phase != "pending" or self.restarts > mark.step_restarts
+        return mark.step_generation if mark.step == "sent" and started else mark.generation
+
+
+@lru_cache(maxsize=4096)
+def expand(nodes: str) -> tuple[str, ...]:
+    return tuple(hostlist.expand(nodes)) if nodes and nodes != "(null)" else ()
+
+
+def _pairs(line: str) -> dict[str, str]:
+    """Free text comes late in a line, so the first value of a key is Slurm's own."""
+    return dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line)))
+
+
+def _gpus(gres: str) -> int:
+    counts = re.findall(r"gpu(?::[^:,(=]+)??[:=](\d+)(?=$|[,(])", gres)
+    return sum(map(int, counts))
+
+
+async def read_racks() -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
+    """Each rack's nodes, and the switch above it. Blocks are racks; in a tree, leaf switches are."""
+    rows = [_pairs(line) for line in (await run("scontrol", "show", "topology")).splitlines()]
+    blocks = {row["BlockName"]: row.get("Nodes", "") for row in rows if "BlockName" in row}
+    leaves = {row["SwitchName"]: row.get("Nodes", "") for row in rows if row.get("Level") == "0"}
+    racks, taken = {}, set[str]()
+    for rack, nodes in (blocks or leaves).items():
+        if own := tuple(node for node in expand(nodes) if node not in taken):
+            racks[rack] = own
+            taken.update(own)
+    if not racks:
+        raise RefusedError("`scontrol show topology` lists no racks: set TopologyPlugin=topology/block")
+    above = (row for row in rows if row.get("Level") == "1" and not blocks)
+    return racks, {leaf: row["SwitchName"] for row in above for leaf in expand(row.get("Switches", ""))}
+
+
+async def read_nodes() -> dict[str, SlurmNode]:
+    nodes: dict[str, SlurmNode] = {}
+    rows = await listing(("sinfo", "--all", "--Node"), _NODE_FIELDS)
+    for name, partition, state, cpus, gres, features, reason, comment in rows:
+        if name not in nodes:
+            states = frozenset(re.findall(r"[a-z_]+", state.lower()))
+            has = frozenset(filter(None, features.split(",")))
+            why = "" if reason == "none" else reason
+            nodes[name] = SlurmNode(name, set(), states, int(cpus), _gpus(gres), has, why, comment)
+        nodes[name].partitions.add(partition.rstrip("*"))
+    if not nodes:
+        raise RefusedError("sinfo lists no nodes")
+    return nodes
+
+
+async def read_reservations() -> dict[str, Reservation]:
+    rows = map(_pairs, (await run("scontrol", "--oneliner", "show", "reservation")).splitlines())
+    return {
+        row["ReservationName"]: Reservation(
+            row["ReservationName"],
+            frozenset(expand(row.get("Nodes", ""))),
+            row.get("State") == "ACTIVE",
+            tuple(row.get("Users", "").split(",")),
+        )
+        for row in rows
+        if "ReservationName" in row
+    }
+
+
+async def read_jobs(version: tuple[int, int], only: str = "") -> dict[str, SlurmJob]:
+    fields = (*_JOB_FIELDS, "SegmentSize") if version >= (26, 5) else _JOB_FIELDS
+    try:
+        rows = await listing(
+            ("squeue", "--all", "--states=all", *([f"--jobs={only}"] if only else [])), fields
+        )
+    except RefusedError as error:
+        if only and "Invalid job id" in str(error):
+            return {}
+        raise
+    jobs = (_job(dict(zip(fields, row, strict=True))) for row in rows)
+    # An array's tasks that have yet to be split off are one row. They cannot be handled one by one.
+    return {job.name: job for job in jobs if re.fullmatch(r"\d+([_+]\d+)?", job.name)}
+
+
+def _number(text: str) -> int:
+    """Of a range, the least."""
+    found = re.match(r"(\d+(?:\.\d+)?)([KM]?)", text)
+    return round(float(found[1]) * {"": 1, "K": 1024, "M": 1024**2}[found[2]]) if found else 0
+
+
+def _job(row: dict[str, str]) -> SlurmJob:
+    phase = _PHASES.get(row["State"], "running")
+    nodes = expand(row["NodeList"]) if phase == "running" else ()
+    return SlurmJob(
+        name=re.sub(r"\[(\d+)(%\d+)?\]", r"\1", row["JobArrayID"]),
+        phase=phase,
+        suspended=row["State"] in ("SUSPENDED", "STOPPED"),
+        reason=row["Reason"],
+        restarts=_number(row["RestartCnt"]),
+        nodes=nodes,
+        size=len(nodes) or _number(row["NumNodes"]),
+        cpus=_number(row["NumCPUs"]),
+        exclusive=row["OverSubscribe"] == "NO",
+        gpus_a_node=_gpus(row["tres-per-node"]),
+        heterogeneous=bool(_number(row["HetJobID"])),
+        requeues=row["Requeue"] == "1" and row["BatchFlag"] != "0",
+        reservation=row["Reservation"],
+        required=row["ReqNodes"],
+        excluded=expand(row["ExcNodes"]),
+        constraint=row["Feature"],
+        user=row["UserName"],
+        partition=row["Partition"],
+        account=row["Account"],
+        qos=row["QOS"],
+        comment=row["Comment"],
+        admin_comment=row["admin_comment"],
+        segment=_number(row.get("SegmentSize", "")),
+        mark=read_mark(row["admin_comment"]),
+    )
+
+
+async def phase_behind(job: SlurmJob) -> Phase:
+    """What a completing job will be once its nodes are clear. Only the JSON form tells."""
+    try:
+        found = json.loads(await run("scontrol", "--json", "show", "job", job.name))["jobs"][0]["job_state"]
+    except (RefusedError, LookupError, ValueError):
+        return "completing"
+    return _PHASES.get(found[0], "completing")

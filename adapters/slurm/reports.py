@@ -1,0 +1,246 @@
+"""What was read from Slurm, as facts."""
+
+import re
+from collections.abc import Iterator, Mapping
+from time import time_ns
+
+from msgspec import Struct
+
+from rackward.adapters.slurm.comment import read_comment
+from rackward.adapters.slurm.marks import drained_by, released_pools, reserved_by
+from rackward.adapters.slurm.reading import Reservation, SlurmJob, SlurmNode
+from rackward.events import facts as f
+from rackward.events.jobs import MAX_JOB_NODES, JobSpec, Kind, Terms, job_id
+from rackward.state.cluster import Cluster
+
+SOURCE = "slurm"
+_RUN, _PHASE = 1 << 20, 1 << 16
+# Besides Resources, these are how Slurm says that nodes are taken, when some are down or reserved.
+_LACKS_NODES = ("Resources", "Nodes required for job are DOWN", "ReqNodeNotAvail, May be reserved")
+
+
+class Survey(Struct, frozen=True):
+    racks: Mapping[str, tuple[str, ...]]
+    switches: Mapping[str, str]
+    rack_of: Mapping[str, str]
+    nodes: Mapping[str, SlurmNode]
+    reservations: dict[str, Reservation]
+    jobs: Mapping[str, SlurmJob]
+
+
+def start_revision(job: SlurmJob) -> int:
+    """The revision from which this run of the job is reported as running."""
+    return job.restarts * _RUN + 2 * _PHASE
+
+
+def revision(job: SlurmJob) -> int:
+    """It follows from the job alone, so every adapter counts alike. A running job can only shrink."""
+    if job.phase == "running":
+        return start_revision(job) + _PHASE - 1 - len(job.nodes)
+    return job.restarts * _RUN + (3 if job.exited else 1) * _PHASE
+
+
+def saved_and_left(job: SlurmJob) -> bool:
+    """A job that exits on its checkpoint signal has stopped as it was told to. It has not ended."""
+    told = job.step in ("stopping", "signalled") and job.phase in ("finished", "failed")
+    return told and (opt_in := read_comment(job.comment)) is not None and "signal" in opt_in.spec
+
+
+class Reporter:
+    def __init__(self, qos_priority: Mapping[str, int], place: bool) -> None:
+        self._qos_priority, self._place = qos_priority, place
+        self._terms: dict[str, tuple[int, Terms]] = {}
+        self._allowed: dict[tuple[str, str], tuple[tuple[str, ...] | None, frozenset[str]]] = {}
+        self.echoes: dict[str, int] = {}  # generations of exited jobs, which Slurm lets nobody mark
+
+    def id_of(self, cluster: Cluster, job: SlurmJob) -> str:
+        """A job that its owner requeues after its end is a new one to Rackward."""
+        count = 1
+        while (known := cluster.jobs.get(job_id(job.name, str(count)))) and known.phase == "ended":
+            runs_again = (
+                known.settled and known.outcome != "rejected" and job.restarts > known.revision // _RUN
+            )
+            if not runs_again and job_id(job.name, str(count + 1)) not in cluster.jobs:
+                break
+            count += 1
+        return job_id(job.name, str(count))
+
+    def full_report(self, cluster: Cluster, survey: Survey) -> list[f.Fact]:
+        self._allowed = {}
+        facts = [*_node_facts(survey)]
+        ids = set()
+        for job in survey.jobs.values():
+            ids.add(name := self.id_of(cluster, job))
+            facts += self._job_facts(cluster, survey, job, name)
+        for known in cluster.jobs.values():  # a complete batch ends only the host's own jobs
+            if (
+                known.spec.kind == "placed"
+                and known.revision
+                and known.phase != "ended"
+                and known.id not in ids
+            ):
+                facts += [] if known.exit else [f.JobExited(known.id, known.generation, known.revision + 1)]
+        self._terms = {name: told for name, told in self._terms.items() if name in ids}
+        self.echoes = {name: generation for name, generation in self.echoes.items() if name in ids}
+        pools = {pool for node in survey.nodes.values() for pool in released_pools(node.comment)}
+        return [*facts, *map(f.BackendReleased, sorted(pools)), f.SourceSynced(SOURCE)]
+
+    def report(self, cluster: Cluster, survey: Survey, job: SlurmJob, name: str) -> f.Fact | None:
+        """None while the job is between two states."""
+        generation = max(job.generation, self.echoes.get(name, 0))
+        if job.phase == "completing" or saved_and_left(job):
+            return None
+        if job.phase == "pending":
+            return f.JobStopped(name, generation, revision(job))
+        if job.phase == "running":
+            return f.AllocationSeen(name, generation, revision(job), _ranks(cluster, survey, job, name))
+        return f.JobExited(name, generation, revision(job), job.phase)
+
+    def _job_facts(self, cluster: Cluster, survey: Survey, job: SlurmJob, name: str) -> Iterator[f.Fact]:
+        known = cluster.jobs.get(name)
+        if known is not None and known.phase == "ended" and known.settled and not known.present:
+            return
+        if job.phase in ("pending", "running") and 0 < job.size <= MAX_JOB_NODES:
+            terms = self._terms_of(survey, job)
+            spec, note = self._spec(cluster, survey, job, terms)
+            elsewhere = survey.rack_of.keys().isdisjoint(job.nodes) if job.nodes else terms.racks == ()
+            if known is None and (elsewhere or (spec.partial and not job.nodes)):
+                return
+            yield f.JobSubmitted(name, spec, terms, note)
+            last = self._terms.get(name) or (known and (known.terms_revision, known.terms))
+            if not last or not last[0] or last[1] != terms:
+                # Slurm counts no such changes, and the clock rises across a restart.
+                last = (max(last[0] + 1 if last else 1, time_ns() // 1000), terms)
+            self._terms[name] = last
+            yield f.JobChanged(name, *last)
+        if report := self.report(cluster, survey, job, name):
+            yield report
+        elif known is not None:  # it is still there, as it was
+            yield f.JobChanged(name, known.terms_revision, known.terms)
+
+    def _spec(self, cluster: Cluster, survey: Survey, job: SlurmJob, terms: Terms) -> tuple[JobSpec, str]:
+        opt_in = read_comment(job.comment)
+        rack = survey.rack_of.get(job.nodes[0]) if job.nodes else next(iter(terms.racks or ()), "")
+        pool = cluster.pool_of_rack.get(rack or "", "")
+        labels = {"partition": job.partition, "account": job.account, "qos": job.qos, "user": job.user}
+        labels = {key: value for key, value in labels.items() if value}
+        # A job with standbys of its own swaps inside its allocation, which a requeue would undo.
+        if job.heterogeneous or not _has_whole_nodes(survey, job) or (opt_in and opt_in.standbys):
+            note = (
+                "it does not run one rank on each of its whole nodes, so it is left alone" if opt_in else ""
+            )
+            return JobSpec(
+                name=job.name, nodes=job.size, kind="foreign", partial=True, pool=pool, labels=labels
+            ), note
+        kind: Kind = "foreign" if opt_in is None else "placed" if self._place and job.held else "hosted"
+        words = {"slice": job.segment or None, **(opt_in.spec if opt_in else {})}
+        priority = self._qos_priority.get(job.qos, 0)
+        spec = JobSpec(
+            name=job.name, nodes=job.size, kind=kind, pool=pool, labels=labels, priority=priority, **words
+        )
+        return (
+            spec,
+            f"its comment has unknown words: {', '.join(opt_in.ignored)}"
+            if opt_in and opt_in.ignored
+            else "",
+        )
+
+    def _terms_of(self, survey: Survey, job: SlurmJob) -> Terms:
+        key = (job.partition, job.constraint)
+        if key not in self._allowed:
+            self._allowed[key] = _allowed(survey, *key)
+        racks, excluded = self._allowed[key]
+        own_choice = job.required or (job.reservation and not reserved_by(job.reservation))
+        movable = job.requeues and not own_choice and _is_plain(job.constraint)
+        blocked_by = ""
+        if job.phase == "pending":
+            on_ours = job.reason == "Reservation" and reserved_by(job.reservation)
+            lacks_nodes = job.reason.startswith(_LACKS_NODES) or on_ours
+            blocked_by = "resources" if lacks_nodes and not own_choice and _is_plain(job.constraint) else ""
+            blocked_by = blocked_by or f"Slurm's {job.reason.split(',')[0][:60]}"
+        return Terms(
+            racks=racks,
+            excluded=tuple(sorted(excluded.union(job.excluded))),
+            stoppable=not job.suspended,
+            repair="requeue" if movable else "none",
+            blocked_by=blocked_by,
+        )
+
+
+def _is_plain(constraint: str) -> bool:
+    """Counts, brackets and mixed operators bind nodes to each other, which only Slurm can judge."""
+    return bool(re.fullmatch(r"[\w.&,-]*|[\w.|-]*", constraint))
+
+
+def _allowed(
+    survey: Survey, partitions: str, constraint: str
+) -> tuple[tuple[str, ...] | None, frozenset[str]]:
+    """The racks in which the job may have nodes (None for all), and the nodes there that it may not."""
+    wanted = set(re.split(r"[&,|]", constraint)) - {""} if _is_plain(constraint) else set()
+
+    def suits(name: str) -> bool:
+        node = survey.nodes.get(name)
+        if node is None or node.partitions.isdisjoint(partitions.split(",")):
+            return False
+        return (
+            not wanted.isdisjoint(node.features) if "|" in constraint and wanted else wanted <= node.features
+        )
+
+    unsuited = {rack: [name for name in nodes if not suits(name)] for rack, nodes in survey.racks.items()}
+    racks = tuple(rack for rack, nodes in survey.racks.items() if len(unsuited[rack]) < len(nodes))
+    excluded = frozenset(name for rack in racks for name in unsuited[rack])
+    return (None if len(racks) == len(survey.racks) else racks), excluded
+
+
+def _has_whole_nodes(survey: Survey, job: SlurmJob) -> bool:
+    """With all of a node's GPUs or all of its CPUs, a job leaves no room there for other GPU work."""
+    names = job.nodes or survey.rack_of
+    node = next((survey.nodes[name] for name in names if name in survey.nodes), None)
+    if node is None:
+        return False
+    if job.gpus_a_node and not job.exclusive:
+        return job.gpus_a_node >= node.gpus
+    if job.nodes:
+        return job.cpus >= node.cpus * job.size or job.gpus_a_node >= node.gpus > 0
+    return job.exclusive or job.cpus >= node.cpus * job.size
+
+
+def _ranks(cluster: Cluster, survey: Survey, job: SlurmJob, name: str) -> tuple[str | None, ...]:
+    known = cluster.jobs.get(name)
+    if known is not None and len(job.nodes) < len(known.seen) and known.revision // _RUN == job.restarts:
+        # With --no-kill, Slurm takes a down node from the job and lets it run on. It has lost that rank.
+        gone = [survey.nodes.get(node) for node in known.seen if node and node not in job.nodes]
+        if all(node is None or "down" in node.states for node in gone):
+            return tuple(node if node in job.nodes else None for node in known.seen)
+    # Slurm lists nodes by name, and names can alternate between racks.
+    first = {rack: at for at, rack in enumerate(dict.fromkeys(map(survey.rack_of.get, job.nodes)))}
+    return tuple(sorted(job.nodes, key=lambda node: first[survey.rack_of.get(node)]))
+
+
+def _node_facts(survey: Survey) -> Iterator[f.Fact]:
+    sites = [r for r in survey.reservations.values() if r.active and not r.pool]
+    reserved = {name: reservation.name for reservation in sites for name in reservation.nodes}
+    for rack, names in survey.racks.items():
+        for name in names:
+            yield f.NodeSeen(name, rack, survey.switches.get(rack, ""))
+            for signal, severity, detail in _signals(survey.nodes.get(name), reserved.get(name, "")):
+                yield f.SignalRaised(name, f"{SOURCE}:{signal}", severity, detail[:200])
+
+
+def _signals(node: SlurmNode | None, reservation: str) -> Iterator[tuple[str, f.Severity, str]]:
+    if node is None:
+        yield "unlisted", "silent", "it is in no partition"
+        return
+    states, theirs = node.states, not drained_by(node.reason)
+    if "down" in states and theirs:
+        yield "down", "fatal", node.reason
+    if states & {"not_responding", "no_respond", "unknown", "future", "invalid_reg"}:
+        yield "not-responding", "silent", ""
+    if "fail" in states:
+        yield "failing", "drain", node.reason
+    if "drain" in states and theirs:
+        yield "drain", "cordon", node.reason
+    if any(state.startswith("reboot") for state in states):
+        yield "reboot", "cordon", ""
+    if reservation:
+        yield "reserved", "cordon", reservation
