@@ -24,6 +24,8 @@ SUITE = os.environ.get("RACKWARD_SLURM_SUITE", "trixie")
 COMMANDS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 FOREVER = "exec sleep 86400"
 FIRST_UID = 2001
+# For `SlurmLab.path`: runs the bash command after it unless the call only reads.
+IF_WRITE = '[[ $1 == s@(info|queue) || " $* " == *" "@(show|ping|-V|--version)" "* ]] ||'
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,22 @@ class SlurmLab:
         assert done.returncode == 0, f"{shlex.join(command)}: {done.stdout}{done.stderr}"
         return done.stdout
 
-    def sbatch(self, *options: str, script: str = FOREVER, user: str | None = None) -> str:
-        """Submits a bash script, and returns the job's id. Whole nodes need `--exclusive`."""
+    def sbatch(
+        self, *options: str, script: str = FOREVER, user: str | None = None, on: Sequence[str] = ()
+    ) -> str:
+        """Submits a bash script, and returns the job's id. Whole nodes need `--exclusive`.
+
+        With `on`, it returns once the job runs on those nodes. Unlike `--nodelist`, that leaves no pin.
+        """
+        if on:
+            where = (f"Nodes={','.join(on)}", f"Users={user or 'root'}", "Flags=OVERLAP,IGNORE_JOBS")
+            when = ("StartTime=now", "Duration=UNLIMITED")
+            self.run("scontrol", "create", "reservation", "ReservationName=start", *where, *when)
+            job = self.sbatch("--reservation=start", *options, script=script, user=user)
+            self.running(job)
+            self.run("scontrol", "update", f"JobId={job}", "Reservation=")
+            self.run("scontrol", "delete", "ReservationName=start")
+            return job
         handle, path = tempfile.mkstemp(suffix=".sh", dir=self.work)
         with os.fdopen(handle, "w") as file:
             file.write(f"#!/bin/bash\n{script}\n")
