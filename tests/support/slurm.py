@@ -40,7 +40,8 @@ class Job:
 
     @property
     def held(self) -> bool:
-        return "held" in self.reason.lower()
+        """By a hold, or by a start time that is put off."""
+        return "held" in self.reason.lower() or self.reason == "BeginTime"
 
 
 class SlurmLab:

@@ -5,6 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from support.slurm import slurm
+from support.slurm_site import site
+
+__all__ = ["site", "slurm"]
+
 RACKWARD = Path(sys.executable).with_name("rackward")
 
 

@@ -1,0 +1,93 @@
+"""A real slurmctld, and a slurmd for each node. Every test gets a new cluster."""
+
+import asyncio
+import os
+import time
+from contextlib import asynccontextmanager, suppress
+
+import msgspec
+import pytest
+
+from rackward.adapters.registry import backend_module
+from rackward.events.jobs import job_id, job_name
+from rackward.state.cluster import Cluster
+from support.slurm import IF_WRITE, slurm_lab
+
+# By default a job can wait 30 s for backfill to take it past a blocked one.
+EAGER = "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,sched_min_interval=0"
+UNTIL_TOLD = 'mkfifo "exit-$SLURM_JOB_ID"; read -r status <"exit-$SLURM_JOB_ID"; exit "$status"'
+
+
+class SlurmRig:
+    """It is the adapter's surroundings too."""
+
+    kinds = frozenset({"hosted", "foreign"})
+    repair = "requeue"
+    patience, quiet, lapse_after = 30.0, 2.0, 8.0
+
+    def __init__(self, lab, monkeypatch):
+        self.racks, self.cluster, self._lab = lab.racks, Cluster(), lab
+        self._writes = lab.folder / "writes"
+        self._writes.touch()
+        monkeypatch.setenv("PATH", lab.path(before=f"{IF_WRITE} echo >>{self._writes}"))
+
+    def open(self):
+        module = backend_module("slurm")
+        return module.open_backend(msgspec.convert({"poll": 0.2}, module.Options), self)
+
+    def now(self):
+        return time.time()
+
+    async def wait(self, bell, until):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if until is None else until - self.now()):
+                await bell.wait()
+        bell.clear()
+
+    def listen(self, listener):
+        return lambda: None
+
+    async def tick(self):
+        await asyncio.sleep(0.1)
+
+    async def submit(self, spec, on):
+        options = [f"--job-name={spec.name}", f"--nodes={spec.nodes}", "--exclusive"]
+        if spec.kind == "hosted":
+            words = [f"slice={spec.slice}"]
+            words += ["restart-safe"] * spec.restart_safe + ["interactive"] * spec.interactive
+            options += [f"--segment={spec.slice}", f"--comment=rackward:{','.join(words)}"]
+        # This never yields to the event loop, so the adapter does not see how the job gets its nodes.
+        return job_id(self._lab.sbatch(*options, script=UNTIL_TOLD, user="alice", on=on), "1")
+
+    async def where(self, job):
+        return self._lab.job(job_name(job)).nodes
+
+    async def exit(self, job, outcome):
+        pipe = self._lab.work / f"exit-{job_name(job)}"
+
+        def told():
+            with suppress(OSError):  # until the script listens
+                with open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "w") as script:
+                    print(int(outcome == "failed"), file=script)
+                return True
+
+        self._lab.wait(told, f"the script of {job}")
+
+    async def break_node(self, node):
+        self._lab.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=broken")
+
+    async def mend_node(self, node):
+        self._lab.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+
+    async def writes(self):
+        return len(self._writes.read_text())
+
+
+@asynccontextmanager
+async def lab(request):
+    with slurm_lab(racks=2, conf=EAGER) as started:
+        yield SlurmRig(started, request.getfixturevalue("monkeypatch"))
+        print(started.describe())  # pytest shows it after a failure
+
+
+RIGS = [pytest.param(lab, id="slurm", marks=pytest.mark.full)]
