@@ -13,7 +13,8 @@ def news(cluster: Cluster, facts: Sequence[f.Fact]) -> list[f.Fact]:
     touched: set[tuple[str, ...]] = set()  # after one change to a subject, the state is no guide to the next
     for fact in facts:
         subject = _subject(fact)
-        if (subject and subject in touched) or _is_new(cluster, fact):
+        follows = subject[:1] in (("terms",), ("report",)) and ("job", subject[1]) in touched
+        if (subject and subject in touched) or follows or _is_new(cluster, fact):
             fresh.append(fact)
             touched.add(subject)
     return fresh
@@ -27,8 +28,12 @@ def _subject(fact: f.Fact) -> tuple[str, ...]:
             return ("signal", fact.node, fact.signal)
         case f.ActionRefused(rack=rack) if rack:
             return ("rack", rack)
-        case f.JobSubmitted() | f.JobChanged() | f.JobReport() | f.ActionRefused():
+        case f.JobSubmitted():
             return ("job", fact.job)
+        case f.JobChanged():
+            return ("terms", fact.job)
+        case f.JobReport() | f.ActionRefused():
+            return ("report", fact.job)
     return ()
 
 

@@ -109,9 +109,9 @@ async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
 
     cluster, name = log.cluster, spec.name
     source = cluster.ledger.source
-    if spec.kind != "placed" and source is not None and source.name != "emulated":
+    if source is not None and source.name != "emulated":
         raise InputError(
-            f"--{spec.kind} is for the emulated backend, and cluster {log.stream.cluster} runs on "
+            f"`submit` is for the emulated backend, and cluster {log.stream.cluster} runs on "
             f"{source.name}. Submit the job there."
         )
     if (namesake := cluster.find(name)) is not None and namesake.phase != "ended":
