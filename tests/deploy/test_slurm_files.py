@@ -1,0 +1,87 @@
+"""The example files of deploy/slurm load, and the job script runs in a real Slurm."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rackward.files.topology import read_topology
+from rackward.runtime.config import read_config
+from support.slurm import slurm_lab
+
+FOLDER = Path(__file__).parents[2] / "deploy/slurm"
+
+# The lab has no pyxis and no Megatron: srun drops the container's flags, and the trainer only reports.
+SRUN = """#!/bin/bash
+for word; do [[ $word == --container-* ]] || kept+=("$word"); done
+exec /usr/bin/srun "${kept[@]}"
+"""
+TRAINER = """#!/bin/bash
+trap 'echo "saved $RANK"; kill $!; exit' TERM
+echo "training $RANK of $WORLD_SIZE at $MASTER_ADDR with ${*: -1}"
+sleep 86400 &
+wait
+"""
+
+
+def test_the_example_config_only_observes_and_agrees_with_the_filter():
+    config = read_config(FOLDER / "rackward.toml")
+    assert (config.kind, config.settings.mode, config.notes) == ("slurm", "observe", [])
+    for key in ("rack_size", "max_slice"):
+        assert f"{key} = {getattr(config.settings.policy, key)}," in (FOLDER / "job_submit.lua").read_text()
+
+
+def test_the_flat_topology_adds_no_rack():
+    racks = read_topology(FOLDER / "topology.yaml").racks
+    assert {rack: len(nodes) for rack, nodes in racks.items()} == {"r01": 18, "r02": 18, "r03": 18}
+
+
+def test_the_administrators_partition_takes_nodes_that_the_blocks_refuse():
+    def prepare(lab):
+        if int(lab.version.split(".")[0]) < 25:
+            pytest.skip("topology.yaml came with Slurm 25.05")
+        shutil.copy(FOLDER / "topology.yaml", lab.root / "etc/slurm")
+
+    lines = re.findall(r"PartitionName=admin.*", (FOLDER / "topology.yaml").read_text())
+    with slurm_lab(conf="\n".join(lines), prepare=prepare) as lab:
+        scattered = ("-N3", "-w", "r01n01,r02n01,r03n01")
+        assert lab.attempt("sbatch", "--test-only", *scattered, "--wrap=true").returncode
+        job = lab.sbatch("-p", "admin", *scattered)
+        lab.wait(lambda: "JobState=RUNNING" in lab.show_job(job), "the job to run")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in FOLDER.glob("*.service"):
+        # It wants each program to be installed.
+        (tmp_path / unit.name).write_text(
+            re.sub(r"(?m)^ExecStart=/\S+", "ExecStart=/bin/true", unit.read_text())
+        )
+    units = sorted(tmp_path.iterdir())
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True, timeout=60)
+    assert len(units) == 2 and done.returncode == 0 and "rackward" not in done.stdout + done.stderr, done
+
+
+def test_the_job_script_saves_on_its_signal_and_runs_again_after_a_requeue():
+    with slurm_lab(racks=1) as lab:
+        for name, text in (("srun", SRUN), ("python", TRAINER)):
+            (lab.work / name).write_text(text)
+            (lab.work / name).chmod(0o755)
+        shutil.copy(FOLDER / "megatron.sbatch", lab.work)
+        variables = (f"PATH={lab.work}:/usr/bin", "IMAGE=image", f"RUN={lab.work}")
+        smaller = ("-N2", "--segment=2", "-o", "out", "megatron.sbatch", "--mock-data")
+        job = lab.run("env", *variables, "sbatch", "--parsable", *smaller).strip()
+
+        def said(text):
+            return (lab.work / "out").exists() and (lab.work / "out").read_text().count(text)
+
+        lab.wait(lambda: said("of 8 at r01n01 with --mock-data") == 8, "every rank to train")
+        lab.run("scancel", "--signal=USR1", "--full", job)
+        lab.wait(lambda: lab.job(job).state == "COMPLETED", "the checkpoint")
+        assert all(said(f"saved {rank}") for rank in range(8))
+        lab.run("scontrol", "requeue", job)
+        lab.wait(lambda: lab.job(job).state == "PENDING", "the requeue")
+        lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        lab.wait(lambda: said("training") == 16 and said("run 2 of job"), "the second run")
