@@ -13,6 +13,7 @@ from rackward.analysis.text import plain
 from rackward.cli import (
     advising,
     capacity,
+    doctor,
     jobs,
     nodes,
     pausing,
@@ -72,7 +73,19 @@ def _before_any_command(
     _log_to_stderr()
 
 
-for module in (starting, jobs, nodes, policy, pausing, releasing, reading, simulating, capacity, advising):
+for module in (
+    starting,
+    jobs,
+    nodes,
+    policy,
+    pausing,
+    releasing,
+    reading,
+    doctor,
+    simulating,
+    capacity,
+    advising,
+):
     module.register(app)
 
 

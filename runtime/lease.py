@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import structlog
 
-from rackward.events.errors import UnreachableError
+from rackward.events.errors import RackwardError, UnreachableError
 from rackward.events.subjects import escape
 from rackward.runtime.jetstream import NO_STREAM, ConflictError, RefusedError
 from rackward.runtime.nats_link import NoAnswerError, NoRespondersError
@@ -50,12 +50,35 @@ async def hold_lease(stream: Stream, name: str, work: Callable[[], Awaitable[Non
         await lease.release()
 
 
+async def is_held(stream: Stream, name: str) -> bool | None:
+    """Whether a living process holds the lease, or None if that cannot be read. It writes nothing."""
+    seen, deadline = set(), time.monotonic() + LEASE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            entry = await stream.jetstream.message(f"KV_{stream.name}", last_by_subj=_key(stream, name))
+        except RefusedError as error:
+            return False if error.code == NO_STREAM else None
+        except (RackwardError, NoAnswerError):
+            return None
+        if entry is None or not entry.data:
+            return False
+        seen.add(entry.seq)
+        if len(seen) > 1:
+            return True
+        await asyncio.sleep(LEASE_SECONDS / 12)
+    return False
+
+
+def _key(stream: Stream, name: str) -> str:
+    return f"$KV.{stream.name}.{escape(name).replace('%', '=')}"  # keys may not have '%'
+
+
 class _Lease:
     def __init__(self, stream: Stream, name: str) -> None:
         self._stream = stream
         self._jetstream = stream.jetstream
         self._bucket = f"KV_{stream.name}"
-        self._key = f"$KV.{stream.name}.{escape(name).replace('%', '=')}"  # keys may not have '%'
+        self._key = _key(stream, name)
         self._me = f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(4)}".encode()
         self._revision = 0
         self._claimed = False

@@ -16,6 +16,10 @@ _LIMITS = ("max_age", "max_bytes", "max_msgs", "max_msgs_per_subject")
 log = structlog.get_logger()
 
 
+class NoClusterError(InputError):
+    """The server answers, but has no log for the cluster."""
+
+
 async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool, replicas: int) -> str:
     """The name of the cluster whose stream is now ready."""
     where = f"NATS at {jetstream.connection.address}"
@@ -26,7 +30,7 @@ async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool
                 f"{where} has several clusters: {', '.join(clusters)}. Choose one with --cluster."
             )
         if not clusters and not create:
-            raise InputError(f"{where} has no Rackward cluster yet. Start one with `rackward run`.")
+            raise NoClusterError(f"{where} has no Rackward cluster yet. Start one with `rackward run`.")
         cluster = clusters[0] if clusters else DEFAULT_CLUSTER
     if create:
         config = (await jetstream.ensure(_config(cluster, replicas)))["config"]
@@ -42,7 +46,7 @@ async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool
     else:
         others = ", ".join(await _clusters(jetstream))
         remedy = f"Choose with --cluster from: {others}." if others else "Start it with `rackward run`."
-        raise InputError(f"{where} has no cluster named {cluster}. {remedy}")
+        raise NoClusterError(f"{where} has no cluster named {cluster}. {remedy}")
     _check(cluster, config)
     return cluster
 

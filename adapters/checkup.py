@@ -1,0 +1,24 @@
+"""What `rackward doctor` finds. A backend's module may have `check_setup`, to add findings of its own."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from rackward.events.settings import Settings
+
+
+class Check(Struct, frozen=True):
+    name: str
+    result: Literal["ok", "warning", "failed"]
+    found: str
+    remedy: str = ""
+
+
+# It takes the backend's `Options` and the settings to check for, and writes nothing.
+CheckSetup = Callable[[Any, Settings], Awaitable[Sequence[Check]]]
+
+
+def enforces(settings: Settings) -> bool:
+    """Whether any pool is to be written to."""
+    return "enforce" in (settings.mode, *(pool.mode for pool in settings.pools.values()))

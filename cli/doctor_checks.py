@@ -1,0 +1,132 @@
+"""The checks of `doctor` that every backend shares. One that fails does not keep the others from running."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from rackward.adapters.checkup import Check, CheckSetup, enforces
+from rackward.adapters.registry import backend_module
+from rackward.analysis.text import plain
+from rackward.cli.connect import Target
+from rackward.events.errors import RackwardError, UnreachableError
+from rackward.events.settings import Settings
+from rackward.runtime.client import following
+from rackward.runtime.config import EMULATED, Config, read_config
+from rackward.runtime.config_display import differences
+from rackward.runtime.lease import is_held
+from rackward.runtime.nats_options import redact
+from rackward.runtime.stream_setup import NoClusterError
+from rackward.state.cluster import Cluster
+
+BACKEND_SECONDS = 60.0
+
+
+async def examine(path: Path | None, find: Callable[[], Target]) -> list[Check]:
+    try:
+        config = None if path is None else read_config(path)
+    except RackwardError as error:
+        # The server and the backend are named in it, so nothing else can be checked.
+        return [_failure("config", error, "Mend that, and run this again.")]
+    checks = list(_config_checks(path, config))
+    cluster = await _check_server(find, config, checks)
+    if cluster is not None:
+        checks += _log_checks(cluster, config)
+    if config is not None:
+        # The log's mode is the one in force, and the file's may be the one about to be.
+        in_force = cluster is not None and enforces(cluster.settings) and not enforces(config.settings)
+        checks += await _backend_checks(config, cluster.settings if cluster and in_force else config.settings)
+    return checks
+
+
+def _failure(name: str, error: RackwardError, remedy: str) -> Check:
+    found, _, own_remedy = str(error).partition("\n")
+    return Check(name, "failed", found, own_remedy or remedy)
+
+
+def _config_checks(path: Path | None, config: Config | None) -> Iterator[Check]:
+    if config is None:
+        yield Check("config", "warning", "none is given.", "Pass --config FILE to check the backend too.")
+        return
+    mode = "enforces" if enforces(config.settings) else "only observes"
+    yield Check("config", "ok", f"{path} is for the {config.kind} backend, and {mode}.")
+    for note in config.notes:
+        yield Check("config", "warning", note, "Write the value that you mean in the file.")
+
+
+async def _check_server(
+    find: Callable[[], Target], config: Config | None, checks: list[Check]
+) -> Cluster | None:
+    """Adds to `checks`, and returns the log's state if there is one."""
+    try:
+        target = find()
+        async with following(*target) as log:
+            where = f"cluster {log.stream.cluster} at {redact(target.options.url)}"
+            checks.append(Check("nats", "ok", f"the log of {where} is readable."))
+            # An `up` takes no lease, and has no server without its process.
+            if config is not None and config.kind != EMULATED and target.options.url == config.nats.url:
+                checks.append(_process_check(await is_held(log.stream, "backend")))
+            return log.cluster
+    except NoClusterError as error:
+        checks.append(
+            Check("nats", "warning", str(error), "Before the first start, this is as it should be.")
+        )
+    except UnreachableError as error:
+        checks.append(_failure("nats", error, "Start the server, or mend `url` under [nats]."))
+    except RackwardError as error:
+        checks.append(_failure("nats", error, "See docs/nats.md."))
+    return None
+
+
+def _process_check(held: bool | None) -> Check:
+    if held is None:
+        found = "this NATS user cannot see whether a process drives the backend."
+        return Check("process", "warning", found, "Sign in as `rackward run` does.")
+    if held:
+        return Check("process", "ok", "a Rackward process drives the backend.")
+    found = "no Rackward process drives the backend, so nothing is repaired and the log is out of date."
+    return Check("process", "failed", found, "Start `rackward run`, or read why it stopped in its output.")
+
+
+def _log_checks(cluster: Cluster, config: Config | None) -> Iterator[Check]:
+    source = cluster.ledger.source
+    if source is None:
+        yield Check("backend", "warning", "it has not reported yet.", "Read the output of `rackward run`.")
+    elif config is not None and source.name != config.kind:
+        found = f"the log is of the {source.name} backend, but the config is for {config.kind}."
+        yield Check("backend", "failed", found, "Give the config a `cluster` name of its own.")
+    elif source.lost:
+        found = f"{source.name} is silent, so nothing is placed or repaired: {plain(source.why)}"
+        yield Check("backend", "failed", found, "Mend that cause; Rackward keeps trying by itself.")
+    else:
+        found = f"{source.name} has reported {len(cluster.nodes):,} nodes in {len(cluster.racks):,} racks."
+        yield Check("backend", "ok", found)
+    if config is not None and (changes := differences(cluster.settings, config.settings)):
+        found = f"the log's settings are in force, and the file differs: {'; '.join(changes)}."
+        yield Check(
+            "policy", "warning", found, "To put the file's in force, run `rackward policy apply FILE`."
+        )
+    for pool in cluster.pools.values():
+        name, resume = f"pool {pool.name}", f"`rackward resume --pool {pool.name}`"
+        if pool.breaker:
+            found = "too many nodes failed at once, so the breaker has stopped repairs."
+            yield Check(name, "failed", found, f"Find the common cause, then run {resume}.")
+        elif pool.release and pool.mode == "enforce":  # turning a pool to observe releases it too
+            yield Check(name, "warning", "it is released: no spares, no repairs.", f"To act, run {resume}.")
+        elif pool.paused:
+            yield Check(name, "warning", "it is paused: no repair starts.", f"To act, run {resume}.")
+        else:
+            yield Check(name, "ok", f"it is in {pool.mode} mode.")
+
+
+async def _backend_checks(config: Config, settings: Settings) -> Sequence[Check]:
+    check_setup: CheckSetup | None = getattr(backend_module(config.kind), "check_setup", None)
+    if check_setup is None:
+        return ()
+    remedy = "Check that it is up, and can be reached from this machine."
+    try:
+        async with asyncio.timeout(BACKEND_SECONDS):
+            return await check_setup(config.options, settings)
+    except TimeoutError:
+        return [Check(config.kind, "failed", f"no answer within {BACKEND_SECONDS:.0f} s.", remedy)]
+    except RackwardError as error:
+        return [_failure(config.kind, error, remedy)]
