@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
 
+from rackward.adapters.checkup import Check
 from rackward.adapters.protocol import JobIntent, RackFence, RefusedError, ReleasedError, Surroundings
 from rackward.adapters.slurm import commands, reading
 from rackward.adapters.slurm.attaching import attach_jobs
+from rackward.adapters.slurm.checks import check_slurm
 from rackward.adapters.slurm.comment import read_comment
 from rackward.adapters.slurm.fences import apply_fence
 from rackward.adapters.slurm.job_steps import JobSteps
@@ -16,6 +18,7 @@ from rackward.adapters.slurm.releasing import is_released, set_marker, undo
 from rackward.adapters.slurm.reports import SOURCE, Reporter, Survey
 from rackward.events.facts import Fact, JobExited
 from rackward.events.jobs import Priority, Seconds, job_name
+from rackward.events.settings import Settings
 
 TOPOLOGY_EVERY = 60.0
 # A poll that took T is followed by a pause of this many T, so a busy slurmctld is asked less often.
@@ -172,6 +175,10 @@ class Slurm:
 
             async with self._reserving:
                 await attach_jobs(pool, survey, borrows, has_hold)
+
+
+async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
+    return await check_slurm(settings, options.place)
 
 
 def open_backend(options: Options, surroundings: Surroundings) -> Slurm:
