@@ -38,8 +38,8 @@ def _changes(
         ):
             continue
         wanted = ""
-        if job.phase == "pending" and job.step in ("parked", "sent"):
-            continue
+        if job.step == "sent" or (job.phase == "pending" and job.step == "parked"):
+            continue  # its intent sees to it, and so does the end of its reservation
         if job.phase == "pending" and job.reason.startswith(_WAITS_FOR_NODES):
             # An attached job goes before the whole queue, so no more are attached than the spares can take.
             usable = [node for node in idle if not node.partitions.isdisjoint(job.partition.split(","))]

@@ -4,6 +4,7 @@ No job is held or pinned, since neither would lapse. A stopped job has its start
 steered by attaching it to the reservation of its nodes: Slurm tries those first.
 """
 
+import asyncio
 from contextlib import suppress
 from typing import Literal
 
@@ -20,6 +21,7 @@ from rackward.adapters.slurm.marks import (
 )
 from rackward.adapters.slurm.reading import SlurmJob, phase_behind
 from rackward.adapters.slurm.reports import Survey, saved_and_left, start_revision
+from rackward.files.hostlist import compress
 
 # again: read back and go on. soon: Slurm is at work. later: nothing is due yet. moot: echo the generation.
 Next = Literal["done", "again", "soon", "later", "moot"]
@@ -37,6 +39,15 @@ def start_after(seconds: float) -> str:
     return f"StartTime=now+{max(round(seconds), 1)}"
 
 
+async def outlast_requeue() -> None:
+    """To be awaited before a requeued job is given `StartTime=now`.
+
+    slurmd refuses a credential made in the second in which it revoked the last, and the job then fails for
+    good with "Job credential revoked" (seen on 24.11).
+    """
+    await asyncio.sleep(1.05)
+
+
 class JobSteps:
     def __init__(
         self, intent: JobIntent, job: SlurmJob, survey: Survey, failed: dict[str, str], lapse: float
@@ -47,6 +58,8 @@ class JobSteps:
     async def take(self, now: float) -> Next:
         intent, job = self._intent, self._job
         if intent.generation <= job.generation:
+            if job.phase == "running" and job.step == "sent" and reserved_by(job.reservation):
+                await update_job(job, "Reservation=")
             return "done" if job.phase != "completing" else "soon"
         if job.exited:
             return await self._when_exited()
@@ -131,6 +144,8 @@ class JobSteps:
         detach = ["Reservation="] if reserved_by(job.reservation) else []
         placed = intent.spec.kind == "placed"
         if intent.want == "queue" and not placed:
+            if job.restarts:
+                await outlast_requeue()
             await self._mark(*detach, *(["StartTime=now"] if job.restarts else []), done=True)
         elif intent.want == "queue":  # only hold-and-pin holds a job
             if job.step != "held":
@@ -157,8 +172,15 @@ class JobSteps:
         # Until all its nodes are clear, Slurm would start it on others.
         if any("completing" in self._survey.nodes[name].states for name in intent.nodes if name):
             return "soon"
+        if reservation.nodes != set(intent.nodes):
+            # The fence of a rack that it has left may come later, and Slurm would choose among them all.
+            nodes = compress(sorted(filter(None, intent.nodes)))
+            await run("scontrol", "update", f"ReservationName={reservation.name}", f"Nodes={nodes}")
+            return "again"
         sent = job.step == "sent" and job.mark.step_generation == intent.generation
         if not sent or job.reservation != reservation.name:
+            if job.restarts and not sent:
+                await outlast_requeue()
             await self._mark(f"Reservation={reservation.name}", "StartTime=now", done=False, step="sent")
             return "again"
         if job.held:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rackward.adapters.slurm.commands import run
 from rackward.adapters.slurm.fences import delete_reservation, give_back
-from rackward.adapters.slurm.job_steps import update_job
+from rackward.adapters.slurm.job_steps import outlast_requeue, update_job
 from rackward.adapters.slurm.marks import drained_by, released_pools, with_release, write_mark
 from rackward.adapters.slurm.reports import Survey, saved_and_left
 
@@ -33,9 +33,10 @@ async def undo(survey: Survey, pool: str) -> bool:
     for node in nodes:
         await give_back(node)
     busy = False
-    for job in survey.jobs.values():
-        if job.mark.pool != pool or not job.step:
-            continue
+    begun = [job for job in survey.jobs.values() if job.mark.pool == pool and job.step]
+    if any(job.phase == "pending" for job in begun):
+        await outlast_requeue()
+    for job in begun:
         if saved_and_left(job):
             await run("scontrol", "requeue", job.name)
         elif job.phase == "pending":

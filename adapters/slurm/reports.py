@@ -157,7 +157,8 @@ class Reporter:
             on_ours = job.reason == "Reservation" and reserved_by(job.reservation)
             lacks_nodes = job.reason.startswith(_LACKS_NODES) or on_ours
             blocked_by = "resources" if lacks_nodes and not own_choice and _is_plain(job.constraint) else ""
-            blocked_by = blocked_by or f"Slurm's {job.reason.split(',')[0][:60]}"
+            untried = job.reason == "None"
+            blocked_by = blocked_by or f"Slurm's {'next pass' if untried else job.reason.split(',')[0][:60]}"
         return Terms(
             racks=racks,
             excluded=tuple(sorted(excluded.union(job.excluded))),
