@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.parts import backlog, churn, defrag, speed, week
+from benchmarks.parts import backlog, churn, defrag, slurm, speed, week
 from benchmarks.scenarios import DATA, Options
 from benchmarks.table import Row, render
 
@@ -16,6 +16,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "churn": churn.measure,
     "defrag": defrag.measure,
     "speed": speed.measure,
+    "slurm": slurm.measure,
 }
 
 
@@ -29,7 +30,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"  {row.scenario}: {row.measured}", file=sys.stderr)
             rows.append(row if options.length == 1 else replace(row, met=None))
     print(render(rows))
-    print("\nAll fleets are simulated.")
+    print()
+    if set(parts) != {"slurm"}:
+        print("Fleets are simulated, unless the row names Slurm.")
+    if "slurm" in parts:
+        print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
     if options.length < 1:
         print(f"The runs were cut to {options.length:g} of their length, so no target is judged.")
     return int(any(row.met is False for row in rows))
