@@ -19,7 +19,7 @@ for word; do [[ $word == --container-* ]] || kept+=("$word"); done
 exec /usr/bin/srun "${kept[@]}"
 """
 TRAINER = """#!/bin/bash
-trap 'echo "saved $RANK"; kill $!; exit' TERM
+trap 'echo "saved $RANK"; kill $!; exit 0' TERM
 echo "training $RANK of $WORLD_SIZE at $MASTER_ADDR with ${*: -1}"
 sleep 86400 &
 wait
