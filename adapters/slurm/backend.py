@@ -46,12 +46,15 @@ class Slurm:
         self._fenced: dict[str, tuple[RackFence, float]] = {}  # by pool: its last fence, and when that lapses
         self._reserving = asyncio.Lock()
         self._bell = asyncio.Event()
+        self._resumes = 0
 
     async def watch(self) -> AsyncIterator[Sequence[Fact]]:
         around = self._around
         while True:
-            began = around.now()
+            began, resumes = around.now(), self._resumes
             survey = await self._survey()
+            if resumes != self._resumes:
+                continue  # it may show the marker that has just been removed, which would release again
             took = around.now() - began
             yield self._reporter.full_report(around.cluster, survey)
             await self._attach(survey)
@@ -79,6 +82,7 @@ class Slurm:
 
     async def resume(self, pool: str) -> None:
         await set_marker(await self._survey(), pool, False)
+        self._resumes += 1
 
     async def _survey(self, only: str = "") -> Survey:
         """One whole reading, or an error. `only` names the one job to read."""
