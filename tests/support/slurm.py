@@ -24,6 +24,8 @@ SUITE = os.environ.get("RACKWARD_SLURM_SUITE", "trixie")
 COMMANDS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 FOREVER = "exec sleep 86400"
 FIRST_UID = 2001
+# By default a job can wait 30 s for backfill to take it past a blocked one.
+EAGER = "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,sched_min_interval=0"
 # For `SlurmLab.path`: runs the bash command after it unless the call only reads.
 IF_WRITE = '[[ $1 == s@(info|queue) || " $* " == *" "@(show|ping|-V|--version)" "* ]] ||'
 

@@ -33,13 +33,10 @@ class Site:
                 self.status_when(lambda status: status["nodes"], "the nodes")
                 yield running
             except AssertionError as failure:
-                story = self.cli.run("tail", "--from-start", "--no-follow") if self._alive(running) else None
-                failure.add_note(f"{story.stdout[-6000:] if story else ''}\n{running.stderr[-3000:]}")
+                failure.add_note(running.stderr[-3000:])
+                if running.process.poll() is None:
+                    failure.add_note(self.cli.run("tail", "--from-start", "--no-follow").stdout[-4000:])
                 raise
-
-    @staticmethod
-    def _alive(running: Running) -> bool:
-        return running.process.poll() is None
 
     def kill_9(self, running: Running) -> None:
         """Rackward and its NATS server."""

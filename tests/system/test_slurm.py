@@ -7,6 +7,7 @@ import pytest
 from support.slurm import IF_WRITE
 
 SAVES = 'trap "echo saved >>checkpoints-$SLURM_JOB_ID" USR1; while :; do sleep 600 & wait; done'
+SAVES_AND_EXITS = 'trap "echo saved >>checkpoints-$SLURM_JOB_ID; exit" USR1; sleep 86400 & wait'
 
 
 def crowded(site):
@@ -46,15 +47,17 @@ def test_a_job_runs_again_on_its_survivors_and_a_spare_while_a_rival_waits(site)
 @pytest.mark.full
 def test_a_borrower_is_reclaimed_at_the_second_fault_and_a_slice_moves_at_the_third(site):
     lab = site.lab
+    filler = site.submit(lab.racks["r03"], user="bob")
     with site.up():
-        filler = site.submit(lab.racks["r03"], user="bob")
         job = site.train(32)
         nodes = site.protects(job)
         failed = fail_one(site, nodes)
         nodes = site.runs_again(job, without=failed)
         # With the spares of r02 lent, the only node left for the second borrower is the last spare of r01.
         lab.running(site.submit(2, "restart-safe", user="bob"))
-        borrower = site.submit(1, "restart-safe,signal=USR1", script=SAVES, user="bob")
+        borrower = site.submit(
+            1, "restart-safe,signal=USR1,checkpoint=10m", script=SAVES_AND_EXITS, user="bob"
+        )
         [lent] = lab.running(borrower)
         assert lent in lab.racks["r01"] and site.sees(borrower, "running")["nodes"][lent]["lent"]
 
@@ -65,7 +68,7 @@ def test_a_borrower_is_reclaimed_at_the_second_fault_and_a_slice_moves_at_the_th
         assert (lab.work / f"checkpoints-{borrower}").read_text() == "saved\n"
         site.sees(borrower, "queued")
         lab.wait(lambda: not lab.job(borrower).held, "the borrower to be Slurm's again")
-        assert f" {job}" in note_on(lab, borrower)
+        assert f"{job} needs the spares of r01 back" in note_on(lab, borrower)
 
         lab.run("scancel", borrower, filler)
         site.sees(filler, "cancelled")
@@ -89,7 +92,9 @@ def note_on(lab, job):
 def test_defrag_starts_a_job_that_slurm_leaves_pending_and_tells_the_moved_job_why(site):
     lab = site.lab
     others = {site.submit(lab.racks[rack][:6], user="bob") for rack in ("r02", "r03")}
-    small = site.submit(lab.racks["r01"][:4], "restart-safe,signal=USR1", script=SAVES, user="bob")
+    small = site.submit(
+        lab.racks["r01"][:4], "restart-safe,signal=USR1,checkpoint=5s", script=SAVES, user="bob"
+    )
     large = site.train(16)
     lab.wait(lambda: lab.job(large).reason == "Resources", "Slurm to find no room among 38 idle nodes")
 
@@ -136,6 +141,7 @@ class Fuse:
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)  # a swap and a restart for each write
 def test_killed_between_any_two_slurm_calls_it_finishes_the_swap_after_a_restart(site):
     lab, fuse = site.lab, Fuse(site)
     job = failed = None
@@ -162,9 +168,9 @@ def test_killed_between_any_two_slurm_calls_it_finishes_the_swap_after_a_restart
 @pytest.mark.full
 def test_left_dead_it_holds_no_job_and_reserves_no_node_while_swapped_jobs_and_borrowers_run_on(site):
     lab = site.lab
+    site.submit(lab.racks["r03"], user="bob")
+    stuck, swapped = site.train(lab.racks["r01"][:16]), site.train(lab.racks["r02"][:16])
     with site.up(fail_open_after=9) as running:
-        site.submit(lab.racks["r03"], user="bob")
-        stuck, swapped = site.train(lab.racks["r01"][:16]), site.train(lab.racks["r02"][:16])
         site.protects(stuck)
         site.protects(swapped)
         site.cli.run("node", "fail", "r02n01", "r01n[01-03]")
@@ -210,9 +216,9 @@ def test_observe_mode_advises_as_an_unprivileged_user_and_writes_nothing(site):
 @pytest.mark.parametrize("nats", ["with-nats", "without-nats"])
 def test_release_leaves_no_node_reserved_and_no_job_held_until_resume(site, nats):
     lab = site.lab
+    site.submit(lab.racks["r03"], user="bob")
+    stuck, kept = site.train(lab.racks["r01"][:16]), site.train(lab.racks["r02"][:16])
     with site.up() as running:
-        site.submit(lab.racks["r03"], user="bob")
-        stuck, kept = site.train(lab.racks["r01"][:16]), site.train(lab.racks["r02"][:16])
         nodes = site.protects(kept)
         site.protects(stuck)
         site.cli.run("node", "fail", "r01n[01-03]")

@@ -11,10 +11,8 @@ import pytest
 from rackward.adapters.registry import backend_module
 from rackward.events.jobs import job_id, job_name
 from rackward.state.cluster import Cluster
-from support.slurm import IF_WRITE, slurm_lab
+from support.slurm import EAGER, IF_WRITE, slurm_lab
 
-# By default a job can wait 30 s for backfill to take it past a blocked one.
-EAGER = "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,sched_min_interval=0"
 UNTIL_TOLD = 'mkfifo "exit-$SLURM_JOB_ID"; read -r status <"exit-$SLURM_JOB_ID"; exit "$status"'
 
 
