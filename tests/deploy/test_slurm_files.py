@@ -83,5 +83,6 @@ def test_the_job_script_saves_on_its_signal_and_runs_again_after_a_requeue():
         assert all(said(f"saved {rank}") for rank in range(8))
         lab.run("scontrol", "requeue", job)
         lab.wait(lambda: lab.job(job).state == "PENDING", "the requeue")
-        lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # slurmd refuses to launch a job again within about a second of its end.
+        lab.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
         lab.wait(lambda: said("training") == 16 and said("run 2 of job"), "the second run")
