@@ -65,7 +65,7 @@ def test_systemd_accepts_the_units(tmp_path):
 
 
 def test_the_job_script_saves_on_its_signal_and_runs_again_after_a_requeue():
-    with slurm_lab(racks=1) as lab:
+    with slurm_lab(racks=1, conf="SchedulerParameters=batch_sched_delay=0,sched_interval=1") as lab:
         for name, text in (("srun", SRUN), ("python", TRAINER)):
             (lab.work / name).write_text(text)
             (lab.work / name).chmod(0o755)
