@@ -9,7 +9,7 @@ from rackward.adapters.slurm.fences import spares_reservation
 from rackward.adapters.slurm.job_steps import job_reservation, update_job
 from rackward.adapters.slurm.marks import reserved_by
 from rackward.adapters.slurm.reading import SlurmJob
-from rackward.adapters.slurm.reports import Survey
+from rackward.adapters.slurm.reports import NO_BLOCK, Survey
 
 # Reasons for which a job would start if it had the nodes.
 _WAITS_FOR_NODES = ("None", "Priority", "Resources", "Reservation", "Nodes required", "ReqNodeNotAvail")
@@ -40,7 +40,7 @@ def _changes(
         wanted = ""
         if job.step == "sent" or (job.phase == "pending" and job.step == "parked"):
             continue  # its intent sees to it, and so does the end of its reservation
-        if job.phase == "pending" and job.reason.startswith(_WAITS_FOR_NODES):
+        if job.phase == "pending" and job.reason.startswith(_WAITS_FOR_NODES + NO_BLOCK):
             # An attached job goes before the whole queue, so no more are attached than the spares can take.
             usable = [node for node in idle if not node.partitions.isdisjoint(job.partition.split(","))]
             if job_reservation(pool, job.name) in active and has_hold(job):

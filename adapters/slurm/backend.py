@@ -76,7 +76,8 @@ class Slurm:
         await set_marker(await self._survey(), pool, True)
         # Read back until nothing is left: an adapter may have had a call under way.
         for _ in range(RELEASE_ROUNDS):
-            if not await undo(await self._survey(), pool):
+            survey = await self._survey()
+            if not await undo(survey, pool, self._reporter.unplaced(self._around.cluster, survey, pool)):
                 return
         raise RefusedError("something of Rackward's is still set on Slurm")
 

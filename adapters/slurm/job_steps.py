@@ -43,9 +43,9 @@ async def outlast_requeue() -> None:
     """To be awaited before a requeued job is given `StartTime=now`.
 
     slurmd refuses a credential made in the second in which it revoked the last, and the job then fails for
-    good with "Job credential revoked" (seen on 24.11).
+    good with "Job credential revoked" (seen on 24.11). The rest of the wait is for Slurm's coarse clock.
     """
-    await asyncio.sleep(1.05)
+    await asyncio.sleep(1.25)
 
 
 class JobSteps:
@@ -167,7 +167,10 @@ class JobSteps:
             raise RefusedError("its nodes are not reserved for it yet")
         if job.size != len(intent.nodes):
             raise RefusedError(f"job {job.name} now asks for {job.size} nodes")
+        sent = job.step == "sent" and job.mark.step_generation == intent.generation
         if obstacle := self._obstacle():
+            if sent and obstacle.endswith("in use"):
+                return "soon"  # nodes are read after jobs, so this can be the job itself, just started
             raise RefusedError(obstacle)
         # Until all its nodes are clear, Slurm would start it on others.
         if any("completing" in self._survey.nodes[name].states for name in intent.nodes if name):
@@ -177,7 +180,6 @@ class JobSteps:
             nodes = compress(sorted(filter(None, intent.nodes)))
             await run("scontrol", "update", f"ReservationName={reservation.name}", f"Nodes={nodes}")
             return "again"
-        sent = job.step == "sent" and job.mark.step_generation == intent.generation
         if not sent or job.reservation != reservation.name:
             if job.restarts and not sent:
                 await outlast_requeue()

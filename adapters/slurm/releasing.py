@@ -1,11 +1,14 @@
 """Undoes all that Rackward has set on Slurm for one pool. It finds that by its marks, and needs no log."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from rackward.adapters.slurm.commands import run
 from rackward.adapters.slurm.fences import delete_reservation, give_back
 from rackward.adapters.slurm.job_steps import outlast_requeue, update_job
 from rackward.adapters.slurm.marks import drained_by, released_pools, with_release, write_mark
+from rackward.adapters.slurm.reading import SlurmJob
 from rackward.adapters.slurm.reports import Survey, saved_and_left
 
 
@@ -22,8 +25,10 @@ async def set_marker(survey: Survey, pool: str, released: bool) -> None:
         await run("scontrol", "update", f"NodeName={node.name}", f"Comment={comment}")
 
 
-async def undo(survey: Survey, pool: str) -> bool:
-    """Whether there was anything to undo."""
+async def undo(survey: Survey, pool: str, unplaced: Sequence[SlurmJob]) -> bool:
+    """Whether there was anything to undo. `unplaced` are held, waiting for Rackward to place them."""
+    for job in unplaced:
+        await run("scontrol", "release", job.name)
     reservations = [found.name for found in survey.reservations.values() if found.pool == pool]
     for name in reservations:
         await delete_reservation(name, survey)
@@ -47,4 +52,4 @@ async def undo(survey: Survey, pool: str) -> bool:
         else:
             continue
         busy = True
-    return busy or bool(reservations or nodes)
+    return busy or bool(reservations or nodes or unplaced)

@@ -11,12 +11,15 @@ from rackward.adapters.slurm.marks import drained_by, released_pools, reserved_b
 from rackward.adapters.slurm.reading import Reservation, SlurmJob, SlurmNode
 from rackward.events import facts as f
 from rackward.events.jobs import MAX_JOB_NODES, JobSpec, Kind, Terms, job_id
+from rackward.events.settings import DEFAULT_POOL
 from rackward.state.cluster import Cluster
 
 SOURCE = "slurm"
 _RUN, _PHASE = 1 << 20, 1 << 16
 # Besides Resources, these are how Slurm says that nodes are taken, when some are down or reserved.
 _LACKS_NODES = ("Resources", "Nodes required for job are DOWN", "ReqNodeNotAvail, May be reserved")
+# Where enough nodes are idle but no block has them, 24.11 says Resources, and 26.05 one of these.
+NO_BLOCK = ("No suitable topology unit", "Insufficient resources in topology unit", "Weight-based selection")
 
 
 class Survey(Struct, frozen=True):
@@ -84,6 +87,19 @@ class Reporter:
         self.echoes = {name: generation for name, generation in self.echoes.items() if name in ids}
         pools = {pool for node in survey.nodes.values() for pool in released_pools(node.comment)}
         return [*facts, *map(f.BackendReleased, sorted(pools)), f.SourceSynced(SOURCE)]
+
+    def unplaced(self, cluster: Cluster, survey: Survey, pool: str) -> list[SlurmJob]:
+        """The pool's jobs that hold-and-pin keeps held. One that has run as a hosted job is its owner's."""
+        jobs = []
+        for job in survey.jobs.values():
+            if self._place and job.held and not job.restarts:
+                known = cluster.jobs.get(self.id_of(cluster, job))
+                spec = (
+                    known.spec if known else self._spec(cluster, survey, job, self._terms_of(survey, job))[0]
+                )
+                if spec.kind == "placed" and ((known.pool if known else spec.pool) or DEFAULT_POOL) == pool:
+                    jobs.append(job)
+        return jobs
 
     def report(self, cluster: Cluster, survey: Survey, job: SlurmJob, name: str) -> f.Fact | None:
         """None while the job is between two states."""
@@ -155,7 +171,7 @@ class Reporter:
         blocked_by = ""
         if job.phase == "pending":
             on_ours = job.reason == "Reservation" and reserved_by(job.reservation)
-            lacks_nodes = job.reason.startswith(_LACKS_NODES) or on_ours
+            lacks_nodes = job.reason.startswith(_LACKS_NODES + NO_BLOCK) or on_ours
             blocked_by = "resources" if lacks_nodes and not own_choice and _is_plain(job.constraint) else ""
             untried = job.reason == "None"
             blocked_by = blocked_by or f"Slurm's {'next pass' if untried else job.reason.split(',')[0][:60]}"
