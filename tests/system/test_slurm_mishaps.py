@@ -232,3 +232,16 @@ def test_hold_and_pin_places_slices_in_racks_where_slurm_knows_only_a_tree(site)
         assert site.status()["jobs"][job]["kind"] == "placed"
         site.cli.run("node", "fail", failed := min(nodes))
         assert site.runs_again(job, without=failed) > nodes - {failed}
+
+
+def test_release_frees_the_jobs_that_wait_for_hold_and_pin_and_no_other(site):
+    lab = site.lab
+    with site.up(backend="place = true"):
+        site.cli.run("pause")
+        job, others = site.submit(16, "slice=16", "--hold"), site.submit(1, None, "--hold")
+        site.sees(job, "queued")
+
+        site.cli.run("release")
+
+        assert len(lab.running(job)) == 16
+        assert lab.job(others).held
