@@ -96,7 +96,8 @@ def test_defrag_starts_a_job_that_slurm_leaves_pending_and_tells_the_moved_job_w
         lab.racks["r01"][:4], "restart-safe,signal=USR1,checkpoint=5s", script=SAVES, user="bob"
     )
     large = site.train(16)
-    lab.wait(lambda: lab.job(large).reason == "Resources", "Slurm to find no room among 38 idle nodes")
+    no_room = ("Resources", "No suitable topology unit")  # 24.11, 26.05
+    lab.wait(lambda: lab.job(large).reason.startswith(no_room), "Slurm to find no room among 38 idle nodes")
 
     with site.up(defrag_after=1):
         nodes = lab.running(large)
