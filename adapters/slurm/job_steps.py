@@ -124,7 +124,7 @@ class JobSteps:
             return await self._ask_to_save()
         if intent.want == "run" and None not in intent.nodes and (obstacle := self._obstacle()):
             raise RefusedError(obstacle)
-        await self._mark(done=False)
+        await self._mark(done=False, step="requeued")
         await run("scontrol", "requeue", job.name)  # Slurm itself then keeps it back for two minutes
         return "again"
 
@@ -204,5 +204,6 @@ class JobSteps:
     async def _mark(self, *changes: str, done: bool, step: Step | Literal[""] = "") -> None:
         intent, job = self._intent, self._job
         generation = intent.generation if done else job.generation
-        mark = JobMark(intent.pool, generation, step, intent.generation, job.restarts)
+        restarts = job.restarts + (step == "requeued")  # written first, about the run that follows
+        mark = JobMark(intent.pool, generation, step, intent.generation, restarts)
         await update_job(job, *changes, f"AdminComment={write_mark(job.admin_comment, mark, intent.reason)}")

@@ -11,8 +11,9 @@ _REASON = re.compile(r"rackward\[([^\]]+)\]")
 _RELEASED = re.compile(r" ?rackward-released\[([^\]]+)\]")
 
 # stopping, signalled: it has been told to save. parked: its start time is put off.
+# requeued: Slurm keeps it back after Rackward's requeue, which a release must undo.
 # held: it waits for Rackward to place it. sent: it may start.
-Step = Literal["stopping", "signalled", "parked", "held", "sent"]
+Step = Literal["stopping", "signalled", "requeued", "parked", "held", "sent"]
 
 
 class JobMark(Struct, frozen=True):

@@ -167,6 +167,22 @@ def test_killed_between_any_two_slurm_calls_it_finishes_the_swap_after_a_restart
 
 
 @pytest.mark.full
+def test_release_frees_a_job_that_a_dying_rackward_had_only_just_requeued(site):
+    lab, requeued = site.lab, site.cli.home / "requeued"
+    cut_off = f"{{ [[ -e {requeued} ]] && exit 1; [[ $2 != requeue ]] || touch {requeued}; }}"
+    site.cli.env["PATH"] = lab.path(before=f"{IF_WRITE} {cut_off}")
+    with site.up() as running:
+        job = site.train(16)
+        site.cli.run("node", "fail", min(site.protects(job)))
+        lab.wait(lambda: lab.job(job).held, "Slurm to keep the job back")
+        site.kill_9(running)
+
+    site.cli.run("release", "--config", "rackward.toml", PATH=lab.path())
+
+    assert len(lab.running(job, restarts=1)) == 16
+
+
+@pytest.mark.full
 def test_left_dead_it_holds_no_job_and_reserves_no_node_while_swapped_jobs_and_borrowers_run_on(site):
     lab = site.lab
     site.submit(lab.racks["r03"], user="bob")
