@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import Literal
 
@@ -28,7 +29,7 @@ _NODE_FIELDS = ("NodeList", "Partition", "StateComplete", "CPUs", "Gres", "Featu
 _JOB_FIELDS = (
     *("JobArrayID", "State", "Reason", "RestartCnt", "NodeList", "NumNodes", "NumCPUs", "OverSubscribe"),
     *("tres-per-node", "HetJobID", "Requeue", "BatchFlag", "Reservation", "ReqNodes", "ExcNodes", "Feature"),
-    *("UserName", "Partition", "Account", "QOS", "Comment", "admin_comment"),
+    *("UserName", "Partition", "Account", "QOS", "Comment", "admin_comment", "JobID"),
 )
 
 
@@ -164,16 +165,17 @@ async def read_reservations() -> dict[str, Reservation]:
 
 async def read_jobs(version: tuple[int, int], only: str = "") -> dict[str, SlurmJob]:
     fields = (*_JOB_FIELDS, "SegmentSize") if version >= (26, 5) else _JOB_FIELDS
+    # Without --array, a requeued task is folded into the row of its waiting siblings, and seems to be gone.
+    command = ("squeue", "--all", "--array", "--states=all", *([f"--jobs={only}"] if only else []))
     try:
-        rows = await listing(
-            ("squeue", "--all", "--states=all", *([f"--jobs={only}"] if only else [])), fields
-        )
+        rows = [dict(zip(fields, row, strict=True)) for row in await listing(command, fields)]
     except RefusedError as error:
         if only and "Invalid job id" in str(error):
             return {}
         raise
-    jobs = (_job(dict(zip(fields, row, strict=True))) for row in rows)
-    # An array's tasks that have yet to be split off are one row. They cannot be handled one by one.
+    # An array's tasks that have yet to be split off are one record. They cannot be handled one by one.
+    sharing = Counter(row["JobID"] for row in rows)
+    jobs = (_job(row) for row in rows if sharing[row["JobID"]] == 1)
     return {job.name: job for job in jobs if re.fullmatch(r"\d+([_+]\d+)?", job.name)}
 
 

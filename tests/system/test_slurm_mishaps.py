@@ -143,6 +143,7 @@ def test_an_array_task_is_repaired_without_touching_its_siblings(site):
         jobs = lab.jobs()
         assert [jobs[f"{array}_{number}"].restarts for number in range(1, 6)] == [0, 1, 0, 0, 0]
         assert [jobs[task].nodes for task in tasks[::2]] == nodes[::2]
+        assert set(site.sees(tasks[1], "running")["jobs"]) == set(tasks)
 
 
 def test_heterogeneous_and_sub_node_jobs_are_left_alone_though_they_opt_in(site):
