@@ -192,7 +192,12 @@ def _drain(cluster: Cluster, pool: Pool, repairs: Repairs, now: float, outcome: 
         for node in (cluster.nodes[name] for name in draining[job.id]):
             rank = job.nodes.index(node.name)
             local = cluster.racks_of(job, job.ranks_of(job.start_of(rank))) == [node.rack]
-            if local and not cluster.racks[node.rack].incident:
+            # A host can run a job on a node of another pool, or of no rack.
+            if (
+                local
+                and node.rack in cluster.rooms[pool.name].by_rack
+                and not cluster.racks[node.rack].incident
+            ):
                 idle = [name for name in repairs.idle_nodes(job, node.rack) if not cluster.nodes[name].plan]
                 moves += repairs.take(job, node.rack, (rank,), idle)
                 nodes += [node] if idle else []

@@ -108,6 +108,10 @@ class AllocationSeen(JobReport, frozen=True):
     nodes: Annotated[tuple[Name | None, ...], Meta(min_length=1, max_length=MAX_JOB_NODES)]
     progress: Progress | None = None
 
+    def __post_init__(self) -> None:
+        if len({*self.nodes, None}) - 1 != len(self.nodes) - self.nodes.count(None):
+            raise ValueError("a node has two ranks")
+
 
 class JobStopped(JobReport, frozen=True):
     """The job is on no node, and can run again."""
