@@ -13,7 +13,7 @@ from rackward.events.commit import FORMAT, Commit, Entry, decode
 from rackward.events.errors import BrokenLogError, InputError
 from rackward.events.message import Message
 from rackward.events.subjects import decision_subject
-from rackward.events.times import parse_time
+from rackward.events.times import format_time, parse_time
 from rackward.files.export import ExportReader
 
 if TYPE_CHECKING:
@@ -149,6 +149,10 @@ def parse_moment(flag: str, text: str, now: float) -> Moment:
     if _SEQUENCE.fullmatch(text):
         return Moment(int(text), 0.0)
     try:
-        return Moment(None, parse_time(text, now))
+        at = parse_time(text, now)
+        format_time(at)  # messages name it in UTC, where an offset can push it off the calendar
     except InputError as error:
         raise InputError(f"{flag}: {error} A whole number is a sequence.") from None
+    except OverflowError:
+        raise InputError(f"{flag} {text.strip()}: give a time within the years 1 to 9999, in UTC.") from None
+    return Moment(None, at)

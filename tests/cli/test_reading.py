@@ -104,6 +104,11 @@ async def test_a_log_that_cannot_be_folded_is_still_exported(cli, nats_url, clus
     )
 
 
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00+05:00", "9999-12-31T23:00:00-05:00"])
+def test_a_time_off_the_calendar_is_bad_input(cli, log, time):
+    assert "years 1 to 9999" in cli.error("replay", "--log", log, "--at", time)
+
+
 def test_verify_names_the_line_that_breaks_a_guarantee(cli, log):
     lines = log.read_text().splitlines()
     swap = next(number for number, line in enumerate(lines) if "node_swapped" in line)
