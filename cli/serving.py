@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from rackward.adapters.protocol import Backend, JobIntent, RackFence
 from rackward.cli.lifetime import Stop
@@ -69,11 +69,16 @@ async def served(
             await log.report(SOURCE, [PolicyRequested(settings, note="--set")], who())
         yield heard
     if "topology" in parts and log.cluster.seq > log.snapshot_seq:
-        try:
+        await _save_on_the_way_out(log)
+
+
+async def _save_on_the_way_out(log: Log) -> None:
+    if log.stream.jetstream.connection.is_up:  # a stop must not wait for a server that is down
+        with suppress(RackwardError, TimeoutError):
             async with asyncio.timeout(_SAVE_SECONDS):
                 await log.save()
-        except (RackwardError, TimeoutError):
-            note("Could not save a snapshot. The log is whole, and only the next start is slower.")
+            return
+    note("Could not save a snapshot. The log is whole, and only the next start is slower.")
 
 
 class _Heard:

@@ -41,6 +41,10 @@ class Connection:
     def clustered(self) -> bool:
         return self._link.clustered
 
+    @property
+    def is_up(self) -> bool:
+        return not self._link.lost.is_set()
+
     async def link(self, timeout: float) -> Link:
         """The live link, waiting for one if need be. Nothing is queued while there is none."""
         if self._link.lost.is_set() and not self._keeper.done():
