@@ -59,6 +59,8 @@ class _Teller:
             note = event.note if isinstance(event, f.Request | f.JobSubmitted) else ""
             return self._fact(event) + _after_colon(note)
         why = "" if event.reason.code in _GOES_WITHOUT_SAYING else event.reason.text
+        if isinstance(event, d.JobEnded) and event.reason.code == "exited":
+            why = "" if event.reason.data.get("outcome") == event.outcome else why
         # The steps of a plan share its reason. A full line repeats it, since a filter may show it alone.
         repeated, self._last_why = why == self._last_why and not isinstance(event, d.Verdict), why
         if self._brief and (repeated or event.reason.code == "slice_by_size"):

@@ -6,6 +6,8 @@ from msgspec.structs import fields
 
 from rackward.analysis.story import tell
 from rackward.events.commit import FORMAT, Commit, Entry, Event, type_name
+from rackward.events.decisions import JobEnded
+from rackward.events.reasons import because
 from rackward.files.export import EVENT_TYPES, LINE_TYPES
 from support.recording import eventful, one_of_each
 
@@ -39,6 +41,12 @@ def test_the_brief_story_has_the_repairs_and_no_routine():
 def test_a_placement_is_told_without_the_state_too():
     placed = [line for entry in eventful().entries for line in tell(entry) if "job_placed" in line]
     assert placed[0].endswith("llm gets 32 nodes (a[01-16],b[01-16])")
+
+
+def test_an_exit_is_told_once():
+    ended = JobEnded("a#1", "finished", cause="1.0", reason=because("exited", outcome="finished"))
+    [line] = tell(Entry(2, 0.0, True, Commit(FORMAT, "c", (ended,))))
+    assert line.endswith("a ends as finished")
 
 
 def test_a_malformed_fact_is_told_even_in_brief():
