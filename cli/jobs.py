@@ -119,6 +119,11 @@ async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
             f"the name {shown(name)} is in use in cluster {log.stream.cluster}: "
             "cancel that job, or choose another name."
         )
+    # The scheduler rejects no job of the host's, and would put this one in another pool.
+    if spec.kind != "placed" and spec.pool and cluster.ledger.settings and spec.pool not in cluster.pools:
+        raise RackwardError(
+            f"{unknown(log, 'pool', spec.pool, cluster.pools)}. Its pools are {', '.join(cluster.pools)}."
+        )
     request = JobSubmitted(job_id(name, secrets.token_hex(4)), spec, note=reason)
     [[answer, *later]] = await ask(log, [request], "scheduler")
     if not isinstance(answer, JobAdmitted):

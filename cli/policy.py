@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rackward.runtime.log import Log
 
 _OWNER = "topology controller"
+_SHOWN_REJECTIONS = 10
 
 
 def register(app: typer.Typer) -> None:
@@ -95,7 +96,7 @@ async def _apply(log: "Log", settings: "Settings", dry_run: bool, reason: str) -
     if not changes:
         say(log, "this policy is in force already; no change.")
         return
-    effects = list(effects_of(log.cluster, settings))
+    effects = [*effects_of(log.cluster, settings), *_rejections(log, settings)]
     if not dry_run:
         await ask(log, [PolicyRequested(settings, note=reason)], _OWNER)
     say(log, "without --dry-run, the policy would change:" if dry_run else "the policy has changed:")
@@ -103,3 +104,13 @@ async def _apply(log: "Log", settings: "Settings", dry_run: bool, reason: str) -
         print(f"  {plain(line)}")
     for line in effects:
         print(plain(line))
+
+
+def _rejections(log: "Log", settings: "Settings") -> list[str]:
+    from rackward.analysis.misfits import misfits_under
+
+    misfits = misfits_under(log.cluster, settings)
+    lines = [f"This rejects the waiting job {name}: {why}." for name, why in sorted(misfits.items())]
+    if (rest := len(lines) - _SHOWN_REJECTIONS) > 0:
+        lines[_SHOWN_REJECTIONS:] = [f"It rejects {rest:,} more."]
+    return lines

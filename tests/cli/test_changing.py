@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from support.cli import COMMAND, Cli
+from support.cli import COMMAND, Cli, wait_for
 
 
 @pytest.fixture
@@ -28,6 +28,12 @@ def test_a_name_is_in_use_until_its_job_is_cancelled(live: Cli) -> None:
 def test_the_emulated_host_takes_and_ends_a_foreign_job(live: Cli) -> None:
     assert "handed to the host" in live.run("submit", "other", "--nodes", 2, "--foreign").stdout
     assert "other is cancelled" in live.run("cancel", "other").stdout
+
+
+def test_a_job_for_the_host_is_refused_if_its_pool_is_misspelt(live: Cli) -> None:
+    message = live.error("submit", "other", "--nodes", 2, "--hosted", "--pool", "defualt", status=1)
+    assert "no pool named 'defualt' (did you mean 'default'?)" in message
+    assert "no job is named" in live.error("hosts", "other", status=1)
 
 
 @pytest.mark.parametrize("name", ["", "x" * 513, "red\x1b[31m"], ids=["empty", "long", "control"])
@@ -77,6 +83,18 @@ def test_a_policy_is_previewed_applied_and_shown(live: Cli) -> None:
     assert "  mode:" not in live.run("policy", "apply", live.write("bare.toml", "[policy]\n")).stdout
     assert "is empty" in live.error("policy", "apply", live.write("empty.toml", ""))
     assert "for cluster prod" in live.error("policy", "apply", live.write("prod.toml", 'cluster = "prod"'))
+
+
+def test_a_policy_names_the_waiting_jobs_that_it_leaves_no_room_for(live: Cli) -> None:
+    for name, nodes in (("runs", 32), ("wide", 16), ("narrow", 8)):
+        live.run("submit", name, "--nodes", nodes)
+    file = live.write("new.toml", "[policy]\nspares = 4\nmax_slice = 8\n")
+    for flags in (("--dry-run",), ()):
+        lines = live.run("policy", "apply", file, *flags).stdout.splitlines()
+        [rejection] = [line for line in lines if "rejects" in line]
+        assert rejection.startswith("This rejects the waiting job wide: it needs 1 x 16 nodes")
+    wait_for(lambda: "(rejected)" in live.error("hosts", "wide", status=1))
+    assert "(queued)" in live.error("hosts", "narrow", status=1)
 
 
 def test_a_closed_pipe_is_quiet(live: Cli) -> None:
