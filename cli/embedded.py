@@ -58,6 +58,8 @@ async def run_embedded(setup: Setup, show: Show, stop: Stop) -> None:
     ):
         fleet = setup.fleet(log.cluster, _ELSEWHERE)
         script = _script(show, fleet) if script is None else script
+        if len(script) and (earlier := log.cluster.ledger.scripts) and script.name not in earlier:
+            note(f"warning: this log has played other files. These play in full after them; or {_ELSEWHERE}.")
         async with served(log, setup, fleet, PARTS, alone=True) as heard:
             await heard.wait()
             await until(log, lambda: _is_ready(log.cluster))
