@@ -211,7 +211,9 @@ class _Search:
                     found.append((min(sum({t.job.id: t.cost for t in way}.values()) for way in ways), rack))
                 if len(found) >= 3 * wanted:
                     break
-            self._shortlists[need, own] = [rack for _, rack in sorted(found)[:wanted]]
+            # The list outlives this branch, so the racks that the branch has changed cannot be ruled out.
+            touched = [step.rack for step in self._path if step.rack][:RACKS_TRIED]
+            self._shortlists[need, own] = [*(rack for _, rack in sorted(found)[:wanted]), *touched]
         # A job that is stopped already gives up its other slices for nothing.
         racks = [rack for job in self._stopped for rack in (self._movable[job] or (None, None, ()))[2]]
         changed = [step.rack for step in self._path if step.rack] if own else []
