@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rackward.analysis.measures import Spread
-from rackward.cli.screen import paint
+from rackward.cli.columns import columns
 from rackward.events.times import rough_duration
 from rackward.sim.simulation import Summary
 
@@ -31,10 +31,7 @@ def comparison(summaries: Sequence[Summary]) -> list[str]:
         ("stops: defrag moves", lambda s: f"{s.defrag_moves:,}"),
         ("stops: cost in node-hours", lambda s: f"{s.stop_node_hours:,.1f}"),
     ]
-    table = [[title, *map(cell, summaries)] for title, cell in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    lines = ["   ".join([title.ljust(first), *map(str.rjust, cells, widths)]) for title, *cells in table]
-    lines[0] = paint(lines[0], None, bold=True)
+    lines = columns([[title, *map(cell, summaries)] for title, cell in rows])
     if any("*" in line for line in lines):
         lines.append("* includes some that were still waiting at the end, as far as they had got")
     return lines

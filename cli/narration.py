@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from rackward.adapters.emulated.script import Script
+from rackward.analysis.text import counted
 from rackward.cli.progress import Reading
 from rackward.events.times import rough_duration
 from rackward.runtime.log import Log
@@ -25,7 +26,7 @@ _TO_TRY = (
 
 def ready(log: Log, kind: str, url_file: Path) -> str:
     cluster = log.cluster
-    fleet = f"{_count(len(cluster.racks), 'rack')}, {_count(cluster.size.total(), 'node')}"
+    fleet = f"{counted(len(cluster.racks), 'rack')}, {counted(cluster.size.total(), 'node')}"
     return (
         f"Cluster {log.stream.cluster} is ready: {fleet}, {kind} backend, {cluster.settings.mode} mode. "
         f"Its URL is in {url_file}."
@@ -44,19 +45,19 @@ def summary(cluster: Cluster) -> list[str]:
     """Of the whole log, earlier runs included."""
     totals = cluster.ledger.totals
     ends = [f"{totals[end]:,} {end}" for end in ("failed", "cancelled", "rejected") if totals.get(end)]
-    finished = f"{totals.get('finished', 0):,} of {_count(totals.get('submitted', 0), 'job')} finished"
+    finished = f"{totals.get('finished', 0):,} of {counted(totals.get('submitted', 0), 'job')} finished"
     steps = [
-        _count(totals.get(f"{step.replace(' ', '_')}s", 0), step)
+        counted(totals.get(f"{step.replace(' ', '_')}s", 0), step)
         for step in ("swap", "reclaim", "slice move", "defrag move")
     ]
     lines = [f"{', '.join([finished, *ends])}; {', '.join(steps)}."]
     live = [job for job in cluster.in_order(cluster.jobs) if job.phase != "ended"]
     waiting = [job.name for job in live if job_state(job) == "queued"]
     if running := len(live) - len(waiting):
-        lines.append(f"{_count(running, 'job')} still {'has' if running == 1 else 'have'} nodes.")
+        lines.append(f"{counted(running, 'job')} still {'has' if running == 1 else 'have'} nodes.")
     if waiting:
         names = ", ".join(waiting[:_NAMED_JOBS]) + (", ..." if waiting[_NAMED_JOBS:] else "")
-        lines.append(f"{_count(len(waiting), 'job')} cannot start as the fleet is now: {names}.")
+        lines.append(f"{counted(len(waiting), 'job')} cannot start as the fleet is now: {names}.")
     return lines
 
 
@@ -92,7 +93,3 @@ def close_demo(log: Log, flag: str | None) -> None:
 def _program() -> str:
     """`make demo` runs the command from a virtual environment that is not on PATH."""
     return "rackward" if shutil.which("rackward") else shlex.quote(sys.argv[0])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

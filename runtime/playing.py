@@ -24,12 +24,16 @@ async def play(log: Log, script: Script) -> None:
                 await log.wait(bell, origin + script.times[steps])
 
 
+def _steps_played(log: Log, script: Script) -> int:
+    played = log.cluster.ledger.scripts.get(script.name)
+    return played.steps if played else 0
+
+
 def jobs_left(log: Log, script: Script) -> int:
     """How many of the script's jobs have not ended."""
-    steps = played.steps if (played := log.cluster.ledger.scripts.get(script.name)) else 0
     suffix = f"#{script.name}"
     live = sum(job.phase != "ended" and job.id.endswith(suffix) for job in log.cluster.jobs.values())
-    return live + sum(isinstance(fact, JobSubmitted) for fact in script.facts[steps:])
+    return live + sum(isinstance(fact, JobSubmitted) for fact in script.facts[_steps_played(log, script) :])
 
 
 def is_done(log: Log, script: Script) -> bool:
@@ -39,8 +43,9 @@ def is_done(log: Log, script: Script) -> bool:
         return False
     if script.jobs and not jobs_left(log, script):
         return True
-    steps = played.steps if (played := cluster.ledger.scripts.get(script.name)) else 0
-    if steps < len(script) or cluster.plans or cluster.watched or cluster.submitted or cluster.incidents:
+    if _steps_played(log, script) < len(script):
+        return False
+    if cluster.plans or cluster.watched or cluster.submitted or cluster.incidents:
         return False
     timed = (job for job in cluster.jobs.values() if job.spec.duration is not None)
     return not any(job.phase == "placed" or job.seen for job in timed)
