@@ -16,7 +16,7 @@ from typing import Annotated, TypeVar, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from rackward.events.commit import FORMAT, Commit, Entry, Event, type_name
+from rackward.events.commit import FORMAT, Commit, Entry, Event
 from rackward.events.decisions import BaseDecision
 from rackward.events.errors import InputError
 from rackward.events.jobs import Seconds
@@ -74,10 +74,6 @@ def stand_in_type(entry: Entry) -> str:
     if not entry.problem:
         return EMPTY_COMMIT
     return DECISION_UNREADABLE if entry.decision else FACT_SKIPPED
-
-
-def line_types(entry: Entry) -> list[str]:
-    return [type_name(event) for event in entry.commit.events] or [stand_in_type(entry)]
 
 
 def export_lines(entry: Entry) -> list[str]:

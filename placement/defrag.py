@@ -1,6 +1,6 @@
 """The cheapest set of jobs whose stop lets a blocked job start: a depth-first search with a step budget.
 
-Each level finds a rack for one slice that has none, largest first. Making room there can leave smaller
+Each level finds a rack for one slice that has none, largest first. Making room there can leave other
 slices without a rack, and they join the list. The first descent is greedy; the rest improves on it.
 """
 
@@ -76,7 +76,7 @@ class _Search:
     def __init__(self, draft: Draft, job: Job, now: float) -> None:
         self._draft, self._cluster, self._job, self._now = draft, draft.cluster, job, now
         self._max_stops = stops_left(draft.pool, now)
-        self._movable: dict[str, tuple[Need, float, dict[str, int]] | None] = {}
+        self._movable: dict[str, tuple[Need, float, list[str]] | None] = {}
         self._tenants: dict[str, list[Tenant]] = {}
         self._ways: dict[tuple[Room, Need, bool, tuple[Tenant, ...]], list[list[Tenant]]] = {}
         self._shortlists: dict[tuple[Need, bool], list[str]] = {}
@@ -267,7 +267,7 @@ class _Search:
                                 found.append(Tenant(job, movable[0], first, rack, freed, movable[1]))
         return self._tenants[rack]
 
-    def _examine(self, name: str) -> tuple[Need, float, dict[str, int]] | None:
+    def _examine(self, name: str) -> tuple[Need, float, list[str]] | None:
         """The job's need, the cost of its stop and its racks, if it may be stopped."""
         if name not in self._movable:
             cluster, job, priority = self._cluster, self._cluster.jobs[name], self._job.spec.priority
@@ -279,7 +279,7 @@ class _Search:
                 and cluster.contested.isdisjoint(job.nodes)
             ):
                 cost = stop_cost(cluster, job) * (2 if job.spec.priority == priority else 1)
-                racks = dict.fromkeys(cluster.racks_of(job, range(0, len(job.nodes), job.slice)), 0)
+                racks = cluster.racks_of(job, range(0, len(job.nodes), job.slice))
                 self._movable[name] = (need_of(job), max(cost, 1e-6), racks)
         return self._movable[name]
 

@@ -43,7 +43,7 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
         old, new = before[rack.pool], cluster.pools[cluster.pool_of_rack.get(rack.name, DEFAULT_POOL)]
         # Redrawing pools must not end a pause that an operator set.
         if old.paused and not new.paused:
-            new.paused, new.pause_ref = True, old.pause_ref
+            new.paused = True
             new.release = new.release or ("asked" if old.release and new.mode == "enforce" else "")
         rack.pool = new.name
     for job in cluster.jobs.values():
@@ -60,7 +60,7 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
 def pause(cluster: Cluster, event: d.Paused, ref: str) -> None:
     for name in event.pools:
         pool = cluster.pools[name]
-        pool.paused, pool.pause_ref = True, ref
+        pool.paused = True
         if event.release and (pool.mode == "enforce" or pool.release):
             pool.release = "asked"
     give_up_intents(cluster, ref)

@@ -76,7 +76,6 @@ class Pool(Struct):
     policy: Policy
     paused: bool = False
     release: Literal["", "asked", "done", "lifting"] = ""
-    pause_ref: str = ""
     breaker: str = ""  # the event that tripped it
     hold: Hold | None = None
     faults: dict[str, float] = {}  # recently failed nodes, for the breaker
