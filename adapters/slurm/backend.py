@@ -43,6 +43,7 @@ class Slurm:
         self._version: tuple[int, int] | None = None
         self._topology: tuple[dict[str, tuple[str, ...]], dict[str, str]] | None = None
         self._topology_at = 0.0
+        self._rack_of: dict[str, str] = {}
         self._fenced: dict[str, tuple[RackFence, float]] = {}  # by pool: its last fence, and when that lapses
         self._reserving = asyncio.Lock()
         self._bell = asyncio.Event()
@@ -90,11 +91,11 @@ class Slurm:
         self._version = self._version or await commands.version()
         if self._topology is None or self._around.now() > self._topology_at + TOPOLOGY_EVERY:
             self._topology, self._topology_at = await reading.read_racks(), self._around.now()
-        racks, switches = self._topology
+            self._rack_of = {node: rack for rack, names in self._topology[0].items() for node in names}
+        (racks, switches), rack_of = self._topology, self._rack_of
         # Jobs first: a fault that ended one is then in the same reading as its end.
         jobs = await reading.read_jobs(self._version, only)
         nodes, reservations = await reading.read_nodes(), await reading.read_reservations()
-        rack_of = {node: rack for rack, names in racks.items() for node in names}
         return Survey(racks, switches, rack_of, nodes, reservations, jobs)
 
     async def _survey_to_write(self, pool: str, only: str = "") -> Survey:
