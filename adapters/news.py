@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rackward.events import facts as f
 from rackward.state.cluster import Cluster
+from rackward.state.fold_health import has_room_for
 from rackward.state.records import Place
 
 
@@ -54,10 +55,10 @@ def _is_new(cluster: Cluster, fact: f.Fact) -> bool:
         case f.NodeGone():
             return fact.node in cluster.nodes and bool(cluster.nodes[fact.node].listed_rack)
         case f.SignalRaised():
-            signal = cluster.nodes[fact.node].signals.get(fact.signal) if fact.node in cluster.nodes else None
-            return (
-                signal is None or (signal.severity, signal.due) != (fact.severity, fact.due) or fact.latched
-            )
+            node = cluster.nodes.get(fact.node)
+            if node is None or (signal := node.signals.get(fact.signal)) is None:
+                return node is None or has_room_for(node, fact)
+            return (signal.severity, signal.due) != (fact.severity, fact.due) or fact.latched
         case f.NodeBooted():
             return fact.node not in cluster.nodes or cluster.nodes[fact.node].boot != fact.boot
         case f.PlaceSeen():

@@ -2,27 +2,49 @@
 
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from rackward.events import decisions as d
 from rackward.events.reasons import because
-from rackward.placement.defrag import plan_defrag
+from rackward.placement.defrag import Search
 from rackward.placement.draft import Draft
 from rackward.placement.limits import next_limit_ends
 from rackward.placement.outcome import Outcome
 from rackward.placement.plans import advance_plans, start_plan
+from rackward.placement.rearranging import Defrag as Plan
 from rackward.placement.repair import reserve_repairs
 from rackward.placement.walk import first_blocked
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.records import Job, Pool
 
 SEARCH_AGAIN_AFTER = 60.0
+MAX_OVERTAKEN = 2  # after this many, a search keeps the log waiting, so that a busy fleet still gets a plan
+
+
+class _Attempt(Struct):
+    search: Search
+    job: str
+    ref: str  # of the job
+    seq: int
+    at: float
+    overtaken: int  # earlier searches whose find the log had voided before they ended
+
+    def stands(self, cluster: Cluster, now: float) -> bool:
+        job = cluster.jobs.get(self.job)
+        if job is None or job.ref != self.ref or job.plans or _advised(cluster.pool_of(job), job):
+            return False
+        return now < self.at + SEARCH_AGAIN_AFTER
 
 
 class Defrag:
     def __init__(self) -> None:
         # When a search last found no plan. Losing this in a restart costs one early search.
         self._failed_at: dict[str, float] = {}
+        # By pool. One is kept until its plan is in the log, so a write that loses costs no new search.
+        self._attempts: dict[str, _Attempt] = {}
 
     def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
+        self._attempts = {pool: each for pool, each in self._attempts.items() if each.stands(cluster, now)}
         outcome = advance_plans(cluster, ("defrag",), now)
         if outcome.groups or not cluster.ready:
             return outcome
@@ -43,11 +65,17 @@ class Defrag:
             if job.id in self._failed_at:
                 outcome.wake_at(self._failed_at[job.id] + SEARCH_AGAIN_AFTER)
                 continue
-            plan = plan_defrag(draft, job, firsts, now)
+            attempt, plan = self._search(draft, job, firsts, now)
+            if not attempt.search.done:
+                outcome.work = attempt.search.work
+                return
             if plan is None or not plan.stops:
                 self._failed_at[job.id] = now
+                del self._attempts[draft.pool.name]
+                if attempt.seq != draft.cluster.seq:
+                    outcome.wake_at(now + SEARCH_AGAIN_AFTER)
                 # Otherwise only a change can make a plan possible.
-                if (at := next_limit_ends(draft.cluster, draft.pool, now)) is not None:
+                elif (at := next_limit_ends(draft.cluster, draft.pool, now)) is not None:
                     outcome.wake_at(max(at, now + SEARCH_AGAIN_AFTER))
                 continue
             cause = job.lost[min(job.lost)].ref if job.lost else job.ref
@@ -65,6 +93,23 @@ class Defrag:
                     d.ActionAdvised(job.id, "defrag", ("defrag",), plan.moves, stops, cause=cause, reason=why)
                 )
             return
+
+    def _search(self, draft: Draft, job: Job, firsts: list[int], now: float) -> tuple[_Attempt, Plan | None]:
+        overtaken, attempt = 0, self._attempts.get(draft.pool.name)
+        if attempt is not None and attempt.job == job.id:
+            if not attempt.search.done or attempt.search.sketch is None:
+                return attempt, None
+            plan = attempt.search.plan(draft, job, firsts, now)
+            if plan is not None or attempt.seq == draft.cluster.seq:
+                return attempt, plan
+            overtaken = attempt.overtaken + 1
+        search = Search(draft, job, firsts, now)
+        attempt = _Attempt(search, job.id, job.ref, draft.cluster.seq, now, overtaken)
+        self._attempts[draft.pool.name] = attempt
+        if overtaken < MAX_OVERTAKEN:
+            return attempt, None
+        search.finish()
+        return attempt, search.plan(draft, job, firsts, now)
 
 
 def _advised(pool: Pool, job: Job) -> bool:

@@ -1,6 +1,6 @@
 """Runs some of the controllers in turn, and keeps what each has yet to look at and when it wants to wake."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from msgspec import Struct
@@ -37,8 +37,10 @@ class _Seat(Struct):
 
 
 class Roster:
-    def __init__(self, names: Iterable[str] = CONTROLLERS) -> None:
-        chosen = set(names)
+    def __init__(self, names: Iterable[str] = CONTROLLERS, *, in_steps: bool = False) -> None:
+        """With `in_steps`, a long search is left in `work` for the caller to run, and not run at once."""
+        chosen, self._in_steps = set(names), in_steps
+        self.work: Iterator[None] | None = None
         self._seats = [
             _Seat(name, make(), Changes(everything=True))
             for name, make in CONTROLLERS.items()
@@ -60,6 +62,7 @@ class Roster:
 
         A controller that proposes keeps its changes, so whether the write wins or loses, it looks again.
         """
+        self.work = None
         if cluster.ledger.settings is None:
             return None
         for seat in self._seats:
@@ -68,8 +71,15 @@ class Roster:
             if seat.changes is None:
                 continue
             outcome = seat.controller.decide(cluster, seat.changes, now)
+            while outcome.work is not None and not (outcome.groups or self._in_steps):
+                for _ in outcome.work:
+                    pass
+                outcome = seat.controller.decide(cluster, seat.changes, now)
             if outcome.groups:
                 return seat.name, first_commit(outcome.groups)
+            if outcome.work is not None:
+                self.work = outcome.work
+                continue
             if not seat.changes.everything:
                 outcome.wake_at(seat.wake)
             seat.changes, seat.wake = None, outcome.wake

@@ -1,6 +1,6 @@
 """Facts: what a backend, an agent or a user reports or asks. They are written with no condition."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -12,6 +12,7 @@ Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # fatal: failed at once. flaky: suspect, then failed after `debounce`. drain: work is swapped off.
 # cordon: no new work, and nobody is stopped. watch: suspect, and no worse. silent: unknown.
 Severity = Literal["fatal", "flaky", "drain", "cordon", "watch", "silent"]
+GRAVEST_FIRST: tuple[Severity, ...] = get_args(Severity)
 LaunchState = Literal["running", "stopped", "finished", "failed"]
 Moment = Annotated[float, Meta(ge=0, le=2 * MAX_SECONDS)]  # in seconds since 1970
 

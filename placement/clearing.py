@@ -1,6 +1,6 @@
 """The ways to make room for one slice in one rack: which slices of other jobs would have to leave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from rackward.state.rooms import Room, Shape
 MAX_WAYS = 24
 MAX_STEPS = 400
 SMALL_FLEET = 8  # racks
+_RACKS_AT_ONCE = 256
 
 
 class Tenant(Struct, frozen=True, eq=False):
@@ -49,13 +50,21 @@ def ways_to_clear(
         nonlocal steps
         steps += 1
         if enough(chosen):
-            if not any(enough([other for other in chosen if other is not tenant]) for tenant in chosen):
+            if just_clears(room, need, chosen):
                 yield chosen
         elif steps < MAX_STEPS and enough([*chosen, *(tenant for rest in groups[index:] for tenant in rest)]):
             for count in range(len(groups[index]), -1, -1):
                 yield from extend(chosen + groups[index][:count], index + 1)
 
     return [way for way, _ in zip(extend([], 0), range(MAX_WAYS), strict=False)]
+
+
+def just_clears(room: Room, need: Need, leaving: Sequence[Tenant]) -> bool:
+    """Whether the slice fits once these have left, and would not if one of them stayed."""
+    fewer = ([other for other in leaving if other is not tenant] for tenant in leaving)
+    return usable(without(room, leaving), need) >= need.slice and all(
+        usable(without(room, others), need) < need.slice for others in fewer
+    )
 
 
 def without(room: Room, leaving: Sequence[Tenant]) -> Shape:
@@ -69,7 +78,7 @@ def without(room: Room, leaving: Sequence[Tenant]) -> Shape:
     return Shape(free, headroom, protected > 0, room.healthy, room.size)
 
 
-def could_rearrange(draft: Draft, need: Need, slices: int) -> bool:
+def could_rearrange(draft: Draft, need: Need, slices: int) -> Generator[None, None, bool]:
     """Whether the spare rule leaves enough nodes for these slices, once other jobs have moved.
 
     In a busy fleet most idle nodes are spares, and this saves a search that would fail.
@@ -77,11 +86,14 @@ def could_rearrange(draft: Draft, need: Need, slices: int) -> bool:
     if need.borrower:
         return True
     policy, rooms = draft.policy, draft.rooms.by_rack.values()
-    most = max((room.size for room in rooms), default=policy.rack_size) - policy.spares
+    sizes = (size for (_, size), racks in draft.rooms.hardware.items() if racks)
+    most = max(sizes, default=policy.rack_size) - policy.spares
     # A large fleet is not searched for the node or two gained by moving protected slices to damaged racks.
     fixed = len(rooms) > SMALL_FLEET
     total, protected, kept_back = 0, slices * need.slice if need.protected else 0, []
-    for room in rooms:
+    for number, room in enumerate(rooms):
+        if not number % _RACKS_AT_ONCE:
+            yield
         unused = max(room.healthy - (room.size - policy.spares - room.headroom), len(room.free))
         if fixed and room.protected + policy.protect_from > most and room.protected:
             total += max(min(unused, room.headroom), 0)

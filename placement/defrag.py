@@ -2,18 +2,18 @@
 
 Each level finds a rack for one slice that has none, largest first. Making room there can leave other
 slices without a rack, and they join the list. The first descent is greedy; the rest improves on it.
+
+A search is slow beside a swap, so it yields often, and the log may go on meanwhile. What it finds is only
+a sketch, from which the plan is made again on the newest state.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
-from msgspec import Struct
-
-from rackward.events.decisions import Move
 from rackward.placement.clearing import Tenant, could_rearrange, ways_to_clear, without
 from rackward.placement.draft import Draft
 from rackward.placement.fit import slices_in, usable
-from rackward.placement.limits import may_move, stop_cost, stops_left
-from rackward.state.queue import Need, need_of
+from rackward.placement.rearranging import Defrag, Rearrangement, Slice, Step
+from rackward.state.queue import Need
 from rackward.state.records import Job
 from rackward.state.rooms import Room
 
@@ -22,145 +22,112 @@ RACKS_TRIED = 12  # for each slice, beyond as many as the job has slices
 MAX_DEPTH = 400
 _STEPS_A_SLICE = 100  # beyond the budget, so that the first descent of a large job ends
 
-
-class Defrag(Struct, frozen=True):
-    moves: tuple[Move, ...]
-    stops: tuple[Job, ...]
-    requeues: tuple[Job, ...]
-    cost: float  # node-seconds, doubled at equal priority
-    racks: tuple[str, ...]  # where the blocked job goes
-
-
-class _Slice(Struct, frozen=True):
-    """A slice that needs a rack."""
-
-    job: Job
-    need: Need
-    first: int
-
-
-class _Step(Struct, frozen=True):
-    slice: _Slice
-    rack: str | None  # None: its job goes back to the queue
-    nodes: tuple[str, ...]
-    lifted: Sequence[Tenant]
+_Choice = tuple[float, str | None, Sequence[Tenant]]
 
 
 def plan_defrag(draft: Draft, job: Job, firsts: Sequence[int], now: float) -> Defrag | None:
     """A plan that gives a rack to the slices of `job` that start at the ranks `firsts`."""
-    mark = draft.mark()
-    try:
-        need = need_of(job)
-        if job.phase == "placed":
-            _lift_survivors(draft, job, firsts, need)
-        slices = [_Slice(job, need, first) for first in firsts]
-        search = _Search(draft, job, now)
-        enough = draft.rooms.free >= len(slices) * need.slice and could_rearrange(draft, need, len(slices))
-        plan = search.run(slices, requeue=False) if enough else None
-        return plan or search.run(slices, requeue=True)
-    finally:
-        draft.undo(mark)
+    search = Search(draft, job, firsts, now)
+    search.finish()
+    return search.plan(draft, job, firsts, now)
 
 
-def _lift_survivors(draft: Draft, job: Job, firsts: Sequence[int], need: Need) -> None:
-    cluster = draft.cluster
-    for name in (job.nodes[rank] for first in firsts for rank in job.ranks_of(first)):
-        if name and (node := cluster.nodes[name]).rack in draft.rooms.by_rack:
-            clear = node.sound and not (
-                node.plan or cluster.racks[node.rack].closed or name in cluster.contested
-            )
-            draft.give(node.rack, 1, [name] if clear else [], need)
+class Search:
+    """Exhaust `work`, at once or a little at a time, and then ask for the `plan`."""
 
-
-class _Search:
-    def __init__(self, draft: Draft, job: Job, now: float) -> None:
-        self._draft, self._cluster, self._job, self._now = draft, draft.cluster, job, now
-        self._max_stops = stops_left(draft.pool, now)
-        self._movable: dict[str, tuple[Need, float, list[str]] | None] = {}
-        self._tenants: dict[str, list[Tenant]] = {}
+    def __init__(self, draft: Draft, job: Job, firsts: Sequence[int], now: float) -> None:
+        self.done = False
+        self.sketch: tuple[Step, ...] | None = None
+        self.work = self._work()
+        self._draft = draft.apart()
+        self._plan = Rearrangement(self._draft, job, firsts, now)
+        self._job = self._plan.job
         self._ways: dict[tuple[Room, Need, bool, tuple[Tenant, ...]], list[list[Tenant]]] = {}
         self._shortlists: dict[tuple[Need, bool], list[str]] = {}
-        self._path: list[_Step] = []
-        self._lifted: set[Tenant] = set()
-        self._stopped: dict[str, int] = {}  # lifted slices, by job
-        self._best: Defrag | None = None
+        self._cost = float("inf")  # of the sketch
         self._requeue = False
         self._steps = 0
 
-    def run(self, slices: list[_Slice], requeue: bool) -> Defrag | None:
-        lowest = min(self._cluster.priorities, default=self._job.spec.priority)
-        if requeue and lowest >= self._job.spec.priority:
-            return None
-        self._requeue = requeue
-        if self._could_clear(slices):
-            self._steps = -len(slices) * _STEPS_A_SLICE
-            self._descend(slices, 0.0)
-        return self._best
+    def finish(self) -> None:
+        for _ in self.work:
+            pass
 
-    def _could_clear(self, slices: list[_Slice]) -> bool:
+    def plan(self, draft: Draft, job: Job, firsts: Sequence[int], now: float) -> Defrag | None:
+        """None if the search found nothing, or the state has since changed under what it found."""
+        if self.sketch is None:
+            return None
+        mark = draft.mark()
+        try:
+            return Rearrangement(draft, job, firsts, now).retrace(self.sketch)
+        finally:
+            draft.undo(mark)
+
+    def _work(self) -> Iterator[None]:
+        draft, need, count = self._draft, self._plan.need, len(self._plan.slices)
+        if draft.rooms.free >= count * need.slice and (yield from could_rearrange(draft, need, count)):
+            yield from self._run()
+        priority = self._job.spec.priority
+        if self.sketch is None and min(draft.cluster.priorities, default=priority) < priority:
+            self._requeue = True
+            yield from self._run()
+        self.done = True
+
+    def _run(self) -> Iterator[None]:
+        slices = self._plan.slices
+        if (yield from self._could_clear(slices)):
+            self._steps = -len(slices) * _STEPS_A_SLICE
+            yield from self._descend(slices, 0.0)
+
+    def _could_clear(self, slices: list[Slice]) -> Generator[None, None, bool]:
         """Whether the racks worth trying would take these slices if all that may leave them did."""
         need = slices[0].need
         total = self._draft.capacity(need)
-        for rack in self._shortlist(need, True):
+        for rack in (yield from self._shortlist(need, True)):
             room = self._draft.room(rack, need)
-            cleared = usable(without(room, self._tenants_of(rack)), need)
+            cleared = usable(without(room, self._plan.tenants_of(rack)), need)
             total += slices_in(cleared, need) - slices_in(usable(room.shape, need), need)
         return total >= len(slices)
 
-    def _descend(self, homeless: list[_Slice], cost: float) -> None:
+    def _descend(self, homeless: list[Slice], cost: float) -> Iterator[None]:
+        plan = self._plan
         if not homeless:
-            self._best = self._plan(cost)
+            self.sketch, self._cost = tuple(plan.path), cost
             return
-        if len(self._path) > MAX_DEPTH:
+        if len(plan.path) > MAX_DEPTH:
             return
         wanted, rest = homeless[0], homeless[1:]
-        for extra, rack, lifted in self._choices(wanted):
+        for choice in self._choices(wanted):
+            yield
+            if choice is None:
+                continue
+            extra, rack, lifted = choice
             self._steps += 1
-            if self._steps > STEP_BUDGET or (self._best and cost + extra >= self._best.cost):
+            if self._steps > STEP_BUDGET or cost + extra >= self._cost:
                 return
             mark = self._draft.mark()
-            self._enter(wanted, rack, lifted)
-            if len(self._stopped) <= self._max_stops:
-                displaced = [_Slice(tenant.job, tenant.need, tenant.first) for tenant in lifted]
-                self._descend(sorted(rest + displaced, key=self._turn) if lifted else rest, cost + extra)
-            self._leave()
+            plan.enter(wanted, rack, lifted)
+            if plan.within_limit:
+                displaced = [Slice(tenant.job, tenant.need, tenant.first) for tenant in lifted]
+                following = sorted(rest + displaced, key=self._turn) if lifted else rest
+                yield from self._descend(following, cost + extra)
+            plan.leave()
             self._draft.undo(mark)
 
-    def _turn(self, wanted: _Slice) -> tuple[bool, bool, int, bool]:
-        last = self._requeue and self._may_requeue(wanted.job)
+    def _turn(self, wanted: Slice) -> tuple[bool, bool, int, bool]:
+        last = self._requeue and self._plan.may_requeue(wanted.job)
         return (wanted.job is not self._job, last, -wanted.need.slice, wanted.need.borrower)
 
-    def _may_requeue(self, job: Job) -> bool:
-        return not job.protected and job.spec.priority < self._job.spec.priority
+    def _choices(self, wanted: Slice) -> Iterator[_Choice | None]:
+        """Where the slice could go, what must leave for that, and what that adds: the cheapest first.
 
-    def _enter(self, wanted: _Slice, rack: str | None, lifted: Sequence[Tenant]) -> None:
-        for tenant in lifted:
-            self._draft.give(tenant.rack, tenant.need.slice, tenant.freed, tenant.need)
-            self._stopped[tenant.job.id] = self._stopped.get(tenant.job.id, 0) + 1
-            self._lifted.add(tenant)
-        nodes: tuple[str, ...] = ()
-        if rack is not None:
-            free = self._draft.room(rack, wanted.need).free
-            own = wanted.job.nodes[wanted.first : wanted.first + wanted.need.slice]
-            nodes = tuple(sorted(free, key=lambda name: name not in own)[: wanted.need.slice])
-            self._draft.take(rack, nodes, wanted.need)
-        self._path.append(_Step(wanted, rack, nodes, lifted))
-
-    def _leave(self) -> None:
-        for tenant in self._path.pop().lifted:
-            self._lifted.remove(tenant)
-            self._stopped[tenant.job.id] -= 1
-            if not self._stopped[tenant.job.id]:
-                del self._stopped[tenant.job.id]
-
-    def _choices(self, wanted: _Slice) -> Iterator[tuple[float, str | None, Sequence[Tenant]]]:
-        """Where the slice could go, what must leave for that, and what that adds: the cheapest first."""
-        need, own = wanted.need, wanted.job is self._job
-        beside = self._racks_of(wanted) if need.spread or need.slices > 1 else set()
+        None is a place to pause.
+        """
+        plan, need, own = self._plan, wanted.need, wanted.job is self._job
+        beside = plan.racks_beside(wanted) if need.spread or need.slices > 1 else set()
         best = self._draft.best_rack(need, beside)
         if best is not None:
             yield 0.0, best, ()
-        if self._requeue and not own and self._may_requeue(wanted.job):
+        if self._requeue and not own and plan.may_requeue(wanted.job):
             if best is None:
                 yield 0.0, None, ()
             return
@@ -175,28 +142,20 @@ class _Search:
         if (not own and need.slice == 1 and need.borrower) or self._steps > STEP_BUDGET:
             return  # such a slice could only displace its like
         priced: list[tuple[float, int, int, str, list[Tenant]]] = []
-        for rack in self._shortlist(need, own):
+        for rack in (yield from self._shortlist(need, own)):
             if rack not in avoid:
                 for way in self._ways_in(rack, need, own):
-                    added = {t.job.id: t.cost for t in way if t.job.id not in self._stopped}
+                    added = {t.job.id: t.cost for t in way if t.job.id not in plan.stopped}
                     priced.append(
                         (sum(added.values()), sum(t.need.slice for t in way), len(priced), rack, way)
                     )
+                yield None
         yield from ((extra, rack, way) for extra, _, _, rack, way in sorted(priced) if way)
 
-    def _racks_of(self, wanted: _Slice) -> set[str]:
-        """The racks of the job's other slices, as the plan stands."""
-        job = wanted.job
-        racks = {
-            first: self._cluster.nodes[name].rack
-            for first in range(0, len(job.nodes), job.slice)
-            if (name := job.nodes[first]) and first != wanted.first
-        }
-        racks |= {step.slice.first: step.rack for step in self._path if step.slice.job is job and step.rack}
-        return set(racks.values())
-
-    def _shortlist(self, need: Need, own: bool) -> list[str]:
+    def _shortlist(self, need: Need, own: bool) -> Generator[None, None, list[str]]:
         """The racks in which room is cheapest to make, and those that the plan has changed."""
+        plan = self._plan
+        changed = [step.rack for step in plan.path if step.rack]
         if (need, own) not in self._shortlists:
             nearest = sorted(
                 (-usable(shape, need), racks)
@@ -211,27 +170,29 @@ class _Search:
                     found.append((min(sum({t.job.id: t.cost for t in way}.values()) for way in ways), rack))
                 if len(found) >= 3 * wanted:
                     break
+                yield
             # The list outlives this branch, so the racks that the branch has changed cannot be ruled out.
-            touched = [step.rack for step in self._path if step.rack][:RACKS_TRIED]
-            self._shortlists[need, own] = [*(rack for _, rack in sorted(found)[:wanted]), *touched]
+            cheapest = [rack for _, rack in sorted(found)[:wanted]]
+            self._shortlists[need, own] = cheapest + changed[:RACKS_TRIED]
         # A job that is stopped already gives up its other slices for nothing.
-        racks = [rack for job in self._stopped for rack in (self._movable[job] or (None, None, ()))[2]]
-        changed = [step.rack for step in self._path if step.rack] if own else []
-        return list(dict.fromkeys([*self._shortlists[need, own], *changed, *racks[:RACKS_TRIED]]))
+        racks = [rack for job in plan.stopped if (movable := plan.movable[job]) for rack in movable.racks]
+        again = changed if own else ()
+        return list(dict.fromkeys([*self._shortlists[need, own], *again, *racks[:RACKS_TRIED]]))
 
     def _ways_in(self, rack: str, need: Need, own: bool) -> list[list[Tenant]]:
         if rack not in self._draft.rooms.by_rack or (need.racks is not None and rack not in need.racks):
             return []
         # Displacing its like would gain a slice nothing. Chains end, since no slice is lifted twice.
+        plan = self._plan
         tenants = tuple(
             tenant
-            for tenant in self._tenants_of(rack)
-            if tenant not in self._lifted
+            for tenant in plan.tenants_of(rack)
+            if tenant not in plan.lifted
             and (
                 own
                 or tenant.need.slice != need.slice
                 or tenant.need.borrower > need.borrower
-                or (self._requeue and self._may_requeue(tenant.job))
+                or (self._requeue and plan.may_requeue(tenant.job))
             )
         )
         room = self._draft.room(rack, need)
@@ -244,67 +205,7 @@ class _Search:
     def _find_ways(self, room: Room, need: Need, tenants: Sequence[Tenant]) -> list[list[Tenant]]:
         tenants = [tenant for tenant in tenants if need.excluded.isdisjoint(tenant.freed)]
         kinds = [
-            t.job.id if t.need.slices > 1 else (t.need, len(t.freed), self._may_requeue(t.job))
+            t.job.id if t.need.slices > 1 else (t.need, len(t.freed), self._plan.may_requeue(t.job))
             for t in tenants
         ]
         return ways_to_clear(room, need, tenants, kinds)
-
-    def _tenants_of(self, rack: str) -> list[Tenant]:
-        if rack not in self._tenants:
-            nodes = self._cluster.nodes
-            found = self._tenants[rack] = []
-            closed = self._cluster.racks[rack].closed
-            for name in dict.fromkeys(
-                nodes[name].job for name in self._cluster.racks[rack].nodes if not closed
-            ):
-                if name and (movable := self._examine(name)) and rack in movable[2]:
-                    job = self._cluster.jobs[name]
-                    for first in range(0, len(job.nodes), job.slice):
-                        if nodes[job.nodes[first] or ""].rack == rack:
-                            used = [nodes[name or ""] for name in job.nodes[first : first + job.slice]]
-                            if all(node.rack == rack and not node.plan for node in used):
-                                freed = tuple(node.name for node in used if node.sound)
-                                found.append(Tenant(job, movable[0], first, rack, freed, movable[1]))
-        return self._tenants[rack]
-
-    def _examine(self, name: str) -> tuple[Need, float, list[str]] | None:
-        """The job's need, the cost of its stop and its racks, if it may be stopped."""
-        if name not in self._movable:
-            cluster, job, priority = self._cluster, self._cluster.jobs[name], self._job.spec.priority
-            self._movable[name] = None
-            if (
-                job.spec.priority <= priority
-                and job.pool == self._job.pool
-                and may_move(job, self._draft.pool, self._now)
-                and cluster.contested.isdisjoint(job.nodes)
-            ):
-                cost = stop_cost(cluster, job) * (2 if job.spec.priority == priority else 1)
-                racks = cluster.racks_of(job, range(0, len(job.nodes), job.slice))
-                self._movable[name] = (need_of(job), max(cost, 1e-6), racks)
-        return self._movable[name]
-
-    def _plan(self, cost: float) -> Defrag:
-        job, cluster = self._job, self._cluster
-        requeued = {step.slice.job.id for step in self._path if step.rack is None}
-        steps = [step for step in self._path if step.slice.job.id not in requeued]
-        own = [step for step in steps if step.slice.job is job]
-        moves = [move for step in steps if step.slice.job.phase == "placed" for move in _moves(step)]
-        if job.phase != "placed":
-            own.sort(key=lambda step: step.rack or "")
-            moves.append(Move("place", job.id, 0, tuple(name for step in own for name in step.nodes)))
-        stops = cluster.in_order(requeued | {move.job for move in moves} - {job.id})
-        if any(cluster.nodes[name].job == job.id for move in moves for name in move.nodes):
-            stops.append(job)  # it must leave its old nodes before others can have them
-        racks = tuple(dict.fromkeys(step.rack for step in own if step.rack))
-        return Defrag(tuple(moves), tuple(stops), tuple(cluster.in_order(requeued)), cost, racks)
-
-
-def _moves(step: _Step) -> list[Move]:
-    """A slice that stays in its rack changes only the nodes that it must."""
-    job, first = step.slice.job, step.slice.first
-    old = job.nodes[first : first + job.slice]
-    if set(old).isdisjoint(step.nodes):
-        return [Move("slice", job.id, first, step.nodes)]
-    new = [name for name in step.nodes if name not in old]
-    ranks = [rank for rank, name in enumerate(old, first) if name not in step.nodes]
-    return [Move("swap", job.id, rank, (name,)) for rank, name in zip(ranks, new, strict=True)]

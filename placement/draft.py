@@ -31,6 +31,12 @@ class Draft:
     def __exit__(self, *_: object) -> None:
         self.undo(0)
 
+    def apart(self) -> "Draft":
+        """The draft as it stands, on an index of its own, for work that outlasts a decision."""
+        other = Draft(self.cluster, self.pool)
+        other.rooms = self.rooms.copy()
+        return other
+
     def mark(self) -> int:
         return len(self._undo)
 

@@ -1,5 +1,7 @@
 """What one round of deciding returns."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from rackward.events.decisions import Decision
@@ -13,6 +15,8 @@ class Outcome(Struct):
 
     groups: list[tuple[Decision, ...]] = []
     wake: float | None = None
+    # A long search, in short steps. Whoever runs it may fold commits in between, and decides again after it.
+    work: Iterator[None] | None = None
 
     def add(self, *events: Decision) -> None:
         if events:

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from rackward.events import decisions as d
-from rackward.events.facts import VerdictRequested
+from rackward.events.facts import GRAVEST_FIRST, VerdictRequested
 from rackward.events.reasons import Reason, because
 from rackward.events.settings import Policy
 from rackward.events.times import rough_duration
@@ -15,7 +15,6 @@ from rackward.state.fold_fleet import HEALTH_OF
 from rackward.state.records import Node, Rack, Signal
 
 AnyVerdict = d.NodeFailed | d.NodeDrained | d.NodeSuspected | d.NodeSilenced | d.NodeReturned
-_GRAVEST_FIRST = ("fatal", "flaky", "drain", "cordon", "watch", "silent")
 Pinned = Literal["", "draining", "failed"]
 
 
@@ -46,7 +45,7 @@ def _heeded(node: Node, policy: Policy, now: float, outcome: Outcome) -> list[tu
             heeded.append((name, signal))
         elif outcome.due(grace_ends := node.booted_at + policy.boot_grace, now):
             heeded.append((name, replace(signal, since=max(signal.since, grace_ends))))
-    return sorted(heeded, key=lambda each: (_GRAVEST_FIRST.index(each[1].severity), each[1].since, each[0]))
+    return sorted(heeded, key=lambda each: (GRAVEST_FIRST.index(each[1].severity), each[1].since, each[0]))
 
 
 def by_signals(

@@ -1,7 +1,7 @@
 """Runs controllers against the log: decide, compare-and-append, and look again."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rackward.controllers.roster import Roster
 from rackward.events.decisions import PolicySet
@@ -9,6 +9,9 @@ from rackward.events.reasons import because
 from rackward.events.settings import Settings
 from rackward.runtime.log import Log
 from rackward.state.cluster import Changes
+
+_SEARCH_SECONDS = 0.0002  # between two looks at the socket
+_TURNS_TO_ARRIVE = 6  # of the event loop, for a commit to get from the socket into the state
 
 
 async def seed(log: Log, settings: Settings) -> None:
@@ -18,7 +21,7 @@ async def seed(log: Log, settings: Settings) -> None:
 
 
 async def decide_forever(log: Log, names: Iterable[str]) -> None:
-    roster, bell = Roster(names), asyncio.Event()
+    roster, bell = Roster(names, in_steps=True), asyncio.Event()
     unseen: float | None = None  # the time of the oldest commit that the controllers have not looked at
 
     def notice(changes: Changes) -> None:
@@ -35,11 +38,26 @@ async def decide_forever(log: Log, names: Iterable[str]) -> None:
                 bell.clear()
                 since, unseen = log.now() if unseen is None else unseen, None
                 proposal = roster.propose(log.cluster, log.now())
-                if proposal is None:
-                    await log.wait(bell, roster.wake)
-                else:
+                if proposal is not None:
                     name, events = proposal
                     won = await log.decide(name, events)
                     log.on_decision(name, won, log.now() - since)
+                elif roster.work is not None:
+                    await _work_until(bell, roster.work)
+                else:
+                    await log.wait(bell, roster.wake)
     finally:
         stop_listening()
+
+
+async def _work_until(bell: asyncio.Event, work: Iterator[None]) -> None:
+    """Runs `work` until it ends or the bell rings, so that no repair waits for a search."""
+    real = asyncio.get_running_loop().time
+    pause_at = real() + _SEARCH_SECONDS
+    for _ in work:
+        if real() >= pause_at:
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
+                if bell.is_set():
+                    return
+            pause_at = real() + _SEARCH_SECONDS

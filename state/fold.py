@@ -16,27 +16,34 @@ from rackward.state.intent import edit_job, edit_node, lose
 from rackward.state.records import Hold, Skipped
 
 KEPT_SKIPPED = 10
+_MISFITS = (LookupError, ValueError, ArithmeticError)
 
 
 def fold(cluster: Cluster, entry: Entry) -> Changes:
     """Applies `entry` to `cluster`, and says what it touched."""
+    fold_records(cluster, entry)
+    try:
+        refresh(cluster, cluster.changes)
+    except _MISFITS as error:
+        raise _misfit(entry.seq, error) from error
+    return cluster.changes
+
+
+def fold_records(cluster: Cluster, entry: Entry) -> None:
+    """Applies `entry` to the ledger alone. No record depends on an index, so a rebuild indexes once."""
     ledger, commit = cluster.ledger, entry.commit
     _check_order(cluster, entry)
     ledger.seq, ledger.time, ledger.commit_id = entry.seq, entry.at, commit.id
     ledger.offset = max(ledger.offset, commit.offset)
-    changes = cluster.changes = Changes()
+    cluster.changes = Changes()
     if entry.decision:
         ledger.decision_seq, ledger.decision_id = entry.seq, commit.id
         try:
             for index, event in enumerate(commit.events):
                 _decision(cluster, cast(d.Decision, event), f"{entry.seq}.{index}")
-            refresh(cluster, changes)
-        except (LookupError, ValueError, ArithmeticError) as error:
-            raise BrokenLogError(
-                f"the decision at sequence {entry.seq} does not fit the log before it ({error!r}). "
-                "Restore the log from a whole copy."
-            ) from error
-        return changes
+        except _MISFITS as error:
+            raise _misfit(entry.seq, error) from error
+        return
     if entry.stray:
         ledger.decision_seq = entry.seq
     if entry.problem:
@@ -47,8 +54,13 @@ def fold(cluster: Cluster, entry: Entry) -> Changes:
             ledger.last_fact_at = entry.at
         for index, event in enumerate(commit.events):
             fold_fact(cluster, cast(Fact, event), f"{entry.seq}.{index}", commit.by)
-    refresh(cluster, changes)
-    return changes
+
+
+def _misfit(seq: int, error: Exception) -> BrokenLogError:
+    return BrokenLogError(
+        f"the decision at sequence {seq} does not fit the log before it ({error!r}). "
+        "Restore the log from a whole copy."
+    )
 
 
 def _check_order(cluster: Cluster, entry: Entry) -> None:

@@ -18,6 +18,8 @@ HealthFact = (
 
 # Reports of one boot differ by their delays.
 _SAME_BOOT_WITHIN = 30.0
+MAX_SIGNALS = 256  # on one node. Past it, a signal is kept only in place of a milder one.
+MAX_CHECKERS = 32
 
 
 def fold_health(cluster: Cluster, fact: HealthFact, ref: str, by: str) -> None:
@@ -31,7 +33,8 @@ def fold_health(cluster: Cluster, fact: HealthFact, ref: str, by: str) -> None:
         case f.NodeBooted():
             _boot(node, fact, cluster.time, ref, by)
         case f.NodeChecked():
-            node.checkers += [] if fact.source in node.checkers else [fact.source]
+            if fact.source not in node.checkers and len(node.checkers) < MAX_CHECKERS:
+                node.checkers.append(fact.source)
             node.checked = True
             node.signal_ref = node.signal_ref if node.signals else ref
         case f.RemedyStarted():
@@ -48,10 +51,25 @@ def fold_health(cluster: Cluster, fact: HealthFact, ref: str, by: str) -> None:
             assert_never(fact)
 
 
+def has_room_for(node: Node, fact: f.SignalRaised) -> bool:
+    if fact.signal in node.signals or len(node.signals) < MAX_SIGNALS:
+        return True
+    mildest = node.signals[_mildest(node)].severity
+    return f.GRAVEST_FIRST.index(fact.severity) < f.GRAVEST_FIRST.index(mildest)
+
+
+def _mildest(node: Node) -> str:
+    return max(node.signals, key=lambda name: f.GRAVEST_FIRST.index(node.signals[name].severity))
+
+
 def _raise(node: Node, fact: f.SignalRaised, now: float, ref: str) -> None:
     known = node.signals.get(fact.signal)
     if known is not None and (known.severity, known.due) == (fact.severity, fact.due) and not fact.latched:
         return
+    if not has_room_for(node, fact):
+        return
+    if known is None and len(node.signals) >= MAX_SIGNALS:
+        del node.signals[_mildest(node)]
     # A repeat must not restart the debounce.
     lasting = known is not None and known.severity == fact.severity == "flaky" and not known.over
     since = known.since if known and lasting else now

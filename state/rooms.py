@@ -39,6 +39,12 @@ class Shelves:
     def __init__(self) -> None:
         self.by_free: dict[int, dict[Shape, list[str]]] = {}
 
+    def copy(self) -> "Shelves":
+        other = Shelves()
+        for free, shapes in self.by_free.items():
+            other.by_free[free] = {shape: racks.copy() for shape, racks in shapes.items()}
+        return other
+
     def add(self, shape: Shape, rack: str) -> None:
         insort(self.by_free.setdefault(shape.free, {}).setdefault(shape, []), rack)
 
@@ -67,7 +73,16 @@ class Rooms:
         self.hardware: Counter[tuple[int, int]] = Counter()  # racks by healthy nodes and size
         self.free = 0
 
+    def copy(self) -> "Rooms":
+        other = Rooms()
+        other.by_rack, other.shelves = self.by_rack.copy(), self.shelves.copy()
+        other.by_switch = {switch: shelves.copy() for switch, shelves in self.by_switch.items()}
+        other.hardware, other.free = self.hardware.copy(), self.free
+        return other
+
     def put(self, room: Room) -> None:
+        if room == self.by_rack.get(room.rack):
+            return
         self.drop(room.rack)
         shape = room.shape
         self.by_rack[room.rack] = room

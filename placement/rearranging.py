@@ -1,0 +1,199 @@
+"""A defrag plan in the making: slices lifted and set down in a draft, one step at a time."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rackward.events.decisions import Move
+from rackward.placement.clearing import Tenant, just_clears
+from rackward.placement.draft import Draft
+from rackward.placement.limits import may_move, stop_cost, stops_left
+from rackward.state.queue import Need, need_of
+from rackward.state.records import Job
+
+
+class Defrag(Struct, frozen=True):
+    moves: tuple[Move, ...]
+    stops: tuple[Job, ...]
+    requeues: tuple[Job, ...]
+    cost: float  # node-seconds, doubled at equal priority
+    racks: tuple[str, ...]  # where the blocked job goes
+
+
+class Slice(Struct, frozen=True):
+    """A slice that needs a rack."""
+
+    job: Job
+    need: Need
+    first: int
+
+
+class Step(Struct, frozen=True):
+    slice: Slice
+    rack: str | None  # None: its job goes back to the queue
+    nodes: tuple[str, ...]
+    lifted: Sequence[Tenant]
+
+
+class Movable(Struct, frozen=True):
+    job: Job
+    need: Need
+    cost: float  # of its stop
+    racks: list[str]
+
+
+class Rearrangement:
+    """For the slices of `job` that start at the ranks `firsts`.
+
+    It keeps a copy of each job as it first saw it, since the log may go on between two steps.
+    """
+
+    def __init__(self, draft: Draft, job: Job, firsts: Sequence[int], now: float) -> None:
+        self.draft, self.job = draft, _copy(job)
+        self.need = need_of(job)
+        self.slices = [Slice(self.job, self.need, first) for first in firsts]
+        self.path: list[Step] = []
+        self.lifted: set[Tenant] = set()
+        self.stopped: dict[str, int] = {}  # lifted slices, by job
+        self.movable: dict[str, Movable | None] = {}
+        self._cluster, self._now = draft.cluster, now
+        self._max_stops = stops_left(draft.pool, now)
+        self._tenants: dict[str, list[Tenant]] = {}
+        if job.phase == "placed":
+            self._lift_survivors(firsts)
+
+    @property
+    def within_limit(self) -> bool:
+        return len(self.stopped) <= self._max_stops
+
+    def may_requeue(self, job: Job) -> bool:
+        return not job.protected and job.spec.priority < self.job.spec.priority
+
+    def enter(self, wanted: Slice, rack: str | None, lifted: Sequence[Tenant]) -> None:
+        for tenant in lifted:
+            self.draft.give(tenant.rack, tenant.need.slice, tenant.freed, tenant.need)
+            self.stopped[tenant.job.id] = self.stopped.get(tenant.job.id, 0) + 1
+            self.lifted.add(tenant)
+        nodes: tuple[str, ...] = ()
+        if rack is not None:
+            free = self.draft.room(rack, wanted.need).free
+            own = wanted.job.nodes[wanted.first : wanted.first + wanted.need.slice]
+            nodes = tuple(sorted(free, key=lambda name: name not in own)[: wanted.need.slice])
+            self.draft.take(rack, nodes, wanted.need)
+        self.path.append(Step(wanted, rack, nodes, lifted))
+
+    def leave(self) -> None:
+        """Forgets the last step. The caller undoes it in the draft."""
+        for tenant in self.path.pop().lifted:
+            self.lifted.remove(tenant)
+            self.stopped[tenant.job.id] -= 1
+            if not self.stopped[tenant.job.id]:
+                del self.stopped[tenant.job.id]
+
+    def retrace(self, sketch: Sequence[Step]) -> Defrag | None:
+        """The plan that these steps give now, if each is still allowed and needed, and they are complete."""
+        homeless = {(wanted.job.id, wanted.first): wanted for wanted in self.slices}
+        for step in sketch:
+            wanted = homeless.pop((step.slice.job.id, step.slice.first), None)
+            if wanted is None or (lifted := self._way(wanted, step)) is None:
+                return None
+            self.enter(wanted, step.rack, lifted)
+            homeless |= {(t.job.id, t.first): Slice(t.job, t.need, t.first) for t in lifted}
+        return self._plan() if self.within_limit and not homeless else None
+
+    def _way(self, wanted: Slice, step: Step) -> list[Tenant] | None:
+        rack, need = step.rack, wanted.need
+        if rack is None:
+            return [] if self.may_requeue(wanted.job) else None
+        if rack not in self.draft.rooms.by_rack or (need.racks is not None and rack not in need.racks):
+            return None
+        if need.spread and rack in self.racks_beside(wanted):
+            return None
+        here = {(t.job.id, t.first): t for t in self.tenants_of(rack) if need.excluded.isdisjoint(t.freed)}
+        lifted = [here[key] for old in step.lifted if (key := (old.job.id, old.first)) in here]
+        return lifted if just_clears(self.draft.room(rack, need), need, lifted) else None
+
+    def racks_beside(self, wanted: Slice) -> set[str]:
+        """The racks of the job's other slices, as the plan stands."""
+        job = wanted.job
+        racks = {
+            first: self._cluster.nodes[name].rack
+            for first in range(0, len(job.nodes), job.slice)
+            if (name := job.nodes[first]) and first != wanted.first
+        }
+        racks |= {step.slice.first: step.rack for step in self.path if step.slice.job is job and step.rack}
+        return set(racks.values())
+
+    def tenants_of(self, rack: str) -> list[Tenant]:
+        if rack not in self._tenants:
+            nodes, known = self._cluster.nodes, self._cluster.racks.get(rack)
+            found = self._tenants[rack] = []
+            for name in dict.fromkeys(
+                nodes[name].job for name in (known.nodes if known and not known.closed else ())
+            ):
+                if name and (movable := self._examine(name)) and rack in movable.racks:
+                    job = movable.job
+                    for first in range(0, len(job.nodes), job.slice):
+                        if nodes[job.nodes[first] or ""].rack == rack:
+                            used = [nodes[name or ""] for name in job.nodes[first : first + job.slice]]
+                            if all(node.rack == rack and not node.plan for node in used):
+                                freed = tuple(node.name for node in used if node.sound)
+                                found.append(Tenant(job, movable.need, first, rack, freed, movable.cost))
+        return self._tenants[rack]
+
+    def _examine(self, name: str) -> Movable | None:
+        if name not in self.movable:
+            cluster, job, priority = self._cluster, self._cluster.jobs[name], self.job.spec.priority
+            self.movable[name] = None
+            if (
+                job.spec.priority <= priority
+                and job.pool == self.job.pool
+                and name != self.job.id
+                and may_move(job, self.draft.pool, self._now)
+                and cluster.contested.isdisjoint(job.nodes)
+            ):
+                cost = stop_cost(cluster, job) * (2 if job.spec.priority == priority else 1)
+                racks = cluster.racks_of(job, range(0, len(job.nodes), job.slice))
+                self.movable[name] = Movable(_copy(job), need_of(job), max(cost, 1e-6), racks)
+        return self.movable[name]
+
+    def _lift_survivors(self, firsts: Sequence[int]) -> None:
+        cluster, job = self._cluster, self.job
+        for name in (job.nodes[rank] for first in firsts for rank in job.ranks_of(first)):
+            if name and (node := cluster.nodes[name]).rack in self.draft.rooms.by_rack:
+                clear = node.sound and not (
+                    node.plan or cluster.racks[node.rack].closed or name in cluster.contested
+                )
+                self.draft.give(node.rack, 1, [name] if clear else [], self.need)
+
+    def _plan(self) -> Defrag:
+        job, cluster = self.job, self._cluster
+        requeued = {step.slice.job.id for step in self.path if step.rack is None}
+        steps = [step for step in self.path if step.slice.job.id not in requeued]
+        own = [step for step in steps if step.slice.job is job]
+        moves = [move for step in steps if step.slice.job.phase == "placed" for move in _moves(step)]
+        if job.phase != "placed":
+            own.sort(key=lambda step: step.rack or "")
+            moves.append(Move("place", job.id, 0, tuple(name for step in own for name in step.nodes)))
+        stops = cluster.in_order(requeued | {move.job for move in moves} - {job.id})
+        if any(cluster.nodes[name].job == job.id for move in moves for name in move.nodes):
+            stops.append(cluster.jobs[job.id])  # it must leave its old nodes before others can have them
+        racks = tuple(dict.fromkeys(step.rack for step in own if step.rack))
+        cost = sum({tenant.job.id: tenant.cost for step in self.path for tenant in step.lifted}.values())
+        return Defrag(tuple(moves), tuple(stops), tuple(cluster.in_order(requeued)), cost, racks)
+
+
+def _copy(job: Job) -> Job:
+    return replace(job, nodes=list(job.nodes))
+
+
+def _moves(step: Step) -> list[Move]:
+    """A slice that stays in its rack changes only the nodes that it must."""
+    job, first = step.slice.job, step.slice.first
+    old = job.nodes[first : first + job.slice]
+    if set(old).isdisjoint(step.nodes):
+        return [Move("slice", job.id, first, step.nodes)]
+    new = [name for name in step.nodes if name not in old]
+    ranks = [rank for rank, name in enumerate(old, first) if name not in step.nodes]
+    return [Move("swap", job.id, rank, (name,)) for rank, name in zip(ranks, new, strict=True)]
