@@ -18,9 +18,14 @@ NOT_FOUND = "InvalidInstanceID.NotFound"
 _TRIES = 6
 _FIRST_PAUSE = 0.2  # seconds at most; it doubles
 _MAX_PAGES = 10_000
-_THROTTLED = frozenset({"RequestLimitExceeded", "RequestThrottled", "Throttling", "EC2ThrottledException"})
+# EC2 documents the first two. The SDK's standard retries know the others as well.
+_THROTTLED = frozenset(
+    {"RequestLimitExceeded", "ThrottlingException", "RequestThrottled", "Throttling", "EC2ThrottledException"}
+)
+_TIMED_OUT = frozenset({"RequestTimeout", "RequestTimeoutException"})  # passing, though with a 4xx status
 _SIGN_IN = "Renew the credentials, and check this machine's clock."
-_STALE = frozenset({"AuthFailure", "ExpiredToken", "RequestExpired", "InvalidClientTokenId"})
+# EC2 says RequestExpired for temporary credentials that have run out, as well as for a wrong clock.
+_STALE = frozenset({"AuthFailure", "RequestExpired", "InvalidClientTokenId", "ExpiredTokenException"})
 
 
 class Ec2Error(RefusedError):
@@ -124,6 +129,10 @@ def _explain(action: str, error: Exception) -> Ec2Error:
     said = error.response.get("Error", {})
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     code = re.sub(r"[^\w.]", "", str(said.get("Code") or status))[:64]
+    passing = status >= 500 or code in _TIMED_OUT
+    if error.operation_name != action:  # the SDK's own call for credentials, such as AssumeRole
+        text = f"AWS gave no credentials: {error.operation_name} answered {code}. Check the role and profile."
+        return Ec2Error(text, "", passing=passing or code in _THROTTLED)
     if code == DENIED:
         remedy = f" Allow ec2:{action}; deploy/aws/ has the policies."
     elif code in _THROTTLED:
@@ -131,4 +140,4 @@ def _explain(action: str, error: Exception) -> Ec2Error:
     else:
         remedy = f" {_SIGN_IN}" if code in _STALE else ""
     ids = frozenset(re.findall(r"\bi-[0-9a-f]+\b", said.get("Message") or ""))
-    return Ec2Error(f"EC2 refused {action}: {code}.{remedy}", code, passing=status >= 500, ids=ids)
+    return Ec2Error(f"EC2 refused {action}: {code}.{remedy}", code, passing=passing, ids=ids)

@@ -106,7 +106,7 @@ class Api:
                     client = getattr(import_module("google.cloud.compute_v1"), service)
                 except ImportError:
                     raise InputError(
-                        "google-cloud-compute is not installed. Run `pip install 'rackward[gcp]'`."
+                        "Google Cloud needs its SDK. Install the `gcp` extra: pip install '.[gcp]'."
                     ) from None
                 try:
                     self._clients[service] = client(client_options={"api_endpoint": self._endpoint})

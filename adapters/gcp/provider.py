@@ -74,6 +74,8 @@ class Gcp:
                 self._relabel(name, changes)
                 return
             except ApiError as error:
+                if error.status == 404 and all(value is None for value in changes.values()):
+                    return  # the labels went with the instance
                 if error.status != 412:  # the fingerprint is stale
                     raise
         raise RefusedError(f"The labels of {name} changed under each of {_LABEL_TRIES} tries to set them.")

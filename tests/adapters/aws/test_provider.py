@@ -192,10 +192,32 @@ def test_endless_throttling_ends_in_an_error(cloud, provider):
     assert len(cloud.calls) == 6
 
 
-def test_renewed_credentials_are_used_after_the_old_expire(cloud, provider, monkeypatch):
+@pytest.mark.parametrize("code", ["ThrottlingException", "RequestTimeoutException"])
+def test_a_read_is_repeated_after_a_passing_error_that_has_a_clients_status(cloud, provider, code):
+    cloud.before = raising(ApiError(code), lambda _: len(cloud.calls) == 1)
+
+    assert len(provider.instances()) == 36
+
+
+def test_a_role_that_cannot_be_assumed_is_not_blamed_on_ec2(cloud, provider, monkeypatch, tmp_path):
+    keys = "".join(f"aws_{key} = test\n" for key in ("access_key_id", "secret_access_key"))
+    role = "role_arn = arn:aws:iam::123456789012:role/rackward\nsource_profile = keys"
+    (tmp_path / "config").write_text(f"[default]\n{role}\n[profile keys]\n{keys}")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", cloud.env["AWS_ENDPOINT_URL"])
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+
+    with pytest.raises(RefusedError, match="no credentials: AssumeRole answered"):
+        provider.instances()
+    assert [call.action for call in cloud.calls] == ["AssumeRole"]
+
+
+@pytest.mark.parametrize("code", ["RequestExpired", "ExpiredTokenException"])
+def test_renewed_credentials_are_used_after_the_old_expire(cloud, provider, monkeypatch, code):
     provider.instances()
     old = cloud.env["AWS_ACCESS_KEY_ID"]
-    cloud.before = raising(ApiError("RequestExpired", f"{old} has expired"), lambda call: call.key == old)
+    cloud.before = raising(ApiError(code, f"{old} has expired"), lambda call: call.key == old)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "renewed-test-key")
 
     with pytest.raises(RefusedError, match="Renew the credentials") as refusal:

@@ -119,6 +119,13 @@ def test_labels_keep_a_change_that_another_writer_made_meanwhile(cloud, provider
     assert cloud.writes == 3  # the stale try and two changes
 
 
+def test_an_instance_that_is_gone_can_lose_labels_but_not_gain_them(cloud, provider):
+    cloud.remove(NODE)
+    provider.tag(NODE, {"rackward-job": None})
+    with pytest.raises(RefusedError, match="404"):
+        provider.tag(NODE, {"rackward-job": "llm"})
+
+
 def test_labels_beyond_the_limit_are_not_sent(cloud, provider):
     with pytest.raises(RefusedError, match="65 labels"):
         provider.tag(NODE, {f"rackward-{n}": "" for n in range(64)})
@@ -188,7 +195,7 @@ def test_bad_settings_are_named(key, value):
 
 def test_a_missing_sdk_names_the_extra(provider, monkeypatch):
     monkeypatch.setitem(sys.modules, "google.cloud.compute_v1", None)
-    with pytest.raises(InputError, match=r"rackward\[gcp\]"):
+    with pytest.raises(InputError, match="`gcp` extra"):
         provider.instances()
 
 
