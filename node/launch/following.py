@@ -13,13 +13,11 @@ from rackward.events.errors import RackwardError
 from rackward.node.launch.board import Board
 from rackward.node.launch.crew import Crew
 from rackward.node.launch.output import tell
+from rackward.node.launch.reconnecting import FindServer, keep_following
 from rackward.node.launch.running import TICK, Launch, Rules
-from rackward.node.launch.server import RETRY, SOURCE
+from rackward.node.launch.server import SOURCE
 from rackward.runtime.asking import who
-from rackward.runtime.client import following
 from rackward.runtime.log import Log
-from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks
 from rackward.state.records import Job
 
 _LAST_REPORT = 10.0
@@ -28,7 +26,7 @@ _LAST_REPORT = 10.0
 class Assignment:
     """One job as the log has it, and what its launcher has to say, which waits out an outage."""
 
-    def __init__(self, find: Callable[[], tuple[NatsOptions, str | None]], log: Log, job: str) -> None:
+    def __init__(self, find: FindServer, log: Log, job: str) -> None:
         self._find, self.log, self.id = find, log, job
         self.token = secrets.token_hex(8)
         self.on_news: Callable[[], None] = lambda: None
@@ -57,24 +55,17 @@ class Assignment:
         await self._sent.wait()
 
     async def run(self) -> None:
-        complained = False
-        while True:
-            try:
-                async with following(*self._find()) as log, tasks() as start:
-                    self.log, complained = log, False
-                    log.listen(lambda changes: self.on_news() if self.id in changes.jobs else None)
-                    self.on_news()
-                    start(self._send(log))
-                    while True:
-                        await asyncio.sleep(RETRY)
-                        await log.catch_up()  # it raises once the server has been away for long
-            except RackwardError as error:
-                if not self._claimed:
-                    raise
-                if not complained:
-                    tell(f"the ranks run on without a server: {str(error).splitlines()[0]}")
-                complained = True
-            await asyncio.sleep(RETRY)
+        await keep_following(self._find, self._attend, self._do_without, "the ranks run on without a server")
+
+    async def _attend(self, log: Log) -> None:
+        self.log = log
+        log.listen(lambda changes: self.on_news() if self.id in changes.jobs else None)
+        self.on_news()
+        await self._send(log)
+
+    def _do_without(self, error: RackwardError) -> None:
+        if not self._claimed:
+            raise error
 
     async def _send(self, log: Log) -> None:
         while True:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 
 from rackward.events import facts as f
@@ -10,22 +9,19 @@ from rackward.events.errors import RackwardError
 from rackward.events.jobs import JobSpec, Terms, job_id
 from rackward.node.launch.board import Board, Verdict
 from rackward.node.launch.output import tell
+from rackward.node.launch.reconnecting import FindServer, keep_following
 from rackward.runtime.asking import who
-from rackward.runtime.client import following
 from rackward.runtime.log import Log
-from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks
 from rackward.state.cluster import Changes, Cluster
 
 SOURCE = "launch"
 
 _FIRST_CONTACT = 5.0
-RETRY = 3.0
 _LAST_REPORT = 3.0
 
 
 class Link:
-    def __init__(self, find: Callable[[], tuple[NatsOptions, str | None]]) -> None:
+    def __init__(self, find: FindServer) -> None:
         self._find = find
         self.log: Log | None = None
         self._tried, self._serving = asyncio.Event(), asyncio.Event()
@@ -34,27 +30,21 @@ class Link:
         self._job = ""
 
     async def run(self) -> None:
-        complained = False
-        while True:
-            try:
-                async with following(*self._find()) as log, tasks() as start:
-                    self.log, complained = log, False
-                    self._tried.set()
-                    await self._serving.wait()
-                    log.listen(self._notice)
-                    self._notice(Changes(everything=True))
-                    start(self._report(log))
-                    while True:
-                        await asyncio.sleep(RETRY)
-                        await log.catch_up()  # it raises once the server has been away for long
-            except RackwardError as error:
-                if not complained:
-                    tell(f"running without a server: {str(error).splitlines()[0]}")
-                complained, self.log = True, None
-                if self._board is not None:
-                    self._board.verdicts_due = None
-            self._tried.set()
-            await asyncio.sleep(RETRY)
+        await keep_following(self._find, self._attend, self._do_without, "running without a server")
+
+    async def _attend(self, log: Log) -> None:
+        self.log = log
+        self._tried.set()
+        await self._serving.wait()
+        log.listen(self._notice)
+        self._notice(Changes(everything=True))
+        await self._report(log)
+
+    def _do_without(self, error: RackwardError) -> None:
+        self.log = None
+        if self._board is not None:
+            self._board.verdicts_due = None
+        self._tried.set()
 
     async def first_contact(self) -> Cluster | None:
         with suppress(TimeoutError):

@@ -1,0 +1,40 @@
+"""The launcher outlives any server, so in either mode it follows the log for as long as it can, and again."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from rackward.events.errors import RackwardError
+from rackward.node.launch.output import tell
+from rackward.runtime.client import following
+from rackward.runtime.log import Log
+from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.service import tasks
+
+FindServer = Callable[[], tuple[NatsOptions, str | None]]
+
+_RETRY = 3.0
+
+
+async def keep_following(
+    find: FindServer,
+    attend: Callable[[Log], Coroutine[Any, Any, None]],
+    on_loss: Callable[[RackwardError], None],
+    meanwhile: str,
+) -> None:
+    """`attend` runs on each connection. Unless `on_loss` raises, `meanwhile` is told once an outage."""
+    complained = False
+    while True:
+        try:
+            async with following(*find()) as log, tasks() as start:
+                complained = False
+                start(attend(log))
+                while True:
+                    await asyncio.sleep(_RETRY)
+                    await log.catch_up()  # it raises once the server has been away for long
+        except RackwardError as error:
+            on_loss(error)
+            if not complained:
+                tell(f"{meanwhile}: {str(error).splitlines()[0]}")
+            complained = True
+        await asyncio.sleep(_RETRY)
