@@ -131,6 +131,8 @@ def _spellings(nodes: Collection[str]) -> dict[str, str]:
 def _listed_faults(table: Table, nodes: dict[str, str], origin: float | None) -> Iterator[Fault]:
     cells = Cells(table, numeric=(), times=("start", "end"))
     total = 0
+    if not table.rows:
+        table.notes.add("found no faults below the header", table.header_line)
     for row in table.rows:
         if table.layout is _EVENTS and (kind := _not_a_fault(cells, row)):
             table.notes.add(f"skipped {kind}", row.line)

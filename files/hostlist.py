@@ -38,7 +38,7 @@ def count(text: str) -> int:
                 names *= sum(len(numbers) for numbers, _ in part)
         total += names
         if total > MAX_NAMES:
-            raise _broken(text, f"has more than {MAX_NAMES:,} names: check its ranges for a stray digit")
+            raise _too_many(text)
     return total
 
 
@@ -64,12 +64,15 @@ def is_plain_host(name: str) -> bool:
 
 def _patterns(text: str) -> Iterator[_Pattern]:
     pattern: _Pattern = []
-    length = 0
+    length, names = 0, 1
     for token in _TOKEN.finditer(text):
         if token["text"]:
             pattern.append(token["text"])
             length += len(token["text"])
         elif token["ranges"] is not None:
+            names *= token["ranges"].count(",") + 1  # at least, and known before the ranges take memory
+            if names > MAX_NAMES:
+                raise _too_many(text)
             ranges = [_range(text, piece) for piece in token["ranges"].split(",")]
             pattern.append(ranges)
             length += max(max(width, len(str(numbers[-1]))) for numbers, width in ranges)
@@ -79,7 +82,7 @@ def _patterns(text: str) -> Iterator[_Pattern]:
             raise _broken(text, f"has {token[0]!r}, which no host name has: separate names with commas")
         elif pattern:
             yield pattern
-            pattern, length = [], 0
+            pattern, length, names = [], 0, 1
         if length > MAX_HOST_LENGTH:
             raise _broken(text, f"has a name of over {MAX_HOST_LENGTH} characters: look for a missing comma")
     if pattern:
@@ -116,6 +119,10 @@ def _runs(numbers: list[str]) -> list[str]:
         else:
             runs.append([digits, digits])
     return [first if first == last else f"{first}-{last}" for first, last in runs]
+
+
+def _too_many(text: str) -> InputError:
+    return _broken(text, f"has more than {MAX_NAMES:,} names: check its ranges for a stray digit")
 
 
 def _broken(text: str, problem: str) -> InputError:

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
-from rackward.events.errors import InputError
-from rackward.files.messages import Place
+from rackward.files.messages import Place, unreadable
 
 STANDARD_STREAM = Path("-")
 # NATS stores no larger message, so no event is longer.
 MAX_LINE = 64 * 2**20
+MAX_BLANK_LINES = 10_000  # in a row, or a pipe of nothing else would be read for ever
 
 _GZIP = b"\x1f\x8b"
 # UTF-32 comes first, since its little-endian mark starts with UTF-16's.
@@ -38,7 +38,7 @@ class LineReader:
         return Place(self.path, self._line)
 
     def __iter__(self) -> Iterator[str]:
-        self._line = 0
+        self._line = filled = 0
         try:
             with ExitStack() as stack:
                 text = self._open(stack)
@@ -49,19 +49,18 @@ class LineReader:
                             f"it is over {MAX_LINE >> 20} MiB long: give one event a line."
                         )
                     if line := line.strip(_PADDING):
+                        filled = self._line
                         yield line
+                    elif self._line - filled > MAX_BLANK_LINES:
+                        raise self.place.error(
+                            f"over {MAX_BLANK_LINES:,} lines in a row are blank: give one event a line."
+                        )
         except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
             raise Place(self.path, self._line + 1).error(
                 "the file is damaged or cut short here or soon after: copy it again."
             ) from None
-        except FileNotFoundError:
-            raise InputError(f"{self.path} does not exist: check the path.") from None
-        except IsADirectoryError:
-            raise InputError(f"{self.path} is a folder: name a file in it.") from None
         except OSError as error:
-            raise InputError(
-                f"{self.path} cannot be read ({error.strerror}): check the path and its mode."
-            ) from None
+            raise unreadable(self.path, error) from None
 
     def _open(self, stack: ExitStack) -> TextIOWrapper:
         piped = self.path == STANDARD_STREAM

@@ -8,6 +8,7 @@ from pathlib import Path
 from rackward.events.errors import InputError
 
 _MAX_SHOWN = 80
+_MAX_CLIPPED = 300
 _MAX_CANDIDATES = 2_000
 
 
@@ -46,9 +47,23 @@ class Notes:
         ]
 
 
+def unreadable(path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{clipped(path)} does not exist: check the path.")
+    if isinstance(error, IsADirectoryError):
+        return InputError(f"{clipped(path)} is a folder: name a file in it.")
+    return InputError(f"{clipped(path)} cannot be read ({error.strerror}): check the path and its mode.")
+
+
 def shown(value: str) -> str:
     """`value` quoted, on one line, and short enough for a message."""
     return repr(value if len(value) <= _MAX_SHOWN else value[:_MAX_SHOWN] + "...")
+
+
+def clipped(value: object) -> str:
+    """A path, or another's words, on one line and short enough for a message."""
+    text = " ".join(str(value).splitlines())
+    return text if len(text) <= _MAX_CLIPPED else text[:_MAX_CLIPPED] + "..."
 
 
 def did_you_mean(word: str, known: Collection[str]) -> str:

@@ -37,7 +37,7 @@ _SHAPES = {
     **dict.fromkeys(("submit", "start", "end"), _TIME),
     **dict.fromkeys(("nnodes", "allocnodes", "elapsedraw"), _COUNT),
     **dict.fromkeys((*_LABELS, "cluster"), _WORD),
-    "alloctres": re.compile(r"\S+=\S+|"),
+    "alloctres": re.compile(r"[^\s=]+=\S+|"),
     "elapsed": re.compile(r"[0-9-]+:[0-9:.]+|INVALID"),
     "state": re.compile(r"[A-Z_]{6,}(?: by [0-9]+)?"),
 }

@@ -14,6 +14,7 @@ from rackward.files.messages import Notes, Place, shown
 from rackward.files.text import lines_of, read_text
 
 MAX_ROWS = 10_000_000
+MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 MAX_HEADER_LENGTH = 65_536
 
@@ -81,6 +82,13 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
     path = Path(path)
     text = read_text(path)
     header = _find_header(path, text, layouts)
+    # By its lines, so that the refusal comes before the rows take memory.
+    if text.count("\n", 0, -1) + 1 - header.line > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows: give a shorter period.")
+    if any(header.cells[MAX_COLUMNS:]):  # a spreadsheet may save thousands of empty ones
+        raise Place(path, header.line).error(
+            f"the header has more than {MAX_COLUMNS:,} columns: remove those that are not needed."
+        )
     keys = [_key(cell) for cell in header.cells]
     headings = {column: header.cells[position] for column, position in header.positions.items()}
     for column, position in header.positions.items():
@@ -115,8 +123,6 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
         # Exports that were joined with `cat` repeat the header. One cell rules that out for most rows.
         if row.cells[1].lower() != second_heading or [_key(cell) for cell in row.cells] != kept_keys:
             table.rows.append(row)
-        if len(table.rows) > MAX_ROWS:
-            raise InputError(f"{path} has more than {MAX_ROWS:,} rows: give a shorter period.")
     return table
 
 
@@ -221,7 +227,7 @@ def _fit(place: Place, header: _Header, keys: list[str], cells: list[str]) -> li
     layout, width = header.layout, len(keys)
     unquoted = layout.from_slurm and header.separator == "|"
     if len(cells) < width and not unquoted:
-        return cells + [""] * (width - len(cells))
+        return cells + [""] * (min(width, MAX_COLUMNS) - len(cells))
     if len(cells) > width and layout.realign and (mended := layout.realign(keys, cells)):
         return mended + [""] * (width - len(mended))
     if not unquoted and not "".join(cells[width:]).strip():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rackward.events.errors import InputError
-from rackward.files.messages import Place
+from rackward.files.messages import Place, unreadable
 
 MIB = 2**20
 MAX_BYTES = 512 * MIB
@@ -31,12 +31,19 @@ _NOT_TEXT = {
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_HOLE = re.compile(r"\n?\0+")
+_RAW_LINES = re.compile(rb"[^\r\n]+|[\r\n]+")
 
 
-def read_text(path: Path | str, max_bytes: int = MAX_BYTES) -> str:
-    """The text of `path`, with no byte-order mark, and with every line ending in `\\n` alone."""
+def read_text(path: Path | str, max_bytes: int = MAX_BYTES, *, holes: bool = False) -> str:
+    """The text of `path`, with no byte-order mark, and with every line ending in `\\n` alone.
+
+    With `holes`, NUL bytes end a line. A log has them where the machine went down before a write was stored.
+    """
     path = Path(path)
     text = _decode(path, _read(path, max_bytes))
+    if holes and "\0" in text:
+        text = _HOLE.sub("\n", text)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise Place(path, line).error("a NUL byte shows that this is not plain text: save it as UTF-8 text.")
@@ -63,12 +70,8 @@ def _read(path: Path, max_bytes: int) -> bytearray:
                 data += chunk
                 if len(data) > max_bytes:
                     raise too_large
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist: check the path.") from None
-    except IsADirectoryError:
-        raise InputError(f"{path} is a folder: name a file in it.") from None
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}): check the path and its mode.") from None
+        raise unreadable(path, error) from None
     return data
 
 
@@ -86,14 +89,18 @@ def _decode(path: Path, data: bytearray) -> str:
                 f"the {encoding.upper()} text is damaged or cut short here: save the file again as UTF-8."
             ) from None
     # Line by line, since one job name in an old encoding must not garble the UTF-8 ones around it.
-    return "".join(map(_decode_line, data.splitlines(keepends=True)))
+    text = bytearray()
+    for found in _RAW_LINES.finditer(data):
+        text += _as_utf_8(found[0])
+    return text.decode()
 
 
-def _decode_line(line: bytearray) -> str:
+def _as_utf_8(line: bytes) -> bytes:
     try:
-        return line.decode()
+        line.decode()
     except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
+        return line.decode("cp1252", "replace").encode()
+    return line
 
 
 def _evident_encoding(data: bytearray) -> str | None:

@@ -10,10 +10,12 @@ from pathlib import Path
 import yaml
 
 from rackward.events.errors import InputError
-from rackward.files.messages import Place, did_you_mean, shown
+from rackward.files.messages import Place, clipped, did_you_mean, shown
 from rackward.files.wiring import Group, Wiring
 
 MAX_DEPTH = 32
+MAX_VALUES = 1_500_000  # each takes some 500 bytes
+MAX_GROWTH = 20
 
 _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _TRUE = ("true", "yes", "y", "on", "1")
@@ -54,7 +56,8 @@ class _Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise Place(self._path, line).error(
-                f"this is not valid YAML ({error.problem}): indent with spaces, and check quotes and colons."
+                f"this is not valid YAML ({clipped(error.problem)}): "
+                "indent with spaces, and check quotes and colons."
             ) from None
         except yaml.YAMLError:
             raise InputError(
@@ -113,8 +116,8 @@ class _Document:
         """Runs before composing, which recurses. An alias counts at the size of what it stands for."""
         sizes: dict[str | None, int] = {}
         opened: list[tuple[str | None, int]] = []
-        size, limit = 0, 20 * len(text)
-        for event in yaml.parse(text, _LOADER):
+        size, limit = 0, MAX_GROWTH * len(text)
+        for count, event in enumerate(yaml.parse(text, _LOADER)):
             size += 1
             if isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, size))
@@ -129,8 +132,11 @@ class _Document:
             if len(opened) > MAX_DEPTH:
                 problem = f"lists and mappings are nested more than {MAX_DEPTH} deep: close the brackets."
                 raise self._place(event).error(problem)
+            if count > MAX_VALUES:
+                problem = f"there are more than {MAX_VALUES:,} values: write nodes as ranges, as in n[01-18]."
+                raise self._place(event).error(problem)
             if size > limit:
-                problem = "aliases make the file more than 20 times as large: write the values out."
+                problem = f"aliases make the file more than {MAX_GROWTH} times as large: write them out."
                 raise self._place(event).error(problem)
 
     def _place(self, found: yaml.Node | yaml.Event) -> Place:

@@ -13,6 +13,8 @@ _CHUNK = 64 * 1024  # also the longest line
 _TAIL = 256
 _BACKLOG = 64 * 1024 * 1024  # how far back a first start looks
 _RECORD = re.compile(rb"\d{1,10},(\d{1,19}),\d+,")
+# A log has NUL bytes where the machine went down before a write was stored, and the next boot follows them.
+_LINE_END = re.compile(rb"\n\0*|\0+")
 # The first line of every boot. Only a time, a host and a tag may come before it: no process name can.
 _BANNER = re.compile(rb"(?:[\w :.,+-]{0,200}[ :])?(?:\[ *0\.0+\] )?Linux version \d")
 
@@ -82,8 +84,9 @@ class Follower:
         with open(file, "rb", closefd=False) as lines:
             lines.seek(offset)
             while offset < status.st_size and (line := lines.readline(_CHUNK)):
-                if b"Linux version " in line and _BANNER.match(line):
-                    start = offset
+                hole_end = line.rfind(b"\0") + 1
+                if b"Linux version " in line and _BANNER.match(line, hole_end):
+                    start = offset + hole_end
                 offset += len(line)
         return start
 
@@ -96,7 +99,7 @@ class Follower:
         end = data.rfind(b"\n") + 1 or (len(data) if len(data) == _CHUNK else 0)
         if end:
             self._move(file, cursor.offset + end)
-            return data[:end].removesuffix(b"\n").split(b"\n")
+            return _LINE_END.split(data[:end].removesuffix(b"\n"))
         with suppress(FileNotFoundError):
             status = self._path.stat()
             # Its writer stays with the old file until it is told of the new one.

@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import structlog
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from rackward.events.errors import InputError
 from rackward.events.facts import NodeFact, Severity, SignalRaised
+from rackward.files.messages import clipped
 
 _MAX_BYTES = 4 * 1024 * 1024
 
@@ -24,7 +26,7 @@ class Cursor(Struct):
     new_boot: bool = True  # its start is still to be found
     record: int = -1  # in /dev/kmsg
     inode: int = 0
-    offset: int = 0
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
     tail: str = ""  # a digest of the bytes before `offset`
 
 
@@ -87,7 +89,8 @@ class Store:
             return Memory(node)
         if memory.node != node:
             raise InputError(
-                f"{self._path} is of node {memory.node}, not {node}. Remove it, or give another --state-dir."
+                f"{self._path} is of node {clipped(memory.node)}, not {node}. "
+                "Remove it, or give another --state-dir."
             )
         return memory
 

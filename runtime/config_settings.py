@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rackward.events.errors import InputError
 from rackward.events.settings import DEFAULT_POOL, Mode, Policy, PoolSettings, Rule, Settings, WorkloadClass
 from rackward.files import hostlist
-from rackward.files.messages import shown
+from rackward.files.messages import clipped, shown
 from rackward.runtime.config_table import Table
 
 POLICY_KEYS = Policy.__struct_fields__
@@ -17,6 +17,7 @@ MATCH_KEYS = ("partition", "account", "qos", "namespace")
 RULE_SETS = ("slice", "priority", "restart_safe")
 AT_THE_TOP = dict.fromkeys(("cluster", "mode"), "at the top of the config, above every table")
 
+_MAX_POOLS = 1000
 _MAX_POOL_RACKS = 20_000  # settings are one event, which must fit a commit
 _POOL_NAME = re.compile(r"\w[\w.-]{0,62}")
 
@@ -93,6 +94,8 @@ def _changed(base: Policy, stated: dict[str, Any], table: Table, notes: list[str
 def _pools(tables: Table, mode: Mode, inherited: Policy, notes: list[str]) -> dict[str, PoolSettings]:
     pools: dict[str, PoolSettings] = {}
     pool_of: dict[str, str] = {}
+    if len(tables.values) > _MAX_POOLS:
+        raise tables.error(None, f"there are more than {_MAX_POOLS:,} pools: join those with one policy.")
     for name in tables.values:
         if name == DEFAULT_POOL:
             raise tables.error(
@@ -156,8 +159,9 @@ def _texts(table: Table, key: str) -> tuple[str, ...]:
     """One text or a list of them. An account's number needs no quotes."""
     value = table.values[key]
     items = value if isinstance(value, list) else [value]
+    name = clipped(key)
     if isinstance(value, dict):
-        raise table.error(key, f'{key} is read as a table: put a key with a dot in quotes, as in "a.b/c".')
-    if not items or not all(isinstance(item, str | int) for item in items):
-        raise table.error(key, f'{key} takes text in quotes, or a list such as ["a", "b"].')
+        raise table.error(key, f'{name} is read as a table: put a key with a dot in quotes, as in "a.b/c".')
+    if not items or not all(isinstance(i, str) or (isinstance(i, int) and abs(i) < 2**64) for i in items):
+        raise table.error(key, f'{name} takes text in quotes, or a list such as ["a", "b"].')
     return tuple(str(item).lower() if isinstance(item, bool) else str(item) for item in items)

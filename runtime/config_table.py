@@ -1,10 +1,9 @@
 """A table of a config file, whose errors name the file, the line, the key and what it takes."""
 
 import datetime
-import re
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,16 +13,15 @@ from msgspec import inspect
 from rackward.events.errors import InputError
 from rackward.events.jobs import MAX_SECONDS
 from rackward.events.times import parse_duration
-from rackward.files.messages import did_you_mean, shown
-from rackward.files.text import MIB, read_text
+from rackward.files.messages import clipped, did_you_mean, shown
+from rackward.files.toml import Keys, line_of, read_toml
 
 S = TypeVar("S", bound=msgspec.Struct)
 
-_MAX_BYTES = 4 * MIB
-_HEADER = re.compile(r"\s*(\[\[?)([^\[\]=]+)\]\]?\s*(?:#.*)?")
-_KEY = re.compile(r"""\s*([\w."' -]+)=""")
-_CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d]")
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+# Each takes milliseconds, and a config may have a thousand pools.
+_fields = cache(msgspec.structs.fields)
+_type_info = cache(inspect.type_info)
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,11 @@ class Table:
     values: Mapping[str, Any]
     origin: str  # the file, or the flag that stands in for one
     text: str = ""
-    keys: tuple[str | int, ...] = ()  # the way to it from the top
+    keys: Keys = ()
     secret: bool = False  # no message shows a value
 
     def error(self, key: str | None, problem: str) -> InputError:
-        line = _line_of(self.text, self.keys if key is None else (*self.keys, key))
+        line = line_of(self.text, self.keys if key is None else (*self.keys, key))
         return InputError(f"{self.origin}, line {line}: {problem}" if line else f"{self.origin}: {problem}")
 
     def only(self, known: Collection[str], homes: Mapping[str, str] | None = None) -> None:
@@ -73,29 +71,31 @@ class Table:
         """The value as a `kind`. A number may be in quotes, and a duration in any spelling."""
         if key not in self.values:
             return default
-        value, info = self.values[key], _present(inspect.type_info(kind))
+        value, info = self.values[key], _present(_type_info(kind))
         if is_duration(kind) and isinstance(value, str | datetime.time):  # TOML reads 01:30:00 as a time
             try:
                 return parse_duration(str(value))
             except InputError as error:
                 raise self.error(key, f"{key}: {error}") from None
+        if _has_nul(value):
+            raise self.error(key, f"{key} has a NUL character, which no path or name can: remove it.")
         if isinstance(info, inspect.BoolType) and isinstance(value, str):
             value = _SWITCHES.get(value.lower(), value)
         try:
             return msgspec.convert(value, kind, strict=False)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:  # an argument may not be UTF-8
             given = "" if self.secret else f", not {_written(value)}"
             if (wanted := _wanted(info)) is None:
-                raise self.error(key, f"{key}: {error}.") from None
+                raise self.error(key, f"{key}: {clipped(error)}.") from None
             raise self.error(key, f"{key} takes {wanted}{given}.") from None
 
     def fields(self, struct: type[msgspec.Struct]) -> dict[str, Any]:
         """The fields of `struct` that the table has, each checked."""
-        fields = msgspec.structs.fields(struct)
+        fields = _fields(struct)
         return {f.name: self.get(f.encode_name, f.type) for f in fields if f.encode_name in self.values}
 
     def build(self, struct: type[S]) -> S:
-        fields = msgspec.structs.fields(struct)
+        fields = _fields(struct)
         self.only([field.encode_name for field in fields])
         for field in fields:
             if field.required and field.encode_name not in self.values:
@@ -107,35 +107,17 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    text = read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        return Table(tomllib.loads(text), str(path), text)
-    except RecursionError:
-        raise InputError(f"{path} nests too deeply to be a config: check the path.") from None
-    except ValueError as error:
-        problem, _, place = str(error).partition(" (at ")
-        found = re.match(r"line (\d+)", place)
-        number = int(found[1]) if found else text.rstrip().count("\n") + 1
-        # The line itself is not shown, since it may hold a password.
-        remedy = _syntax_remedy(problem, text.split("\n")[number - 1])
-        raise InputError(f"{path}, line {number}: this is not TOML ({problem}): {remedy}.") from None
+    values, text = read_toml(path)
+    return Table(values, str(path), text)
 
 
 def is_duration(kind: Any) -> bool:
-    info = _present(inspect.type_info(kind))
+    info = _present(_type_info(kind))
     return isinstance(info, inspect.FloatType) and info.le == MAX_SECONDS
 
 
-def _syntax_remedy(problem: str, line: str) -> str:
-    if _CURLY_QUOTES.search(line):
-        return 'replace the curly quotes with "'
-    if "overwrite" in problem or "twice" in problem:
-        return "give each key and table once"
-    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
-        return "write true and false in lower case"
-    if "\\" in line:
-        return "put text with a backslash in single quotes"
-    return 'write KEY = VALUE, with text and durations in quotes, as in hold_after = "10m"'
+def _has_nul(value: object) -> bool:
+    return any(map(_has_nul, value)) if isinstance(value, list) else isinstance(value, str) and "\0" in value
 
 
 def _present(info: inspect.Type) -> inspect.Type:
@@ -165,30 +147,6 @@ def _wanted(info: inspect.Type) -> str | None:
 def _written(value: object) -> str:
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "a table"
+    if isinstance(value, int) and value.bit_length() > 256:  # in hexadecimal, it can be too long for str()
+        return "so large a number"
     return shown(value) if isinstance(value, str) else str(value).lower()[:80]
-
-
-def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
-    """The first line that comes nearest to `keys`, or 0. tomllib keeps no positions."""
-    best, nearest = 0, 0
-    table: tuple[str | int, ...] = ()
-    counts: dict[tuple[str | int, ...], int] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if header := _HEADER.fullmatch(line):
-            table = _dotted(header[2])
-            if header[1] == "[[":
-                counts[table] = counts.get(table, -1) + 1
-                table = (*table, counts[table])
-            here = table
-        elif key := _KEY.match(line):
-            here = (*table, *_dotted(key[1]))
-        else:
-            continue
-        shared = min(len(here), len(keys))
-        if here[:shared] == keys[:shared] and shared > nearest:
-            best, nearest = number, shared
-    return best
-
-
-def _dotted(name: str) -> tuple[str | int, ...]:
-    return tuple(part.strip(" \t\"'") for part in name.split("."))

@@ -1,6 +1,7 @@
 """What this machine's kernel still holds of this boot's log."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rackward.adapters.gpu.rules import Rules
 _KMSG = Path("/dev/kmsg")
 _MAX_READS = 1_000_000  # a kernel that floods its log has no last record
 _READ_BYTES = 16384
+_MICROSECONDS = re.compile(r"[0-9]+,[0-9]+,([0-9]{1,20}),")
 
 
 def read_boot_log(rules: Rules, after: float = 0.0, kmsg: Path = _KMSG) -> Reading:
@@ -19,8 +21,8 @@ def read_boot_log(rules: Rules, after: float = 0.0, kmsg: Path = _KMSG) -> Readi
     try:
         for record in _records(kmsg):
             if finding := read_line(record, rules):
-                microseconds = record.partition(";")[0].split(",")[2:3]
-                if not "".join(microseconds).isdecimal() or int(microseconds[0]) >= after * 1e6:
+                microseconds = _MICROSECONDS.match(record)
+                if microseconds is None or int(microseconds[1]) >= after * 1e6:
                     findings[finding] = None
     except OSError as error:
         what = f"Xids were not checked, as {kmsg} cannot be read ({error.strerror})"
@@ -40,7 +42,7 @@ def _records(kmsg: Path) -> Iterator[str]:
                 return
             if not data:
                 return
-            *lines, rest = (rest + data).split(b"\n")
+            *lines, rest = (rest[:_READ_BYTES] + data).split(b"\n")
             yield from (line.decode(errors="replace") for line in lines)
     finally:
         os.close(descriptor)

@@ -43,7 +43,7 @@ async def check_machine(
 
 
 def _read_file(path: Path, rules: Rules, gpus: int) -> Reading:
-    text = read_text(path).replace("\xa0", " ")  # as a ticket or a chat gives spaces back
+    text = read_text(path, holes=True).replace("\xa0", " ")  # as a ticket or a chat gives spaces back
     if is_smi(text):
         return read_smi(text.encode(), rules, _expecting(gpus))
     if is_dcgm(text):

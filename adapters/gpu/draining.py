@@ -32,7 +32,7 @@ async def drain(node: str, verdict: str, why: str) -> str:
     try:
         shown = await run("scontrol", "show", "node", node)
         old = found[1] if (found := _REASON.search(shown)) else ""
-        if re.search(r"\bState=\S*DRAIN", shown) and old and not drained_by(old):
+        if re.search(r"(?<!\S)State=\S*DRAIN", shown) and old and not drained_by(old):
             worse = verdict == "failed" and old.startswith(f"{CHECKED}draining")
             if not worse:
                 return f"{node} is already drained: {old}"

@@ -8,7 +8,8 @@ from msgspec import Struct
 from rackward.adapters.gpu.findings import Finding, Reading
 from rackward.adapters.gpu.rules import Rules, recovery_rule
 
-_MAX_GPUS = 256
+MAX_GPUS = 256
+TOO_MANY_GPUS = f"it lists more than {MAX_GPUS} GPUs for one node"
 _MAX_COUNTERS = 4096
 _PCI = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.0)?")
 _RACK = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.[0-9]{1,10}")
@@ -55,8 +56,8 @@ def pci_address(text: str) -> str:
 
 def judge(gpus: Sequence[Gpu], source: str, rules: Rules, before: Reading | None) -> Reading:
     old = before.counters if before else {}
-    if len(gpus) > _MAX_GPUS:
-        return Reading(unknown=f"it lists more than {_MAX_GPUS} GPUs for one node", counters=old)
+    if len(gpus) > MAX_GPUS:
+        return Reading(unknown=TOO_MANY_GPUS, counters=old)
     # Those of a GPU that is away are kept, so that its old Xid is no news when it is back.
     counters = dict(old) if len(old) < _MAX_COUNTERS else {}
     counters["gpus"] = max(len(gpus), old.get("gpus", 0))

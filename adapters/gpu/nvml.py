@@ -15,6 +15,7 @@ import msgspec
 from rackward.adapters.gpu.findings import Reading, unread
 from rackward.adapters.gpu.judging import Gpu, judge, pci_address
 from rackward.adapters.gpu.rules import Rules
+from rackward.files.messages import clipped
 
 _UNCORRECTED, _VOLATILE, _AGGREGATE = 1, 0, 1
 _LINK_COUNT, _LINK_STATE, _RECOVERY_ACTION = 91, 165, 230  # NVML_FI_DEV_*
@@ -30,13 +31,15 @@ def read_printed(data: bytes, rules: Rules, before: Reading | None = None) -> Re
     """What this module printed in a child process."""
     try:
         survey = msgspec.json.decode(data.strip().rpartition(b"\n")[2], type=list[Gpu] | str)
-    except (msgspec.DecodeError, ValueError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         survey = f"the NVML reader crashed: {' '.join(data[-160:].decode(errors='replace').split())}"
     return _judged(survey, rules, before)
 
 
 def _judged(survey: list[Gpu] | str, rules: Rules, before: Reading | None) -> Reading:
-    return unread(survey, before) if isinstance(survey, str) else judge(survey, "nvml", rules, before)
+    return (
+        unread(clipped(survey), before) if isinstance(survey, str) else judge(survey, "nvml", rules, before)
+    )
 
 
 def _survey() -> list[Gpu] | str:

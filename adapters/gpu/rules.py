@@ -12,7 +12,7 @@ from rackward.adapters.gpu.findings import Finding
 from rackward.events.errors import InputError
 from rackward.events.facts import Severity
 from rackward.files.messages import did_you_mean, shown
-from rackward.files.text import MIB, read_text
+from rackward.files.toml import read_toml
 
 _SEVERITIES: dict[str, Severity | None] = {
     "fatal": "fatal",
@@ -81,7 +81,7 @@ def load_rules(path: Path | None = None) -> Rules:
     built_in = tomllib.loads(files("rackward.adapters.gpu").joinpath("rules.toml").read_text("utf-8"))
     table: dict[str, dict[str, str]] = built_in
     if path is not None:
-        for rule, changes in _read_overrides(path).items():
+        for rule, changes in read_toml(path)[0].items():
             table[rule] = _overridden(table, rule, changes, path)
     return Rules(
         {
@@ -95,13 +95,6 @@ def load_rules(path: Path | None = None) -> Rules:
             for rule, entry in table.items()
         }
     )
-
-
-def _read_overrides(path: Path) -> dict[str, object]:
-    try:
-        return tomllib.loads(read_text(path, MIB))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
 def _overridden(table: dict[str, dict[str, str]], rule: str, changes: object, path: Path) -> dict[str, str]:

@@ -4,7 +4,16 @@ import re
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from rackward.adapters.gpu.findings import Reading, unread
-from rackward.adapters.gpu.judging import COMPLETED, IN_PROGRESS, NOT_STARTED, Gpu, judge, pci_address
+from rackward.adapters.gpu.judging import (
+    COMPLETED,
+    IN_PROGRESS,
+    MAX_GPUS,
+    NOT_STARTED,
+    TOO_MANY_GPUS,
+    Gpu,
+    judge,
+    pci_address,
+)
 from rackward.adapters.gpu.rules import Rules
 from rackward.files.text import MIB
 
@@ -75,7 +84,10 @@ def read_smi(data: bytes, rules: Rules, before: Reading | None = None) -> Readin
             return Reading(findings, counters=before.counters if before else {})
         damaged = "nvidia-smi's XML is damaged: " if hasattr(error, "position") else ""
         return unread(f"{damaged}{error}", before)
-    gpus = {gpu.name: gpu for gpu in (*map(_gpu, root.findall("gpu"), range(len(root))), *lost)}
+    elements = root.findall("gpu")
+    if len(elements) > MAX_GPUS:
+        return unread(TOO_MANY_GPUS, before)
+    gpus = {gpu.name: gpu for gpu in (*map(_gpu, elements, range(len(elements))), *lost)}
     return judge(list(gpus.values()), "smi", rules, before)
 
 

@@ -100,3 +100,14 @@ def test_records_are_told_apart_by_number_within_a_boot(log):
         ):
             pipe.write("".join(f"{record}\n" for record in records[:count]).encode())
             assert restart(log, cursor, new_boot) == expected
+
+
+@pytest.mark.parametrize("cut", ["", "a line that was cut"])
+def test_a_boot_is_found_behind_the_hole_that_a_crash_left(log, cut):
+    append(log, "old fault\n" + cut + "\0" * 500 + BANNER + "new\n")
+    assert restart(log, Cursor(), new_boot=True) == [BANNER.strip(), "new"]
+
+
+def test_a_hole_ends_a_line(log, follower):
+    append(log, "one\ntw\0\0\0three\n\0\0four\n")
+    assert drain(follower) == ["one", "tw", "three", "four"]

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rackward.adapters.gpu.boot_log import read_boot_log
+from rackward.adapters.gpu.checking import check_files
 from rackward.adapters.gpu.findings import verdict_of
 from rackward.adapters.gpu.kernel import read_line, read_log
 from rackward.adapters.gpu.rules import load_rules
@@ -112,3 +113,9 @@ def test_the_boots_log_is_read_from_a_moment_on_or_said_to_be_unread(tmp_path):
     kmsg.write_text(f"4,1,5000000,-;{FELL}\n SUBSYSTEM=pci\n4,2,9000000,-;{XID}63, remapped\n")
     assert [finding.xid for finding in read_boot_log(RULES, 0, kmsg).findings] == [79, 63]
     assert [finding.xid for finding in read_boot_log(RULES, 6, kmsg).findings] == [63]
+
+
+def test_a_saved_log_is_read_past_the_hole_that_a_crash_left(tmp_path):
+    path = tmp_path / "kern.log"
+    path.write_text("[   11.0] a line that was cut" + "\0" * 300 + f"[   12.0] {FELL}\n")
+    assert [finding.rule for finding in check_files([path], RULES).findings] == ["xid-79"]

@@ -46,7 +46,7 @@ def test_an_override_changes_only_what_it_names(tmp_path):
         ("[xid-79]\nseverity = []", "must be one line"),
         ("[xid-999]", "severity is missing"),
         ('xid-79 = "watch"', "must be a table"),
-        ("[xid-79", "not valid TOML"),
+        ("[xid-79", "line 1: this is not TOML"),
     ],
 )
 def test_a_wrong_override_is_refused(tmp_path, text, said):

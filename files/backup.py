@@ -1,0 +1,126 @@
+"""An export that has been checked whole, as the messages that restore it."""
+
+import struct
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from msgspec.structs import replace
+
+from rackward.events.commit import LATEST_TIME, Entry, Restored, encode
+from rackward.events.errors import BrokenLogError, InputError
+from rackward.files.export import ExportReader
+from rackward.state.cluster import Cluster
+from rackward.state.fold import fold
+
+_FRAME = struct.Struct("<?I")
+_HEADER_ROOM = 128  # the server counts a message's headers too
+
+
+class Parcel(NamedTuple):
+    seq: int
+    decision: bool
+    data: bytes
+
+
+class Backup:
+    """The messages wait in a temporary file, so that what is written is what was checked."""
+
+    def __init__(self, spool: IO[bytes], max_payload: int) -> None:
+        self.cluster = Cluster()  # at the last commit
+        self.events = 0
+        self.warnings: list[str] = []
+        self._spool = spool
+        self._room = max_payload - _HEADER_ROOM
+        self._commits = 0
+
+    def parcels(self) -> Iterator[Parcel]:
+        """One such iteration at a time."""
+        self._spool.seek(0)
+        for seq in range(1, self._commits + 1):
+            decision, size = _FRAME.unpack(self._spool.read(_FRAME.size))
+            yield Parcel(seq, decision, self._spool.read(size))
+
+    def read(self, path: Path, until: int | None) -> Iterator[int]:
+        """Checks the export, up to sequence `until`, and yields each sequence that is sound."""
+        reader = ExportReader(path)
+        try:
+            for entry in reader:
+                self._take(entry, reader.place.error)
+                yield entry.seq
+                if entry.seq == until:
+                    self._check_rest(reader)
+                    break
+            self._spool.flush()
+        except InputError as error:
+            if not self._commits:
+                raise
+            raise InputError(
+                f"{error}\nNothing is written. --until {self._commits} restores what comes before it."
+            ) from None
+        except OSError as error:
+            raise _no_spool(error) from None
+        if not self._commits:
+            raise InputError(f"{path} has no events: give a file that `rackward export` wrote.")
+        if until is not None and until != self._commits:
+            raise InputError(
+                f"--until {until}: {path} ends at sequence {self._commits}. Give one up to that."
+            )
+        if self.cluster.ledger.settings is None:
+            raise InputError(
+                f"{path} has no policy by sequence {self._commits}, so nothing ran: start afresh."
+            )
+
+    def _take(self, entry: Entry, refusal: Callable[[str], InputError]) -> None:
+        if entry.unread:
+            raise refusal(entry.problem)
+        if not 0 <= entry.at <= LATEST_TIME:
+            raise refusal("the time is not within the years 1970 to 9999. Use an unedited copy.")
+        try:
+            fold(self.cluster, entry)
+        except BrokenLogError as error:
+            raise refusal(str(error)) from None
+        except (LookupError, ArithmeticError) as error:
+            raise refusal(f"it does not fit the log before it ({error!r}). Use an unedited copy.") from None
+        data = _message(entry, entry.raw)
+        if len(data) > self._room and entry.raw:
+            # Base64 makes it larger than it was, and an agent's junk must not make a backup useless.
+            kept = max(self._room - len(_message(entry, b"?")), 0) // 4 * 3
+            data = _message(entry, entry.raw[:kept])
+            self.warnings.append(f"The skipped fact at sequence {entry.seq} is cut to {kept:,} bytes to fit.")
+        if len(data) > self._room:
+            raise refusal(f"the commit takes {len(data):,} bytes. Raise the server's max_payload above that.")
+        self._spool.write(_FRAME.pack(entry.decision, len(data)) + data)
+        self._commits, self.events = entry.seq, self.events + len(entry.commit.events)
+
+    def _check_rest(self, reader: ExportReader) -> None:
+        """gzip's checksum comes last. Damage there is only a warning, so that a damaged file can be used."""
+        try:
+            reader.skip_rest()
+        except InputError as error:
+            self.warnings.append(f"{error} So no checksum vouches for the part that is restored.")
+
+
+@contextmanager
+def empty_backup(max_payload: int) -> Iterator[Backup]:
+    try:
+        spool = tempfile.TemporaryFile()  # noqa: SIM115
+    except OSError as error:
+        raise _no_spool(error) from None
+    try:
+        yield Backup(spool, max_payload)
+    finally:
+        spool.raw.close()  # its buffer may hold what a full disk refused
+
+
+def _message(entry: Entry, raw: bytes) -> bytes:
+    return encode(replace(entry.commit, restored=Restored(entry.at, entry.problem, raw)))
+
+
+def _no_spool(error: OSError) -> InputError:
+    return InputError(
+        f"cannot keep a copy of the export in a temporary file ({error.strerror}): "
+        "set TMPDIR to a folder with room for it."
+    )
