@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackward.events.errors import InputError
-from rackward.files.messages import Notes, Place, shown
+from rackward.files.messages import Notes, Place, clipped, shown
 from rackward.files.text import lines_of, read_text
 
 MAX_ROWS = 10_000_000
@@ -104,7 +104,7 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
         separator=header.separator,
         header_line=header.line,
         positions={column: position for position, column in enumerate(header.positions)},
-        headings=headings,
+        headings={column: clipped(cell) for column, cell in headings.items()},
         units={column: found[1] for column, cell in headings.items() if (found := _UNIT.search(cell))},
         ignored=[cell for position, cell in enumerate(header.cells) if cell and position not in kept],
         notes=Notes(path),

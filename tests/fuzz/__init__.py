@@ -1,0 +1,1 @@
+"""Seeded mutation fuzzing of every parser that the project wrote. See docs/limits.md."""

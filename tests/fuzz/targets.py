@@ -1,0 +1,459 @@
+"""Every parser that the project wrote, with what else must hold of its result."""
+
+import asyncio
+import math
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import msgspec
+
+from fuzz import seeds
+from fuzz.running import Target
+from rackward.adapters import opt_in
+from rackward.adapters.cloud.tags import slug
+from rackward.adapters.gcp import reading as gcp
+from rackward.adapters.gpu import boot_log, dcgm, kernel, nvml, smi
+from rackward.adapters.gpu.findings import signals_of
+from rackward.adapters.gpu.rules import load_rules
+from rackward.adapters.kubernetes import (
+    describing,
+    fences,
+    fitting,
+    grouping,
+    kubeconfig,
+    names,
+    objects,
+    records,
+    workloads,
+)
+from rackward.adapters.kubernetes.options import Options
+from rackward.adapters.protocol import RefusedError
+from rackward.adapters.slurm import checks, commands, comment, marks
+from rackward.adapters.slurm import reading as slurm
+from rackward.adapters.sources import fetching, prometheus
+from rackward.cli import jobs, launching, racks, scenario
+from rackward.cli.log_source import parse_moment
+from rackward.events import commit, subjects
+from rackward.events.decisions import BaseDecision
+from rackward.events.errors import BrokenLogError, InputError, UnreachableError
+from rackward.events.facts import SignalRaised
+from rackward.events.jobs import MAX_SECONDS, JobSpec
+from rackward.events.message import Message
+from rackward.events.settings import Settings
+from rackward.events.times import format_duration, parse_duration
+from rackward.files import dates, hostlist, numbers
+from rackward.files.export import ExportReader, export_lines
+from rackward.files.faults import read_faults
+from rackward.files.jobs import read_jobs
+from rackward.files.topology import read_topology
+from rackward.files.topology_writer import Racks, topology_text
+from rackward.node import memory
+from rackward.node.following import Follower
+from rackward.node.launch.output import Relay
+from rackward.runtime import config, heartbeats, nats_credentials, nats_options, pages
+from rackward.runtime.telemetry.lineage import _TRACEPARENT
+from rackward.state import snapshot
+from support.recording import Recording, one_of_each
+
+_RULES = load_rules()
+_NOW = 1_773_446_400
+
+
+def _file(data, name="input"):
+    path = Path(name)
+    path.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
+    path.write_bytes(data)
+    return path
+
+
+@cache
+def _runner():
+    return asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+
+def _awaited(coroutine):
+    return _runner().run(coroutine)
+
+
+def close():
+    _runner().close()
+    _runner.cache_clear()
+
+
+def _check_storable(value, kind):
+    """What goes into an event must come out of it again, or the log would skip that event."""
+    assert msgspec.json.decode(msgspec.json.encode(value), type=kind) == value
+
+
+def _duration(text):
+    seconds = parse_duration(text)
+    assert 0 <= seconds <= MAX_SECONDS
+    assert parse_duration(format_duration(seconds)) == seconds
+    return seconds
+
+
+def _host_list(text):
+    if hostlist.count(text) > 20_000:  # test_limits.py has the large ones
+        return True
+    hosts = hostlist.expand(text)
+    assert len(hosts) == hostlist.count(text)
+    assert hostlist.expand(hostlist.compress(hosts)) == hosts
+    return hosts
+
+
+def _jobs(data):
+    jobs = read_jobs(_file(data))
+    for submission in jobs.submissions:
+        assert 0 <= submission.at <= MAX_SECONDS
+        _check_storable(submission.spec, JobSpec)
+    return jobs
+
+
+def _faults(data):
+    faults = read_faults(_file(data), ["n1", "n2"], _NOW)
+    assert all(0 <= fault.start < (math.inf if fault.end is None else fault.end) for fault in faults)
+    return faults
+
+
+def _topology(data):
+    _file(b"BlockName=r9 Nodes=k1\n", "more.conf")
+    topology = read_topology(_file(data))
+    assert len(set(topology.nodes)) == len(topology.nodes) > 0
+    if all(
+        hostlist.is_plain_host(node) and node.upper() not in ("ALL", "DEFAULT") for node in topology.nodes
+    ):
+        for form in ("conf", "yaml"):
+            text = topology_text(Racks(topology.racks), form, False, [])
+            assert list(read_topology(_file(text.encode())).racks.values()) == list(topology.racks.values())
+    return topology
+
+
+def _check_settings(settings):
+    _check_storable(settings, Settings)
+    assert config.read_config(_file(config.settings_toml(settings).encode())).settings == settings
+    return settings
+
+
+def _commit(subject):
+    def parse(data):
+        entry = commit.decode(Message(1, _NOW, subject, data), 0.0, 0.0)
+        _file("\n".join(export_lines(entry)).encode())
+        [exported] = ExportReader(Path("input"))
+        assert (list(exported.commit.events), exported.raw) == (list(entry.commit.events), entry.raw)
+        return not entry.problem
+
+    return parse
+
+
+def _commits(decisions):
+    events = [event for event in one_of_each() if isinstance(event, BaseDecision) == decisions]
+    return [commit.encode(commit.Commit(commit.FORMAT, "c", [event], "p", 3, 0.5, "me")) for event in events]
+
+
+def _small_fleet():
+    fleet = Recording("a")
+    fleet.submit("llm", 8)
+    fleet.fail("a01")
+    fleet.submit("waits", 16)
+    return fleet
+
+
+def _export(entries):
+    return "".join(f"{line}\n" for entry in entries for line in export_lines(entry))
+
+
+def _nats_url(text):
+    nats_options.redact(text)
+    options = nats_options.NatsOptions(url=text)
+    return nats_credentials.server_addresses(options), nats_credentials.connect_arguments(options)
+
+
+def _http_url(text):
+    fetching.check_url(text)
+    return True
+
+
+def _opted_in(found):
+    if found is not None:
+        _check_storable(JobSpec(name="j", nodes=1, **found.spec), JobSpec)
+    return found is not None and not found.ignored
+
+
+def _swaps(text):
+    swaps = comment.read_swaps(text, 2)
+    comment.with_swaps(text, 2, swaps)
+    return swaps or None
+
+
+def _job_mark(text):
+    mark = marks.JobMark("a", 5, "held", 6, 1)
+    assert marks.read_mark(marks.write_mark("", mark, text)) == mark  # whatever reason a user gave
+    marks.write_mark(text, mark, "")
+    return marks.read_mark(text) != marks.JobMark()
+
+
+def _node_marks(text):
+    assert marks.drained_by(marks.drain_reason("a", "failed", text)) == "a"
+    assert marks.window_of(marks.window_name("a", text, 5)) == text
+    marks.with_release(text, "a", False)
+    return bool(marks.drained_as(text) or marks.released_pools(text) or marks.window_of(text))
+
+
+def _from_slurm(read):
+    def parse(text):
+        async def run(*arguments):
+            if "--Format" not in arguments:
+                return text
+            columns = [column.split(":") for column in arguments[arguments.index("--Format") + 1].split(",")]
+            rows = [dict(line.partition("=")[::2] for line in row.split("\n")) for row in text.split("\n\n")]
+            return "".join(row.get(name, "") + separator for row in rows for name, separator in columns)
+
+        with patch.object(commands, "run", run), patch.object(slurm, "run", run):
+            return _awaited(read()) or None
+
+    return parse
+
+
+async def _phase_behind():
+    return await slurm.phase_behind(SimpleNamespace(name="7")) != "completing"
+
+
+def _slug(text):
+    made = slug(text)
+    assert len(made) <= 63
+    assert not made.strip("abcdefghijklmnopqrstuvwxyz0123456789_-")
+    return made == text
+
+
+def _fence_mark(text):
+    metadata, spec = SimpleNamespace(annotations={names.FENCE: text}), SimpleNamespace(taints=())
+    return fences.mark_on(SimpleNamespace(metadata=metadata, spec=spec)) != fences.Mark(until=1)
+
+
+class _Listed(msgspec.Struct):
+    kind: str
+    workload: objects.Workload
+    pods: list[objects.Pod]
+
+
+def _workload(data):
+    try:
+        listed = msgspec.json.decode(data, type=_Listed)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    metas = [each.metadata for each in (listed.workload, *listed.pods)]
+    texts = [text for meta in metas for text in (meta.name, meta.namespace, *meta.labels.values())]
+    if any(len(text) > 63 or not text.isascii() for text in texts):
+        return None  # the API server refuses it
+    kinds = [kind for kind in workloads.KINDS if kind.name == listed.kind][:1]
+    blueprints = [workloads.read_blueprint(kind, listed.workload) for kind in kinds]
+    gangs = grouping.sort_pods(listed.pods, blueprints, Options(), 4, grouping.Sorted()).gangs
+    for gang in gangs:
+        _check_storable(describing.spec_of(gang)[0], JobSpec)
+    return gangs or None
+
+
+def _judged(reading):
+    for signal in signals_of("n1", "agent", reading.findings):
+        _check_storable(signal, SignalRaised)
+    _check_storable(reading.counters, dict[str, int])
+    assert len(reading.unknown) < 500
+    return bool(reading.findings) and not reading.unknown
+
+
+def _prometheus(data):
+    async def fetch(url):
+        return data
+
+    options = prometheus.Options(name="p", url="http://127.0.0.1:9090")
+    found = _awaited(prometheus._query(fetch, options, list[prometheus._Series]))
+    hosts = [prometheus._host(series, options.node_labels) for series in found]
+    samples = [dcgm.Sample(dcgm.FIELD_NAMES[0], each.metric, prometheus._number(each)) for each in found]
+    return _judged(dcgm.read_samples(samples, _RULES)) and hosts
+
+
+def _followed(data, cursor):
+    follower, lines = Follower(_file(data, "kern.log"), cursor, 0.0), []
+    try:
+        while more := follower.read():
+            lines += more
+    finally:
+        follower.close()
+    return lines or None
+
+
+def _memory(data):
+    _file(data, "state.json")
+    with patch.object(memory, "logger"):
+        remembered = memory.Store(Path(), "n1").memory
+    known = remembered != memory.Memory("n1")
+    _followed(seeds.KMSG[0].encode(), remembered.cursor)
+    return known
+
+
+def _fed(data, **options):
+    reader = asyncio.StreamReader(loop=_runner().get_loop(), **options)
+    reader.feed_data(data)
+    reader.feed_eof()
+    return reader
+
+
+def _http_request(data):
+    served = {"/healthz": lambda: pages.Page(pages.HTTPStatus.OK, "ok\n")}
+    answer = _awaited(pages._answer(_fed(data, limit=pages.MAX_REQUEST_BYTES), served))
+    assert answer.startswith(b"HTTP/1.1 ")
+    return answer.startswith(b"HTTP/1.1 200")
+
+
+def _rank_output(data):
+    written, heard = [], []
+
+    async def write(part):
+        written.append(part)
+
+    _awaited(Relay(SimpleNamespace(write=write, open_line=None), "ab12", heard.append, str).run(_fed(data)))
+    # A message takes its mark, the token, a space and the end of its line out of the output, and no more.
+    missing = len(data) - len(b"".join(written)) - sum(len(message) + 7 for message in heard)
+    assert 0 <= missing <= len(heard)
+    for message in heard:
+        verb, _, status = message.partition(" ")
+        assert verb != "exit" or int(status) >= 0  # as the step reads it
+    return len(heard) == 2
+
+
+def _heartbeat(data):
+    log = SimpleNamespace(stream=SimpleNamespace(cluster="c"), cluster=SimpleNamespace(nodes={"n1": None}))
+    listener = heartbeats._Listener(log, 60.0)
+    _awaited(listener._hear(SimpleNamespace(subject=subjects.heartbeat_subject("c", "n1"), data=data)))
+    return bool(listener._heard)
+
+
+_FLEET = _small_fleet()
+_SLURM = {"takes": "text", "raises": (RefusedError, InputError)}
+
+TARGETS = {
+    "duration": Target(_duration, ["90", "1.5e3", "1h 30m", "250ms", "1-02:03:04.5", "2-12"], "argument"),
+    "moment": Target(
+        lambda text: parse_moment("--at", text, _NOW),
+        ["12", "2026-12-25T10:00:00.5Z", "0001-01-02 00:00 +01:00", "2h ago"],
+        "argument",
+    ),
+    "host-list": Target(_host_list, ["r[001-002]-n[01-04,07],login1", "n9, n10 n[8-11]"], "argument"),
+    "label-flag": Target(lambda text: jobs._labels([text]), ["partition=train"], "argument"),
+    "hosts-flag": Target(launching._hosts, ["n[1-3],m1"], "argument"),
+    "via-flag": Target(launching._via, ["ssh -o 'A b' {host}"], "argument"),
+    "variable-flag": Target(launching._variable, ["NCCL_DEBUG=a=b"], "argument"),
+    "signal-flag": Target(launching._signal, ["USR1", "sigusr2"], "argument"),
+    "window-flag": Target(
+        lambda text: [racks._opening(text)(_NOW)], ["2h", "2026-03-15T10:00:00Z"], "argument"
+    ),
+    "physics-set": Target(
+        lambda text: scenario._physics([text]), ["spares=1", "restart_time=5m"], "argument"
+    ),
+    "date": Target(
+        lambda text: dates.readings(text) or None,
+        ["2026-03-14T09:30:00", "Sat, 14th of March 2026 at 9:30:00.5 p.m. GMT+01:00", "3/4/26 0:00"],
+        "text",
+    ),
+    "number": Target(lambda text: numbers.readings(text) or None, ["1,234.5", "-1 234,5e3", "12"], "text"),
+    "jobs": Target(_jobs, seeds.JOBS),
+    "sacct": Target(_jobs, seeds.SACCT),
+    "faults": Target(_faults, seeds.FAULTS),
+    "topology-conf": Target(_topology, seeds.TOPOLOGY_CONF),
+    "topology-yaml": Target(_topology, seeds.TOPOLOGY_YAML),
+    "config": Target(lambda data: _check_settings(config.read_config(_file(data)).settings), seeds.CONFIG),
+    "set": Target(
+        lambda text: _check_settings(config.apply_sets(Settings(), text.split("\n"))),
+        ["spares=1", "hold_after='5m'", "breaker=0.5\ndefrag=off", "rack_size = 9"],
+        "argument",
+    ),
+    "fact": Target(_commit(subjects.fact_subject("c", "cli")), _commits(False), raises=(BrokenLogError,)),
+    "decision": Target(_commit(subjects.decision_subject("c")), _commits(True), raises=(BrokenLogError,)),
+    "export": Target(
+        lambda data: list(ExportReader(_file(data))), [_export(_FLEET.entries[:1]), _export(_FLEET.entries)]
+    ),
+    "snapshot": Target(
+        snapshot.restore, [snapshot.dump(_FLEET.cluster)], raises=(msgspec.DecodeError, LookupError)
+    ),
+    "cluster-name": Target(subjects.check_cluster, ["lab-2_a"], "argument"),
+    "nats-url": Target(
+        _nats_url, ["nats://u:p%40,w@127.0.0.1:4222,tls://[::1]:4223", "t@localhost"], "argument"
+    ),
+    "nats-creds": Target(
+        lambda data: nats_credentials.connect_arguments(nats_options.NatsOptions(creds=str(_file(data)))),
+        seeds.CREDS,
+    ),
+    "nats-version": Target(nats_options.is_supported, ["v2.11.0-RC.1", "2.10.27"], "text", ()),
+    "heartbeat": Target(_heartbeat, ['{"node": "n1", "clean_age": 1.5, "signals": ["a:b"]}'], raises=()),
+    "traceparent": Target(_TRACEPARENT.fullmatch, [f"00-{'1a' * 16}-{'b2' * 8}-01"], "text", ()),
+    "listen-address": Target(pages.parse_address, ["127.0.0.1:8080", "[::1]:80", ":9"], "argument"),
+    "http-request": Target(
+        _http_request,
+        ["GET /healthz?a=1 HTTP/1.1\r\nHost: n1:80\r\n\r\n", "HEAD /healthz HTTP/1.0\r\n\r\n"],
+        raises=(asyncio.IncompleteReadError,),
+    ),
+    "http-url": Target(_http_url, ["https://127.0.0.1:9090/a", "http://[::1]"], "text", (ValueError,)),
+    "opt-in-words": Target(
+        lambda text: _opted_in(opt_in.read_words(text.split("\n"))),
+        ["slice=16\nrestart_safe=true", "class=moe\ncheckpoint=2m\nsignal=SIGUSR1\nstandby=1\nspread=no"],
+        "text",
+        (),
+    ),
+    "slurm-comment": Target(
+        lambda text: _opted_in(comment.read_comment(text)),
+        ["mine; rackward:slice=16, restart-safe,checkpoint=90", "rackward"],
+        "text",
+        (),
+    ),
+    "slurm-swaps": Target(_swaps, ["rackward rackward-swaps=2:n1>n5,n6>"], "text", ()),
+    "slurm-job-mark": Target(_job_mark, ["site rackward[pool=a gen=3 held=4@1] (it waits)"], "text", ()),
+    "slurm-node-marks": Target(
+        _node_marks,
+        ["rackward[a] failed: Xid 79", "note rackward-released[a]", "rackward_a.window-r%2E1-1773446400"],
+        "text",
+        (),
+    ),
+    "squeue": Target(_from_slurm(lambda: slurm.read_jobs((26, 5))), seeds.SQUEUE, **_SLURM),
+    "sinfo": Target(_from_slurm(slurm.read_nodes), seeds.SINFO, **_SLURM, refuses=False),
+    "slurm-version": Target(_from_slurm(commands.version), ["slurm 24.11.5\n"], **_SLURM),
+    "scontrol-topology": Target(_from_slurm(slurm.read_racks), seeds.SCONTROL_TOPOLOGY, **_SLURM),
+    "scontrol-reservations": Target(
+        _from_slurm(slurm.read_reservations), seeds.SCONTROL_RESERVATIONS, **_SLURM
+    ),
+    "scontrol-job": Target(_from_slurm(_phase_behind), ['{"jobs": [{"job_state": ["FAILED"]}]}'], **_SLURM),
+    "scontrol-config": Target(
+        lambda text: checks.parse_config(text) or None, ["MinJobAge      = 300 sec\n"], "text", ()
+    ),
+    "kubeconfig": Target(lambda data: kubeconfig.find_login(str(_file(data))), seeds.KUBECONFIG),
+    "kube-quantity": Target(
+        lambda text: fitting.thousandths(text) or None, ["1.5Gi", "500m", "2e3"], "text", ()
+    ),
+    "kube-fence": Target(
+        _fence_mark, ['{"pool": "a", "rack": "r1", "until": 9, "closes_at": 1.5}'], "text", ()
+    ),
+    "kube-record": Target(
+        lambda text: records.read_record(SimpleNamespace(data={"record": text})),
+        ['{"job": "a#1", "generation": 2, "nodes": ["n1", null]}'],
+        "text",
+        (),
+    ),
+    "kube-workload": Target(_workload, seeds.WORKLOADS, raises=()),
+    "cloud-tag": Target(_slug, ["llm-70b_2"], "text", ()),
+    "gcp-time": Target(gcp._moment, ["2026-03-14T09:30:00.000-07:00"], "text", ()),
+    "rule-table": Target(lambda data: load_rules(_file(data)), seeds.RULE_TABLE),
+    "nvidia-smi": Target(lambda data: _judged(smi.read_smi(data, _RULES)), seeds.SMI, raises=()),
+    "nvml-child": Target(lambda data: _judged(nvml.read_printed(data, _RULES)), seeds.NVML, raises=()),
+    "dcgm": Target(lambda data: _judged(dcgm.read_dcgm(data, _RULES)), seeds.DCGM, raises=()),
+    "prometheus": Target(_prometheus, seeds.PROMETHEUS, raises=(UnreachableError,)),
+    "kernel-log": Target(lambda text: _judged(kernel.read_log(text, _RULES)), seeds.KERNEL_LOG, "text", ()),
+    "kmsg": Target(
+        lambda data: _judged(boot_log.read_boot_log(_RULES, 1.0, _file(data))), seeds.KMSG, raises=()
+    ),
+    "followed-log": Target(
+        lambda data: _followed(data, memory.Cursor()), seeds.KMSG, raises=(), refuses=False
+    ),
+    "agent-memory": Target(_memory, seeds.MEMORY),
+    "rank-output": Target(_rank_output, ["step 1\n\x1eab12 alive\n50%\r\x1eab12 exit 3\r\nend"], raises=()),
+}

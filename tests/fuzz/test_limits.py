@@ -1,0 +1,133 @@
+"""docs/limits.md tells the truth, and what is past a limit is refused in bounded memory and time."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from fuzz.excess import EXCESSES
+from rackward.files.faults import read_faults
+from rackward.files.jobs import read_jobs
+from rackward.files.topology import read_topology
+from rackward.runtime.config import read_config
+
+TESTS = Path(__file__).parents[1]
+UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "years": 365 * 86_400}
+# For each row of the table, the constants behind its figures, in their order.
+CONSTANTS = {
+    "Jobs, faults or saved kernel log": "files.text.MAX_BYTES",
+    "Rows of a table, empty ones included": "files.table.MAX_ROWS",
+    "Header of a table": "files.table.MAX_HEADER_LENGTH files.table.MAX_TITLE_LINES",
+    "Named columns": "files.table.MAX_COLUMNS",
+    "Cell of a CSV file": "csv",
+    "Faults, listed or drawn": "files.faults.MAX_FAULTS",
+    "Topology file": "files.wiring.MAX_TOPOLOGY_BYTES files.topology_conf.MAX_INCLUDE_DEPTH",
+    "YAML topology": " ".join(f"files.topology_yaml.MAX_{name}" for name in ("DEPTH", "VALUES", "GROWTH")),
+    "Host list, or a whole topology": "files.hostlist.MAX_NAMES files.hostlist.MAX_HOST_LENGTH",
+    "Line of an export, after unpacking": "files.lines.MAX_LINE",
+    "Blank lines in a row in an export": "files.lines.MAX_BLANK_LINES",
+    "Config or rule table": "files.toml.MAX_BYTES files.toml.MAX_DEPTH",
+    "Text in a rule table": "adapters.gpu.rules._MAX_TEXT",
+    "NATS credentials or certificate": "runtime.nats_credentials._MAX_BYTES",
+    "Kubeconfig": "adapters.kubernetes.kubeconfig._MAX_BYTES",
+    "Job": "events.jobs.MAX_JOB_NODES events.jobs.MAX_NAME_LENGTH",
+    "Priority, up or down": "events.jobs.MAX_PRIORITY",
+    "Labels given to `submit`": "cli.jobs._MAX_LABELS",
+    "Duration": "events.jobs.MAX_SECONDS events.times._MAX_LENGTH",
+    "`--reason`": "cli.changing.MAX_REASON_LENGTH",
+    "Pools": "runtime.config_settings._MAX_POOLS runtime.config_settings._MAX_POOL_RACKS",
+    "`up --racks`": "cli.starting._MAX_RACKS",
+    "Commit": "events.commit.COMMIT_BYTES",
+    "Signals on a node": "state.fold_health.MAX_SIGNALS",
+    "Checkers of a node": "state.fold_health.MAX_CHECKERS",
+    "Heartbeat": "runtime.heartbeats._MAX_BYTES",
+    "`nvidia-smi` output": "adapters.gpu.smi.MAX_BYTES",
+    "Saved DCGM metrics": "adapters.gpu.dcgm._MAX_BYTES",
+    "Scraped DCGM page": "adapters.sources.dcgm.MAX_BYTES",
+    "Answer from Prometheus": "adapters.sources.prometheus.MAX_BYTES",
+    "GPUs of a node": "adapters.gpu.judging.MAX_GPUS",
+    "Line of a kernel log": "adapters.gpu.kernel._MAX_LINE",
+    "Findings in a saved kernel log": "adapters.gpu.kernel._MAX_FINDINGS",
+    "Kernel log read at the first start": "node.following._BACKLOG",
+    "Signal names of one severity": "node.outbox.MAX_NAMES",
+    "Rate of a latched signal's repeats": "node.outbox.FIRST_PAUSE node.outbox.LONGEST_PAUSE",
+    "Facts that wait for NATS": "node.outbox.MAX_PENDING",
+    "State file": "node.memory._MAX_BYTES",
+    "Slurm comment": "adapters.slurm.comment._MAX_LENGTH",
+    "Labels of a Kubernetes workload": "adapters.kubernetes.describing._MAX_LABELS",
+    "Event of a Kubernetes watch": "adapters.kubernetes.client._MAX_EVENT_BYTES",
+    "Output of a kubeconfig's exec plugin": "adapters.kubernetes.credentials._MAX_OUTPUT",
+    "Pages of a cloud's listing": "adapters.aws.client._MAX_PAGES adapters.gcp.api._MAX_PAGES",
+    "Request to `--listen`": "runtime.pages.MAX_REQUEST_BYTES runtime.pages.MAX_SECONDS",
+    "Connections to `--listen`": "runtime.pages.MAX_CLIENTS",
+    "Racks with metrics of their own": "runtime.telemetry.readings.MAX_RACKS",
+    "Line of a rank's output": "node.launch.output._CHUNK",
+}
+
+
+def constant(path):
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"rackward.{module}"), name) if module else csv.field_size_limit()
+
+
+def figures(text):
+    found = re.findall(r"([0-9]+(?:,[0-9]{3})*) ?(KiB|MiB|years|)", text)
+    return [int(number.replace(",", "")) * UNITS[unit] for number, unit in found]
+
+
+def test_the_documented_limits_are_those_of_the_code():
+    lines = (TESTS.parent / "docs/limits.md").read_text().splitlines()
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines if line.startswith("|")][2:]
+    documented = {what: figures(limit) for _, _, what, limit, *_ in rows}
+    assert documented == {what: list(map(constant, paths.split())) for what, paths in CONSTANTS.items()}
+
+
+@pytest.mark.parametrize("slow", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_too_much_is_refused_within_a_cap_on_memory_and_cpu_time(tmp_path, slow):
+    expected = {name: excess.says for name, excess in EXCESSES.items() if excess.slow == slow}
+    child = subprocess.run(
+        [sys.executable, "-m", "fuzz.excess", *expected],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(TESTS)},
+        capture_output=True,
+        text=True,
+    )
+    said = dict(map(json.loads, child.stdout.splitlines()))
+    assert child.returncode == 0, f"it died at {list(expected)[len(said) :][:1]}: {child.stderr}"
+    assert {name: text for name, text in said.items() if expected[name] not in text or len(text) > 500} == {}
+
+
+def test_the_most_pools_can_each_have_a_note_with_its_line(tmp_path):
+    path = tmp_path / "config.toml"
+    path.write_text("".join(f'[pools.p{n}]\nracks = "r{n}"\nrack_size = 9\n' for n in range(1000)))
+    config = read_config(path)
+    assert len(config.settings.pools) == len(config.notes) == 1000
+    assert "line 2998: max_slice falls from 16 to 7" in config.notes[-1]
+
+
+def test_a_spreadsheets_empty_columns_do_not_count(tmp_path):
+    path = tmp_path / "jobs.csv"
+    path.write_text("name,submit,nodes,duration" + "," * 16_380 + "\na,0,2,60\nb,0,3,60" + "," * 16_380)
+    assert [job.spec.nodes for job in read_jobs(path).submissions] == [2, 3]
+
+
+@pytest.mark.full
+def test_the_largest_fleet_and_a_million_jobs_are_within_the_limits(tmp_path):
+    path, racks = tmp_path / "input", range(13_889)
+    blocks = (
+        f"    - block: r{r}\n      nodes:\n" + "".join(f"      - r{r}-n{n}\n" for n in range(18))
+        for r in racks
+    )
+    path.write_text("- topology: t\n  block:\n    blocks:\n" + "".join(blocks))
+    nodes = read_topology(path).nodes
+    assert len(nodes) == 250_002
+    path.write_text("node,start,end\nr[0-13888]-n[0-17],0,60\n")
+    assert len(read_faults(path, nodes, None)) == 250_002
+    path.write_text("name,submit,nodes,duration\n" + "".join(f"j{n},{n},2,60\n" for n in range(1_000_000)))
+    assert len(read_jobs(path).submissions) == 1_000_000
