@@ -1,17 +1,21 @@
 """Turns `NatsOptions` into what nats-py's `connect` takes, checking each file first."""
 
+import logging
+import os
 import re
 import ssl
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import RawCredentials
 
 from rackward.events.errors import InputError
+from rackward.files.messages import shown
+from rackward.files.text import MIB, read_text
 from rackward.runtime.nats_options import NatsOptions, redact, split_urls
 
 _SEED = re.compile(r"^SU[A-Z2-7]{56}$", re.MULTILINE)
+_MAX_BYTES = MIB
 
 
 def server_addresses(options: NatsOptions) -> list[str]:
@@ -21,7 +25,13 @@ def server_addresses(options: NatsOptions) -> list[str]:
 
 def connect_arguments(options: NatsOptions) -> dict[str, Any]:
     """Files are read on each call, so a reconnection picks up renewed credentials."""
+    logging.getLogger("asyncio").addFilter(_is_not_tls_noise)
     return _sign_in(options) | _tls(options)
+
+
+def _is_not_tls_noise(record: logging.LogRecord) -> bool:
+    """nats-py 2.17 starts TLS without telling its stream, so asyncio prints a warning at each close."""
+    return not str(record.msg).startswith("returning true from eof_received()")
 
 
 def _parse(url: str) -> tuple[str, str]:
@@ -35,7 +45,7 @@ def _parse(url: str) -> tuple[str, str]:
     except ValueError:
         host = None
     if not host or scheme not in ("nats", "tls"):
-        raise InputError(f"NATS URL {redact(url)!r}: write it as nats://HOST:PORT or tls://HOST:PORT.")
+        raise InputError(f"NATS URL {shown(redact(url))}: write it as nats://HOST:PORT or tls://HOST:PORT.")
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}", userinfo
 
 
@@ -84,9 +94,9 @@ def _read(key: str, path: str) -> str:
     if "\n" in path or re.fullmatch(r"\s*S[A-Z2-7]{50,}\s*", path):
         raise InputError(f"[nats] {key} holds the secret itself. Put it in a file, and give the file's path.")
     try:
-        return Path(path).expanduser().read_text(errors="replace")
-    except OSError as error:
-        raise InputError(f"[nats] {key}: cannot read {path}: {error.strerror}. Correct the path.") from None
+        return read_text(os.path.expanduser(path), _MAX_BYTES)
+    except InputError as error:
+        raise InputError(f"[nats] {key}: {error}") from None
 
 
 def _tls(options: NatsOptions) -> dict[str, Any]:
@@ -97,7 +107,7 @@ def _tls(options: NatsOptions) -> dict[str, Any]:
     files = {key: path for key in ("tls_ca", "tls_cert", "tls_key") if (path := getattr(options, key))}
     for key, path in files.items():
         _read(key, path)
-    paths = {key: Path(path).expanduser() for key, path in files.items()}
+    paths = {key: os.path.expanduser(path) for key, path in files.items()}
     try:
         context = ssl.create_default_context(cafile=paths.get("tls_ca"))
     except ssl.SSLError:

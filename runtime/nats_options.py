@@ -53,4 +53,4 @@ def is_supported(version: str) -> bool:
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]
