@@ -24,11 +24,14 @@ from rackward.runtime.stream import Stream
 _CONNECT_TIMEOUT = 2
 
 
-class _OwnLink(Link):
-    """A user who may subscribe to all of `_INBOX.>` hears every reply on the server, the log included."""
+def inbox_prefix(node: str) -> str:
+    """An agent that may subscribe to all of `_INBOX.>` hears the replies to every other in its account."""
+    return f"_INBOX.{AGENT}.{escape(node)}"
 
+
+class _OwnLink(Link):
     def __init__(self, address: str, node: str) -> None:
-        self._prefix = f"_INBOX.{AGENT}.{escape(node)}"
+        self._prefix = inbox_prefix(node)
         super().__init__(address)
 
     def new_inbox(self) -> str:

@@ -33,6 +33,7 @@ class NatsServer:
         self.folder = folder
         self.config = config + ('\njetstream { store_dir: "store" }' if jetstream else "")
         self.port = -1
+        self.variables: dict[str, str] = {}  # for the config, on top of the test's environment
         self.process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -43,7 +44,12 @@ class NatsServer:
         (self.folder / "server.conf").write_text(self.config)
         command = [self.binary, "-c", "server.conf", "-a", "127.0.0.1", "-p", str(self.port)]
         with (self.folder / "server.log").open("a") as log:
-            self.process = subprocess.Popen([*command, "--ports_file_dir", "."], cwd=self.folder, stderr=log)
+            self.process = subprocess.Popen(
+                [*command, "--ports_file_dir", "."],
+                cwd=self.folder,
+                env=os.environ | self.variables,
+                stderr=log,
+            )
         ports = self.folder / f"{self.binary.name}_{self.process.pid}.ports"
         deadline = time.monotonic() + PATIENCE
         while self.process.poll() is None and time.monotonic() < deadline:
