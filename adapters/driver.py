@@ -10,6 +10,7 @@ from rackward.adapters.protocol import JobIntent, RackFence
 from rackward.events.facts import ActionRefused, BackendReleased, BackendResumed, Fact
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.records import Job
+from rackward.state.standing import is_overtaken, void_plans
 
 FIRST_RETRY = 0.5
 LONGEST_RETRY = 30.0
@@ -62,12 +63,15 @@ class Driver:
     def renewal_due(self, now: float) -> bool:
         return self._renew_at is not None and now >= self._renew_at
 
-    def next_work(self, cluster: Cluster, now: float) -> list[Work]:
-        """The calls to make now. Each must be answered with `succeeded` or `refused`."""
+    def next_work(self, cluster: Cluster, now: float, blind: bool = False) -> list[Work]:
+        """The calls to make now. Each must be answered with `succeeded` or `refused`.
+
+        While the state may be `blind` to what the backend has done, only a release goes out.
+        """
         if self._fences:
             self._plan_fences(cluster, now)
         self.wake = self._renew_at
-        wanted = {_key(work): work for work in self._outstanding(cluster)}
+        wanted = {_key(work): work for work in self._outstanding(cluster, now, blind)}
         for key in [
             key for key, tried in self._attempts.items() if key not in wanted and tried.again_at is not None
         ]:
@@ -126,7 +130,7 @@ class Driver:
             attempt.again_at = min(attempt.again_at, work.due)
         attempt.tries += 1
 
-    def _outstanding(self, cluster: Cluster) -> Iterator[Work]:
+    def _outstanding(self, cluster: Cluster, now: float, blind: bool) -> Iterator[Work]:
         for pool in cluster.pools.values():
             # A call that is under way could undo the release, so that waits for it.
             calling = (a.work.pool == pool.name and a.again_at is None for a in self._attempts.values())
@@ -134,11 +138,12 @@ class Driver:
                 ("pool", pool.name) in self._attempts or not any(calling)
             ):
                 yield Release(pool.name) if pool.release == "asked" else Resume(pool.name)
-        if cluster.ledger.source is None:
+        if blind or cluster.ledger.source is None:
             return
         yield from self._wanted.values()
+        void = void_plans(cluster, now)
         for job in cluster.in_order(cluster.unsettled):
-            if cluster.pool_of(job).writes and not job.strayed:
+            if cluster.pool_of(job).writes and not is_overtaken(cluster, job, void):
                 yield intent_of(cluster, job)
 
     def _unfenced(self, cluster: Cluster, intent: JobIntent) -> bool:

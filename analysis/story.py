@@ -42,7 +42,8 @@ def tell(entry: Entry, cluster: Cluster | None = None, brief: bool = False) -> l
     when = to_the_second(entry.at)
     head = f"{when[11:19] if brief else when} {entry.seq:>6}"
     if entry.problem:
-        what = "a decision cannot be read" if entry.decision else "a malformed fact is skipped"
+        kind = "decision" if entry.decision else "fact"
+        what = f"a {kind} cannot be read" if entry.unread or entry.decision else "a malformed fact is skipped"
         told = [(stand_in_type(entry), f"{what}: {entry.problem}")]
     else:
         teller = _Teller(entry, cluster, brief)

@@ -2,11 +2,27 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.parts import agent, backlog, churn, defrag, kubernetes, launch, slurm, speed, standby, week
+from benchmarks.lab import LabError
+from benchmarks.parts import (
+    agent,
+    backlog,
+    churn,
+    crowd,
+    defrag,
+    kubernetes,
+    latency,
+    launch,
+    rate,
+    scale,
+    slurm,
+    speed,
+    standby,
+    week,
+)
 from benchmarks.scenarios import DATA, Options
 from benchmarks.table import Row, render
 
@@ -16,6 +32,10 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "churn": churn.measure,
     "defrag": defrag.measure,
     "speed": speed.measure,
+    "latency": latency.measure,
+    "rate": rate.measure,
+    "scale": scale.measure,
+    "crowd": crowd.measure,
     "agent": agent.measure,
     "slurm": slurm.measure,
     "standby": standby.measure,
@@ -29,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     rows = []
     for part in parts:
         print(f"Measuring {part}", file=sys.stderr)
-        for row in PARTS[part](options):
+        for row in _measure(part, options):
             # A full run is long, and what it has measured should outlive an interrupt.
             print(f"  {row.scenario}: {row.measured}", file=sys.stderr)
             rows.append(row if options.length == 1 else replace(row, met=None))
@@ -46,6 +66,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.length < 1:
         print(f"The runs were cut to {options.length:g} of their length, so no target is judged.")
     return int(any(row.met is False for row in rows))
+
+
+def _measure(part: str, options: Options) -> Iterator[Row]:
+    try:
+        yield from PARTS[part](options)
+    except LabError as error:
+        yield Row(part, "can be measured", f"failed: {error}", False)
 
 
 def _parse(arguments: Sequence[str] | None) -> tuple[list[str], Options]:

@@ -88,6 +88,12 @@ _SENTENCES = {
     "node_unusable": "{node} can no longer be used",
     "unconfirmed": "{job} did not confirm its checkpoint",
     "not_stopped": "{job} could not be stopped",
+    "unattended": "the deadline for {job} passed in an outage, so it may not have been told",
+    "restored": "{who} restored the log up to sequence {seq}, of {at}, so its state may be stale{note}",
+    "history_lost": (
+        "the log had reached sequence {reached} and has lost commits since, "
+        "so a pause or a verdict may be forgotten"
+    ),
     "superseded": "it no longer completes the slice",
 }
 

@@ -11,6 +11,7 @@ from rackward.placement.outcome import Outcome
 from rackward.placement.standbys import launchers_swaps
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
+from rackward.state.standing import rival_on
 from rackward.state.views import crashed_with_fault, may_come_back
 
 MAX_WITHDRAWAL_WAIT = 3600.0
@@ -107,10 +108,7 @@ def _withdraw(cluster: Cluster, job: Job, now: float, outcome: Outcome) -> d.Dec
 def _ranks_taken(cluster: Cluster) -> Iterator[d.Decision]:
     """Ranks whose node is seen running other work, and not their own job."""
     for name in sorted(cluster.contested):
-        node = cluster.nodes[name]
-        job = cluster.jobs[node.job]
-        others = [cluster.jobs[other] for other in node.occupants if other != job.id]
-        rival = next((other for other in others if name in other.seen), None)
-        if rival is not None and name not in job.seen:
+        if (rival := rival_on(cluster, name)) is not None:
+            job = cluster.jobs[cluster.nodes[name].job]
             why = because("taken", by=job_name(rival.id), node=name)
             yield d.RankLost(job.id, job.nodes.index(name), name, cause=rival.seen_ref, reason=why)

@@ -1,6 +1,7 @@
 """Maintenance windows: who may still start in a rack, who moves out of it, and who remains."""
 
 from collections.abc import Iterator
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -90,15 +91,19 @@ def _bar_to_moving(cluster: Cluster, job: Job) -> str:
     return next((why for why, holds in bars.items() if holds), "")
 
 
-def place_before_windows(draft: Draft, need: Need, now: float) -> tuple[str, ...] | None:
-    """Places a job that has a time limit, also in the racks that close only after that."""
-    if need.time_limit is None:
-        return None
+def latest_window(draft: Draft) -> float:
+    """When the last of the pool's windows opens, or else a time long past."""
+    racks = map(draft.cluster.racks.__getitem__, draft.cluster.windows & draft.rooms.by_rack.keys())
+    return max((rack.window.opens for rack in racks if rack.window), default=-inf)
+
+
+def place_before_windows(draft: Draft, need: Need, ends: float) -> tuple[str, ...] | None:
+    """Places a job whose time limit `ends` then, also in the racks that close only after that."""
     cluster = draft.cluster
     racks = [
         name
         for name in sorted(cluster.windows & draft.rooms.by_rack.keys())
-        if (window := cluster.racks[name].window) and now + need.time_limit <= window.opens
+        if (window := cluster.racks[name].window) and ends <= window.opens
     ]
     if not racks:
         return None

@@ -8,11 +8,9 @@ from rackward.events.reasons import Reason, because
 from rackward.events.times import rough_duration
 from rackward.placement.outcome import Outcome
 from rackward.state.cluster import Cluster
-from rackward.state.records import Job, Plan, Rack
+from rackward.state.records import Job, Plan
+from rackward.state.standing import STOP_GRACE, live_moves, why_void
 from rackward.state.views import checkpoint_time
-
-# How long after its checkpoint time a job may take to be reported stopped.
-STOP_GRACE = 30.0
 
 
 def start_plan(
@@ -76,7 +74,7 @@ def advance_plans(cluster: Cluster, purposes: tuple[d.Purpose, ...], now: float)
 
 def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list[d.Decision]:
     started = plan.started
-    if (why := next(_voids(cluster, plan), None)) is not None:
+    if (why := next(why_void(cluster, plan, now), None)) is not None:
         return [abandon(plan, why)]
     stopping = [cluster.jobs[job] for job in started.stops if job not in plan.dropped]
     late = [job for job in stopping if job.present or not job.settled]
@@ -103,51 +101,10 @@ def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list
     return []
 
 
-def _live_moves(plan: Plan) -> list[d.Move]:
-    return [move for move in plan.started.moves if move.job not in plan.dropped]
-
-
 def _occupied(cluster: Cluster, plan: Plan) -> Iterator[str]:
-    for move in _live_moves(plan):
+    for move in live_moves(plan):
         for name in move.nodes:
             yield from (job for job in cluster.nodes[name].occupants if job != move.job)
-
-
-def _voids(cluster: Cluster, plan: Plan) -> Iterator[Reason]:
-    """Why the plan can no longer do what it was made for."""
-    started, owner = plan.started, cluster.jobs[plan.started.job]
-    if not cluster.pools[plan.pool].writes:
-        yield because("not_acting", pool=plan.pool)
-    withdrawn = owner.phase == "queued" and not owner.wants_nodes
-    if owner.id in plan.dropped or owner.strayed or withdrawn:
-        yield because("job_changed", job=owner.name)
-    if owner.exit is not None and owner.exit.outcome in ("finished", "cancelled"):
-        yield because("job_changed", job=owner.name)
-    for move in _live_moves(plan):
-        job = cluster.jobs[move.job]
-        if move.how == "swap":
-            if started.purpose == "reclaim" and move.rank not in job.lost:
-                yield because("job_changed", job=job.name)
-            if (
-                len(
-                    {*cluster.racks_of(job, job.ranks_of(job.start_of(move.rank))), plan.racks[move.nodes[0]]}
-                )
-                > 1
-            ):
-                yield because("job_changed", job=job.name)
-        for name in move.nodes:
-            node = cluster.nodes[name]
-            moved = node.rack != plan.racks[name] or node.plan != started.plan
-            if moved or not node.sound or _shut(cluster.racks[node.rack], move) or name in job.terms.excluded:
-                yield because("node_unusable", node=name)
-            if node.job and (node.job in plan.dropped or node.job not in (*started.stops, move.job)):
-                yield because("node_unusable", node=name)
-            if any(other != move.job and other not in started.stops for other in node.occupants):
-                yield because("node_unusable", node=name)
-
-
-def _shut(rack: Rack, move: d.Move) -> bool:
-    return bool(rack.incident) or rack.in_maintenance if move.how == "swap" else rack.closed
 
 
 def _complete(cluster: Cluster, plan: Plan) -> list[d.Decision]:
@@ -157,7 +114,7 @@ def _complete(cluster: Cluster, plan: Plan) -> list[d.Decision]:
         for job in started.requeues
         if job not in plan.dropped
     ]
-    moves = sorted(_live_moves(plan), key=lambda move: move.job == started.job)
+    moves = sorted(live_moves(plan), key=lambda move: move.job == started.job)
     events += (make_move(cluster, move, cause, started.reason) for move in moves)
     done = because("all_stopped")
     return [*events, d.PlanCompleted(started.plan, started.purpose, started.job, cause=cause, reason=done)]

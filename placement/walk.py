@@ -1,14 +1,15 @@
 """One pass over a pool's queue: who starts now, who is first blocked, and what is held for whom."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
+from math import inf, nextafter
 
 from msgspec import Struct
 
 from rackward.placement.draft import Draft
 from rackward.placement.fit import fits_hardware
 from rackward.placement.holds import choose_hold, claim
-from rackward.placement.maintenance import place_before_windows
+from rackward.placement.maintenance import latest_window, place_before_windows
 from rackward.state.queue import Need, Queue, Waiting, need_of
 from rackward.state.records import Hold, Job
 
@@ -35,11 +36,14 @@ class _Heads:
             self._last = (number, position)
             yield waiting, self._lines[number][0]
 
-    def started(self) -> None:
-        number, position = self._last
+    def go_on(self, hopeful: Callable[[str], bool] = bool) -> None:
+        """The last one's line stays in, from its next job that is `hopeful`."""
+        number, last = self._last
         line = self._lines[number][1]
-        if position + 1 < len(line):
-            heappush(self._heap, (line[position + 1], number, position + 1))
+        for position in range(last + 1, len(line)):
+            if hopeful(line[position][1]):
+                heappush(self._heap, (line[position], number, position))
+                return
 
 
 def walk(draft: Draft, arrivals: Sequence[Job], now: float) -> Walk:
@@ -61,19 +65,35 @@ def walk(draft: Draft, arrivals: Sequence[Job], now: float) -> Walk:
         result.hold, claimed = Hold(job, racks), True
         claim(draft, racks, need)
 
+    def end_of(job: str) -> float:
+        limit = (arrived.get(job) or cluster.jobs[job]).spec.time_limit
+        return inf if limit is None else now + limit
+
+    def look_for_shorter(need: Need, than: float) -> None:
+        """Of the jobs alike, only one that ends sooner could still start, in a rack that has yet to close."""
+        bound = too_late[need] = min(than, too_late.get(need, last_chance))
+        if bound > now:
+            heads.go_on(lambda job: end_of(job) < bound)
+
+    last_chance = nextafter(latest_window(draft), inf)
+    too_late: dict[Need, float] = {}
     heads = _Heads([queue, fresh])
     for waiting, need in heads:
         job = arrived.get(waiting[1]) or cluster.jobs[waiting[1]]
         if not claimed and result.hold and owner and waiting > owner[1]:
             hold_for(result.hold.job, owner[0])
-        nodes = place_before_windows(draft, need, now) if cluster.windows else None
+        ends = end_of(job.id) if cluster.windows and not need.hosted else inf
+        nodes = place_before_windows(draft, need, ends) if ends < last_chance else None
         if nodes or draft.fits(need):
             if not need.hosted:  # the host starts its own jobs
                 result.placed.append((job, nodes or draft.place(need)))
-                heads.started()
+                heads.go_on()
                 if result.hold and result.hold.job == job.id:
                     result.hold = None
-        elif not blocked and not claimed and fits_hardware(cluster, pool, need):
+            continue
+        if cluster.windows and not need.hosted:
+            look_for_shorter(need, ends)
+        if not blocked and not claimed and fits_hardware(cluster, pool, need):
             blocked = True
             due = job.queued_at + pool.policy.hold_after
             if now < due:

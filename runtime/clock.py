@@ -21,8 +21,16 @@ class Clock:
         self._stirred = asyncio.Event()
 
     def now(self) -> float:
-        self._latest = max(self._latest, self._real() + self._ahead + self.offset)
+        self._latest = max(self._latest, self._by_server())
         return self._latest
+
+    @property
+    def lead(self) -> float:
+        """How far time has got ahead of the server's clock. It stands still until that has caught up."""
+        return self.now() - self._by_server()
+
+    def _by_server(self) -> float:
+        return self._real() + self._ahead + self.offset
 
     def set_server_time(self, stamp: float) -> None:
         self._ahead = stamp - self._real()
@@ -47,7 +55,8 @@ class Clock:
         timer = None
         if until is not None:
             # A hair late, so that rounding cannot wake a task just before its deadline, again and again.
-            timer = asyncio.get_running_loop().call_later(until - self.now() + 1e-5, bell.set)
+            delay = until - self._by_server() + 1e-5 if until > self.now() else 0.0
+            timer = asyncio.get_running_loop().call_later(delay, bell.set)
         self._waiting[bell] = until
         self._stirred.set()
         try:

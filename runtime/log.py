@@ -1,11 +1,13 @@
 """A process's copy of the cluster, kept up with the stream, and its way of writing to it."""
 
 import asyncio
+import gc
 import secrets
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 
 import msgspec
+import structlog
 
 from rackward.events.commit import FORMAT, Commit, Entry, Event, decode, encode, first_commit
 from rackward.events.facts import Fact
@@ -16,8 +18,12 @@ from rackward.runtime.snapshots import Snapshot, load_snapshot, save_snapshot
 from rackward.runtime.stream import ConflictError, Stream
 from rackward.runtime.tracing import Tracing
 from rackward.state.cluster import Changes, Cluster
-from rackward.state.fold import fold
-from rackward.state.snapshot import FOLD_VERSION, dump, restore
+from rackward.state.fold import fold, fold_records
+from rackward.state.snapshot import FOLD_VERSION, dump, index, restore_records
+
+TOLERATED_SKEW = 5.0
+
+logger = structlog.get_logger()
 
 
 class Log:
@@ -35,6 +41,7 @@ class Log:
         self.last_entry: Entry | None = None  # for listeners: the one that was just folded
         self._listeners: list[Callable[[Changes], None]] = []
         self._folded = asyncio.Event()
+        self._skewed = False
 
     def now(self) -> float:
         return self.clock.now()
@@ -47,20 +54,37 @@ class Log:
         return lambda: self._listeners.remove(listener)
 
     async def load(self) -> None:
-        """Starts from the snapshot, if that belongs to this log, and folds all that is stored."""
+        """Starts from the snapshot, if that belongs to this log, and folds all that is stored.
+
+        No listener hears of these commits.
+        """
         snapshot = await load_snapshot(self.stream)
-        if snapshot is not None and snapshot.fold_version == FOLD_VERSION:
-            await self._restore(snapshot)
-        await self._read(follow=False)
+        with _no_collection():
+            if snapshot is not None and snapshot.fold_version == FOLD_VERSION:
+                await self._restore(snapshot)
+            try:
+                await self._read_the_rest()
+            except (LookupError, ValueError) as error:
+                if not self.snapshot_seq:
+                    raise
+                _warn_of_snapshot(error)
+                self.cluster, self.snapshot_seq = Cluster(), 0
+                await self._read_the_rest()
 
     async def follow(self) -> None:
-        await self._read(follow=True)
+        async with aclosing(self.stream.read(self.cluster.seq, follow=True)) as batches:
+            async for batch in batches:
+                for message in batch:
+                    self._fold(message)
+                self._folded.set()
+                self._folded = asyncio.Event()
 
     async def catch_up(self) -> None:
         """Returns once all that was stored before the call is folded. So it waits while NATS is down."""
         last, server_time = await self.stream.head()
         if server_time:
             self.clock.set_server_time(server_time)
+            self._mind_skew()
         await self.reach(last)
 
     async def reach(self, seq: int) -> None:
@@ -103,6 +127,16 @@ class Log:
         await save_snapshot(self.stream, snapshot)
         self.snapshot_seq = snapshot.seq
 
+    def _mind_skew(self) -> None:
+        lead, knew = self.clock.lead, self._skewed
+        self._skewed = lead > TOLERATED_SKEW
+        if self._skewed and not knew:
+            logger.warning(
+                "the log's time is ahead of the NATS leader's clock, and every timer waits for that to catch "
+                "up; set the clocks of the NATS servers",
+                seconds=round(lead),
+            )
+
     def _commit(self, events: Sequence[Event], by: str, prev: str) -> Commit:
         return self.tracing.writing(
             Commit(FORMAT, secrets.token_hex(8), events, prev, self.cluster.seq, self.clock.offset, by)
@@ -114,19 +148,27 @@ class Log:
         if message is None or not snapshot.commit_id or decode(message, 0, 0).commit.id != snapshot.commit_id:
             return
         try:
-            self.cluster = restore(snapshot.data)
-        except (msgspec.MsgspecError, LookupError):
-            return  # the log has all that the snapshot had
+            self.cluster = restore_records(snapshot.data)
+        except msgspec.MsgspecError as error:
+            _warn_of_snapshot(error)
+            return
         self.snapshot_seq = snapshot.seq
         self.clock.observe(message.stamp, self.cluster.time, self.cluster.ledger.offset)
 
-    async def _read(self, follow: bool) -> None:
-        async with aclosing(self.stream.read(self.cluster.seq, follow)) as batches:
+    async def _read_the_rest(self) -> None:
+        async with aclosing(self.stream.read(self.cluster.seq, follow=False)) as batches:
             async for batch in batches:
-                for message in batch:
-                    self._fold(message)
-                self._folded.set()
-                self._folded = asyncio.Event()
+                self._rebuild(batch)
+        index(self.cluster)
+
+    def _rebuild(self, batch: Sequence[Message]) -> None:
+        cluster, ledger, traced = self.cluster, self.cluster.ledger, self.tracing.folded
+        for message in batch:
+            entry = decode(message, ledger.time, ledger.offset)
+            fold_records(cluster, entry)
+            traced(cluster, entry, cluster.changes)
+        self.last_entry = entry
+        self.clock.observe(message.stamp, entry.at, ledger.offset)
 
     def _fold(self, message: Message) -> None:
         ledger = self.cluster.ledger
@@ -136,3 +178,19 @@ class Log:
         self.clock.observe(message.stamp, entry.at, ledger.offset)
         for listener in self._listeners:
             listener(changes)
+
+
+def _warn_of_snapshot(error: Exception) -> None:
+    logger.warning("the snapshot is damaged, so the state is rebuilt from the log", why=repr(error)[:200])
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A rebuild makes no cycles, and the collector would walk the growing state again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -129,6 +129,7 @@ class StreamReader:
             )
         if self._end is None:
             self._end = last_seq
+            self._last = await self._get(self._position) if self._position and self._follow else None
 
     async def _check_next_exists(self) -> None:
         if await self._get(self._position + 1) is None:

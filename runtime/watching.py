@@ -8,8 +8,9 @@ from rackward.adapters.driver import FIRST_RETRY, LONGEST_RETRY
 from rackward.adapters.news import news
 from rackward.adapters.protocol import Source
 from rackward.events.errors import RackwardError
-from rackward.events.facts import SourceLost
+from rackward.events.facts import SourceLost, SourceSynced
 from rackward.runtime.log import Log
+from rackward.runtime.sight import Sight
 
 logger = structlog.get_logger()
 
@@ -18,8 +19,9 @@ def describe(error: Exception) -> str:
     return (str(error) or type(error).__name__)[:300]
 
 
-async def watch_forever(log: Log, name: str, source: Source) -> None:
+async def watch_forever(log: Log, name: str, source: Source, sight: Sight | None = None) -> None:
     """Only the read half of an adapter comes here, so this is all that observe mode runs."""
+    sight = sight or Sight(log)
     pause, bell = FIRST_RETRY, asyncio.Event()
     with log.clock.working():
         while True:
@@ -33,9 +35,13 @@ async def watch_forever(log: Log, name: str, source: Source) -> None:
                         if isinstance(error, RackwardError) and error.exit_status == 2:
                             raise
                         why = describe(error)
+                        sight.sync(False)
                         break
                     pause = FIRST_RETRY
-                    await log.report(name, news(log.cluster, facts))
+                    with sight.writing():
+                        await log.report(name, news(log.cluster, facts))
+                    if facts and isinstance(facts[-1], SourceSynced):
+                        sight.sync(True)
             finally:
                 if (close := getattr(batches, "aclose", None)) is not None:
                     await close()

@@ -133,7 +133,7 @@ def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
     if health == "healthy":
         node.remedied = False
     if node.pinned and not event.pinned:
-        node.failures = []
+        node.failures = ()
     node.health, node.pinned, node.verdict_ref = health, event.pinned, ref
     node.evict = isinstance(event, d.NodeDrained) and event.evict
     node.reason = "" if health == "healthy" else event.reason.text
@@ -148,7 +148,7 @@ def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
     if is_meant_down(cluster, node, now):
         return  # nodes are meant to go down there
     if not by_operator:
-        node.failures = [at for at in node.failures if at > now - pool.policy.recurrence_window] + [now]
+        node.failures = (*(at for at in node.failures if at > now - pool.policy.recurrence_window), now)
     if node.rack:
         rack = cluster.racks[node.rack]
         since = now - pool.policy.fault_window

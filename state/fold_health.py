@@ -34,7 +34,7 @@ def fold_health(cluster: Cluster, fact: HealthFact, ref: str, by: str) -> None:
             _boot(node, fact, cluster.time, ref, by)
         case f.NodeChecked():
             if fact.source not in node.checkers and len(node.checkers) < MAX_CHECKERS:
-                node.checkers.append(fact.source)
+                node.checkers += (fact.source,)
             node.checked = True
             node.signal_ref = node.signal_ref if node.signals else ref
         case f.RemedyStarted():
@@ -108,7 +108,7 @@ def drop_signal(cluster: Cluster, event: d.SignalDropped, ref: str) -> None:
         del node.signals[event.signal]
         node.signal_ref = ref
         if signal.severity == "silent" and event.reason.code == "operator":
-            node.checkers = [source for source in node.checkers if not event.signal.startswith(f"{source}:")]
+            node.checkers = tuple(each for each in node.checkers if not event.signal.startswith(f"{each}:"))
 
 
 def order_remedy(cluster: Cluster, event: d.RemedyOrdered, ref: str) -> None:

@@ -19,7 +19,8 @@ class Need(Struct, frozen=True, cache_hash=True):
     hosted: bool = False
     racks: frozenset[str] | None = None
     excluded: frozenset[str] = frozenset()
-    time_limit: float | None = None  # of a job that Rackward places
+    # It matters only before a maintenance window. `need_of` leaves it out, or few jobs would be alike.
+    time_limit: float | None = None
 
     @property
     def slices(self) -> int:
@@ -41,7 +42,6 @@ def need_of(job: Job, scatter: bool = False) -> Need:
         spec.kind == "hosted",
         None if terms.racks is None else frozenset(terms.racks),
         frozenset(terms.excluded),
-        spec.time_limit if spec.kind == "placed" else None,
     )
 
 

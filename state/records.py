@@ -40,7 +40,8 @@ class Window(Struct):
     open: bool = False
 
 
-class Node(Struct, omit_defaults=True):
+# No record is in a cycle, and the collector would stall a large fleet's process to find that out.
+class Node(Struct, omit_defaults=True, gc=False):
     name: str
     rack: str = ""  # as decided; empty while the node is not in the fleet
     switch: str = ""
@@ -61,10 +62,10 @@ class Node(Struct, omit_defaults=True):
     verdict_ref: str = ""
     signal_ref: str = ""
     signals: dict[str, Signal] = {}
-    failures: list[float] = []  # within `recurrence_window`, those that signals caused
+    failures: tuple[float, ...] = ()  # within `recurrence_window`, those that signals caused
     boot: str = ""
     booted_at: float | None = None
-    checkers: list[str] = []  # the sources that read its GPUs
+    checkers: tuple[str, ...] = ()  # the sources that read its GPUs
     checked: bool = False  # since it last failed, booted or was remedied
     remedy: Remedy | None = None  # ordered, and not finished
     remedied: bool = False  # one was ordered for this fault
@@ -181,7 +182,7 @@ class Exit(Struct, frozen=True):
     ref: str
 
 
-class Job(Struct, omit_defaults=True):
+class Job(Struct, omit_defaults=True, gc=False):
     id: str
     spec: JobSpec  # once admitted, with what classes and rules resolved
     terms: Terms

@@ -7,7 +7,7 @@ from rackward.state.fold_fleet import map_racks
 from rackward.state.indexes import refresh
 
 # Raise this with any change to the records or the fold. Older snapshots are then rebuilt from the log.
-FOLD_VERSION = 2
+FOLD_VERSION = 3
 
 
 def dump(cluster: Cluster) -> bytes:
@@ -15,7 +15,17 @@ def dump(cluster: Cluster) -> bytes:
 
 
 def restore(data: bytes) -> Cluster:
+    cluster = restore_records(data)
+    index(cluster)
+    return cluster
+
+
+def restore_records(data: bytes) -> Cluster:
+    """A cluster that is fit only for `fold_records`, until `index` is called."""
     cluster = Cluster(msgspec.msgpack.decode(data, type=Ledger))
     map_racks(cluster)
-    refresh(cluster, Changes(everything=True))
     return cluster
+
+
+def index(cluster: Cluster) -> None:
+    refresh(cluster, Changes(everything=True))

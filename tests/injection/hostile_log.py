@@ -98,7 +98,7 @@ class StoredLog(Log):
     async def load(self):
         if (snapshot := self.stream.store.snapshot) is not None:
             await self._restore(snapshot)
-        await self._read(follow=False)
+        await self._read_the_rest()
 
     async def save(self):
         ledger = self.cluster.ledger

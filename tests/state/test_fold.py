@@ -43,12 +43,11 @@ def world_with(*specs, delay=0.0):
         b"\xff\xfe",
         b"[" * 100_000,
         b'{"v": 1, "id": "a", "events": [{"type": "from_the_future"}]}',
-        b'{"v": 99, "id": "a", "events": []}',
         encode(Commit(FORMAT, "a", [f.JobSubmitted("j", JobSpec(name="j", nodes=0))])),
         encode(Commit(FORMAT, "a", [DECLINED])),
         encode(Commit(FORMAT, "a", [f.AllocationSeen("j", 1, 1, ("n1", "n2"))])).replace(b"n2", b"n1"),
     ],
-    ids=["empty", "not text", "deep", "unknown type", "later format", "out of range", "a decision", "twice"],
+    ids=["empty", "not text", "deep", "unknown type", "out of range", "a decision", "twice"],
 )
 def test_a_malformed_fact_is_skipped_and_counted(data):
     cluster = Cluster()

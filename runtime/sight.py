@@ -1,0 +1,55 @@
+"""Whether the state still shows the backend as it is. After an outage it does not, until a full report."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rackward.runtime.log import Log
+
+LONGEST_GAP = 10.0
+_SHORTEST_GAP = 2.0
+
+
+class Sight:
+    """It is lost for good at a gap: a write that hung, or a time in which this process did not run."""
+
+    def __init__(self, log: Log) -> None:
+        self.bell = asyncio.Event()  # for whoever acts on what is seen
+        self._log, self._real = log, asyncio.get_running_loop().time
+        self._synced = self._lost = False
+        self._ran = self._real()
+        self._writing_since: float | None = None
+
+    @property
+    def current(self) -> bool:
+        return self._synced and not self._is_lost()
+
+    def sync(self, synced: bool) -> None:
+        if synced != self._synced:
+            self._synced = synced
+            self.bell.set()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The backend is not read while a report waits for NATS, and the report grows old."""
+        self._writing_since = self._real()
+        try:
+            yield
+        finally:
+            self._is_lost()
+            self._writing_since = None
+
+    async def until_lost(self) -> None:
+        while not self._is_lost():
+            self._ran = self._real()
+            await asyncio.sleep(self._gap() / 2)
+
+    def _is_lost(self) -> bool:
+        since = self._ran if self._writing_since is None else min(self._ran, self._writing_since)
+        self._lost = self._lost or self._real() - since > self._gap()
+        return self._lost
+
+    def _gap(self) -> float:
+        """Shorter than it takes any fence to lapse."""
+        lapses = (pool.policy.fail_open_after / 2 for pool in self._log.cluster.pools.values())
+        return max(min(LONGEST_GAP, min(filter(None, lapses), default=LONGEST_GAP)), _SHORTEST_GAP)

@@ -1,0 +1,22 @@
+"""Tasks that last as long as a block."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+@asynccontextmanager
+async def tasks() -> AsyncIterator[Callable[[Coroutine[Any, Any, None]], None]]:
+    """Yields a way to start tasks that end with the block. The first to fail ends it with its own error."""
+    started: list[asyncio.Task[None]] = []
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield lambda work: started.append(group.create_task(work))
+            for task in started:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

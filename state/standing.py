@@ -1,0 +1,77 @@
+"""Whether a plan or an intent still stands. Controllers void what does not, and backends are not sent it."""
+
+from collections.abc import Iterator
+
+from rackward.events import decisions as d
+from rackward.events.reasons import Reason, because
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job, Plan, Rack
+
+# How long after its checkpoint time a job may take to be reported stopped.
+STOP_GRACE = 30.0
+UNATTENDED = 60.0  # a deadline that is past by this much was met by no controller
+
+
+def void_plans(cluster: Cluster, now: float) -> set[str]:
+    return {name for name, plan in cluster.plans.items() if any(why_void(cluster, plan, now))}
+
+
+def is_overtaken(cluster: Cluster, job: Job, void: set[str]) -> bool:
+    """Whether what has been seen since contradicts the job's intent, so that a decision will change it."""
+    if job.strayed:
+        return True
+    if job.stop is not None:
+        return void.issuperset(job.stop.plans)
+    if cluster.contested.isdisjoint(job.nodes):
+        return False
+    return any(name and rival_on(cluster, name) for name in job.nodes)
+
+
+def rival_on(cluster: Cluster, name: str) -> Job | None:
+    """Other work that is seen on the node, while the job that is meant to be there is not."""
+    node = cluster.nodes[name]
+    if not node.job or name in cluster.jobs[node.job].seen:
+        return None
+    return next((job for other in node.occupants if name in (job := cluster.jobs[other]).seen), None)
+
+
+def live_moves(plan: Plan) -> list[d.Move]:
+    return [move for move in plan.started.moves if move.job not in plan.dropped]
+
+
+def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
+    """Why the plan can no longer do what it was made for."""
+    started, owner = plan.started, cluster.jobs[plan.started.job]
+    if not cluster.pools[plan.pool].writes:
+        yield because("not_acting", pool=plan.pool)
+    withdrawn = owner.phase == "queued" and not owner.wants_nodes
+    if owner.id in plan.dropped or owner.strayed or withdrawn:
+        yield because("job_changed", job=owner.name)
+    if owner.exit is not None and owner.exit.outcome in ("finished", "cancelled"):
+        yield because("job_changed", job=owner.name)
+    for job in (cluster.jobs[name] for name in started.stops):
+        # Nobody was deciding, so the job may never have been told to save.
+        unforced = job.stop is not None and not job.stop.force and job.id not in plan.dropped
+        if job.stop and unforced and not job.settled and now > job.stop.due + STOP_GRACE + UNATTENDED:
+            yield because("unattended", job=job.name)
+    for move in live_moves(plan):
+        job = cluster.jobs[move.job]
+        if move.how == "swap":
+            if started.purpose == "reclaim" and move.rank not in job.lost:
+                yield because("job_changed", job=job.name)
+            racks = cluster.racks_of(job, job.ranks_of(job.start_of(move.rank)))
+            if len({*racks, plan.racks[move.nodes[0]]}) > 1:
+                yield because("job_changed", job=job.name)
+        for name in move.nodes:
+            node = cluster.nodes[name]
+            moved = node.rack != plan.racks[name] or node.plan != started.plan
+            if moved or not node.sound or _shut(cluster.racks[node.rack], move) or name in job.terms.excluded:
+                yield because("node_unusable", node=name)
+            if node.job and (node.job in plan.dropped or node.job not in (*started.stops, move.job)):
+                yield because("node_unusable", node=name)
+            if any(other != move.job and other not in started.stops for other in node.occupants):
+                yield because("node_unusable", node=name)
+
+
+def _shut(rack: Rack, move: d.Move) -> bool:
+    return bool(rack.incident) or rack.in_maintenance if move.how == "swap" else rack.closed
