@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from rackward.runtime.config import read_config
-from support.cli import Cli
+from support.cli import Cli, wait_for
 from support.kube_api import path
 from support.kube_objects import GATE, pod_template
 from support.kubernetes import CHART, RACKWARD, kubernetes_lab
@@ -187,15 +187,17 @@ def variables(container, secret):
     """A container's environment, as the kubelet expands it."""
     found = {}
     for one in container["env"]:
-        value = secret if "valueFrom" in one else one["value"]
+        key = one.get("valueFrom", {}).get("secretKeyRef", {}).get("key", "")
+        value = secret + key if "valueFrom" in one else one["value"]
         found[one["name"]] = re.sub(r"\$\((\w+)\)", lambda match: found[match[1]], value)
     return found
 
 
-def test_the_bundled_server_takes_its_token_only_and_an_upgrade_keeps_that(
-    lab, cli, start_server, monkeypatch
+@pytest.mark.parametrize("agents", [False, True])
+def test_the_bundled_server_takes_its_tokens_only_and_an_upgrade_keeps_them(
+    lab, cli, start_server, monkeypatch, agents
 ):
-    objects = lab.render_chart()
+    objects = lab.render_chart(agent={"enabled": agents})
     server_pod, own_pod = pods_of(
         [named(objects, "StatefulSet", "rackward-nats"), named(objects, "Deployment", "rackward")]
     )
@@ -209,11 +211,23 @@ def test_the_bundled_server_takes_its_token_only_and_an_upgrade_keeps_that(
         running.wait_for_output("Running ")
         assert cli.run("status").stdout
         assert cli.error("status", "--nats", server.url, status=3)
+        if agents:
+            pod = named(objects, "DaemonSet", "rackward-agent")["spec"]["template"]["spec"]
+            own = variables(pod["containers"][0], "1e5Token")["NATS_URL"]
+            flags = [
+                "--nats",
+                own.replace("rackward-nats:4222", f"127.0.0.1:{server.port}"),
+                "--cluster=default",
+            ]
+            assert "permission" in cli.error("pause", *flags)
+            kernel = cli.write("kern.log", "[1.0] NVRM: Xid (PCI:0008:01:00): 79, pid=7, name=python, gone\n")
+            with cli.started("agent", *flags, "--node=r001-n01", "--reader=none", "--kernel-log", kernel):
+                wait_for(lambda: "r001-n01 has failed" in cli.run("tail", "--no-follow").stdout)
 
     tokens = set()
     for _ in range(2):
         install(lab)
-        tokens.add(lab.kubectl("get", "secret/rackward-nats", "-n", "rackward", "-o=jsonpath={.data.token}"))
+        tokens.add(lab.kubectl("get", "secret/rackward-nats", "-n", "rackward", "-o=jsonpath={.data}"))
     assert len(tokens) == 1
 
 

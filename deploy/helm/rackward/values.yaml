@@ -36,7 +36,7 @@ nats:
     tlsKey: ""
   bundled:
     image: nats:2.11-alpine
-    # A Secret of yours with the key `token`. If it is empty, the chart makes one.
+    # A Secret of yours with the key `token`, and `agent-token` for agents. If it is empty, the chart makes one.
     tokenSecret: ""
     storage: 10Gi
     storageClass: ""

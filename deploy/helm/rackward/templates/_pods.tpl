@@ -11,12 +11,24 @@
 {{- end }}
 {{- end }}
 
+{{- define "rackward.tokenSecret" -}}
+{{ .Values.nats.bundled.tokenSecret | default (printf "%s-nats" (include "rackward.name" .)) | quote }}
+{{- end }}
+
 {{- define "rackward.tokenVariable" -}}
 - name: NATS_TOKEN
   valueFrom:
     secretKeyRef:
-      name: {{ .Values.nats.bundled.tokenSecret | default (printf "%s-nats" (include "rackward.name" .)) | quote }}
+      name: {{ include "rackward.tokenSecret" . }}
       key: token
+{{- end }}
+
+{{- define "rackward.agentTokenVariable" -}}
+- name: NATS_AGENT_TOKEN
+  valueFrom:
+    secretKeyRef:
+      name: {{ include "rackward.tokenSecret" . }}
+      key: agent-token
 {{- end }}
 
 {{/* What every pod's spec has. */}}
@@ -55,7 +67,7 @@ resources: {{ .resources | default $values.resources | toJson }}
 env:
   {{- include "rackward.tokenVariable" .root | nindent 2 }}
   - name: NATS_URL
-    value: nats://$(NATS_TOKEN)@{{ include "rackward.name" .root }}-nats:4222
+    value: nats://rackward:$(NATS_TOKEN)@{{ include "rackward.name" .root }}-nats:4222
 {{- else if and .nats $values.nats.keys.url }}
 env:
   - name: NATS_URL

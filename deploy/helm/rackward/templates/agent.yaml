@@ -75,9 +75,9 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             {{- if include "rackward.bundlesNats" . }}
-            {{- include "rackward.tokenVariable" . | nindent 12 }}
+            {{- include "rackward.agentTokenVariable" . | nindent 12 }}
             - name: NATS_URL
-              value: nats://$(NATS_TOKEN)@{{ include "rackward.name" . }}-nats:4222
+              value: nats://agent:$(NATS_AGENT_TOKEN)@{{ include "rackward.name" . }}-nats:4222
             {{- else if $nats.keys.url }}
             - name: NATS_URL
               valueFrom:

@@ -9,7 +9,10 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "rackward.labels" . | nindent 4 }}
 data:
-  token: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" (randAlphaNum 40 | b64enc) | quote }}
+  {{- $kept := lookup "v1" "Secret" .Release.Namespace $name }}
+  {{- range $key := list "token" "agent-token" }}
+  {{ $key }}: {{ $kept | dig "data" $key (randAlphaNum 40 | b64enc) | quote }}
+  {{- end }}
 ---
 {{- end }}
 apiVersion: v1
@@ -27,8 +30,31 @@ data:
       store_dir: "/data"
       sync_interval: always
     }
-    authorization {
-      token: $QUOTED_TOKEN
+    # deploy/nats/accounts.conf says why agents have an account of their own, and why there is one export.
+    accounts {
+      CONTROLLERS {
+        jetstream: enabled
+        users: [{ user: "rackward", password: $QUOTED_TOKEN }]
+        {{- if .Values.agent.enabled }}
+        exports: [{ service: "rackward.>", accounts: [AGENTS] }]
+        {{- end }}
+      }
+      {{- if .Values.agent.enabled }}
+      AGENTS {
+        users: [{
+          user: "agent"
+          password: $QUOTED_AGENT_TOKEN
+          permissions {
+            publish: ["rackward.*.fact.agent.*", "rackward.*.heartbeat.*"]
+            subscribe: ["_INBOX.agent.>"]
+          }
+        }]
+        imports: [
+          { service: { account: CONTROLLERS, subject: "rackward.*.fact.agent.*" } }
+          { service: { account: CONTROLLERS, subject: "rackward.*.heartbeat.*" } }
+        ]
+      }
+      {{- end }}
     }
 ---
 apiVersion: v1
@@ -78,6 +104,10 @@ spec:
             {{- include "rackward.tokenVariable" . | nindent 12 }}
             # The server parses a variable as a config value, and would take a leading digit for a number.
             - {name: QUOTED_TOKEN, value: '"$(NATS_TOKEN)"'}
+            {{- if .Values.agent.enabled }}
+            {{- include "rackward.agentTokenVariable" . | nindent 12 }}
+            - {name: QUOTED_AGENT_TOKEN, value: '"$(NATS_AGENT_TOKEN)"'}
+            {{- end }}
           ports:
             - {name: nats, containerPort: 4222}
             - {name: monitor, containerPort: 8222}
