@@ -36,21 +36,32 @@ class Allowances:
         self._options = options
         self._survey: Survey | None = None
         self._offers: dict[str, _Offer] = {}
-        self._background: dict[str, Amounts] = {}  # by pod
-        self._taken: dict[str, Amounts] = {}  # by node
+        self._background: dict[str, tuple[str, Amounts]] = {}  # by pod, with its node
+        self._taken: defaultdict[str, Amounts] = defaultdict(Counter)  # by node
         self._suiting: dict[bytes, tuple[frozenset[str], frozenset[str]]] = {}
+        self._answers: dict[tuple[frozenset[bytes], int], Allowed] = {}  # by the pods' shapes and number
+        self._shapes: dict[int, tuple[Gang, dict[bytes, PodSpec]]] = {}  # by `id`, which holding it keeps
 
     def of(self, gang: Gang, survey: Survey) -> Allowed:
         if survey is not self._survey:
             self._refresh(survey)
-        shapes = {msgspec.json.encode(spec): spec for spec in map(_as_written, _one_of_each(gang.examples))}
+        if id(gang) not in self._shapes:
+            specs = map(_as_written, _one_of_each(gang.examples))
+            self._shapes[id(gang)] = (gang, {msgspec.json.encode(spec): spec for spec in specs})
+        shapes = self._shapes[id(gang)][1]
+        key = (frozenset(shapes), gang.size)
+        if key not in self._answers:
+            self._answers[key] = self._answer(shapes, gang.size, survey)
+        return self._answers[key]
+
+    def _answer(self, shapes: dict[bytes, PodSpec], size: int, survey: Survey) -> Allowed:
         suits = roomy = frozenset(survey.rack_of)
         for key, spec in shapes.items():
             if key not in self._suiting:
                 self._suiting[key] = self._nodes_for(spec)
             suits, roomy = suits & self._suiting[key][0], roomy & self._suiting[key][1]
         # A job that can never fit is rejected, which a passing shortage must not bring about.
-        crowded = len(roomy) < gang.size <= len(suits)
+        crowded = len(roomy) < size <= len(suits)
         nodes = suits if crowded else roomy
         if len(nodes) == len(survey.rack_of):
             return Allowed(None, (), crowded)
@@ -74,24 +85,37 @@ class Allowances:
         return frozenset(suits), frozenset(roomy)
 
     def _refresh(self, survey: Survey) -> None:
-        self._survey, before = survey, self._offers
+        last, self._survey, before = self._survey, survey, self._offers
+        self._shapes = {
+            key: self._shapes[key] for key in map(id, survey.gangs.values()) if key in self._shapes
+        }
         self._offers = {name: self._offer(survey.nodes[name], before.get(name)) for name in survey.rack_of}
-        same = self._offers.keys() == before.keys() and all(
-            offer is (old := before[name])
-            or (offer.taints, offer.total, offer.node.metadata.labels)
-            == (old.taints, old.total, old.node.metadata.labels)
-            for name, offer in self._offers.items()
+        same = (
+            last is not None
+            and last.rack_of == survey.rack_of
+            and all(
+                offer is (old := before[name])
+                or (offer.taints, offer.total, offer.node.metadata.labels)
+                == (old.taints, old.total, old.node.metadata.labels)
+                for name, offer in self._offers.items()
+            )
         )
-        pods = {pod.metadata.uid: pod for pod in survey.pods.background if pod.spec.node_name in self._offers}
-        if pods.keys() != self._background.keys():
-            known = self._background
-            self._background = {uid: known.get(uid) or requests_of(pod.spec) for uid, pod in pods.items()}
-            self._taken = defaultdict(Counter)
-            for uid, pod in pods.items():
-                self._taken[pod.spec.node_name].update(self._background[uid])
-            same = False
-        if not same or len(self._suiting) > _KEPT_SHAPES:
-            self._suiting = {}
+        if not (same and last and last.pods.background == survey.pods.background):
+            same &= not self._weigh(survey.pods.background)
+        if not same or len(self._answers) > _KEPT_SHAPES + len(survey.gangs):
+            self._suiting, self._answers = {}, {}
+
+    def _weigh(self, background: list[Pod]) -> bool:
+        """Notes what these pods take of their nodes. Returns whether that has changed."""
+        pods = {pod.metadata.uid: pod for pod in background if pod.spec.node_name in self._offers}
+        gone, new = self._background.keys() - pods.keys(), pods.keys() - self._background.keys()
+        for uid in gone:
+            node, asked = self._background.pop(uid)
+            self._taken[node] -= asked
+        for uid in new:
+            node, asked = self._background[uid] = (pods[uid].spec.node_name, requests_of(pods[uid].spec))
+            self._taken[node] += asked
+        return bool(gone or new)
 
     def _offer(self, node: Node, old: _Offer | None) -> _Offer:
         if old is not None and old.node is node:

@@ -46,19 +46,27 @@ class Kubernetes:
         self._view.known_racks = {node.name: node.listed_rack for node in nodes if node.listed_rack}
         self._busy: set[str] = set()
         self._starting: set[str] = set()  # jobs last told to run, on a node for each rank
+        self._gaps_told: int | None = None  # the view's, as of the last report; None if nobody watches
 
     async def watch(self) -> AsyncIterator[Sequence[Fact]]:
+        self._gaps_told = -1
         async with self._view as view:
-            upkeep = asyncio.create_task(Upkeep(view, self._reporter, self._around, self._busy).run())
+            chores = Upkeep(view, self._reporter, self._around, self._busy, self._log_is_behind)
+            upkeep = asyncio.create_task(chores.run())
             try:
                 while not upkeep.done():
                     survey = await view.survey()
                     if not survey.rack_of:
                         labels = self._options.rack_label or ", ".join(RACK_LABELS)
                         raise RefusedError(f"no node has a rack's label: set rack_label. Tried {labels}")
+                    gaps = view.gaps
                     yield self._reporter.full_report(survey)
+                    self._gaps_told = gaps
                     await view.change_from(survey, _REPORT_EVERY)
                 upkeep.result()
+            except (GeneratorExit, asyncio.CancelledError):
+                self._gaps_told = None
+                raise
             finally:
                 upkeep.cancel()
                 await asyncio.gather(upkeep, return_exceptions=True)
@@ -96,6 +104,10 @@ class Kubernetes:
             if pool in (await view.survey()).released:
                 await writing.set_data(view, names.RELEASED, {pool: None})
 
+    def _log_is_behind(self) -> bool:
+        """Whether the log has yet to hear what happened while Rackward was not looking."""
+        return self._gaps_told not in (None, self._view.gaps)
+
     def _pool_of(self, survey: Survey, gang: Gang) -> str:
         cluster = self._around.cluster
         known = cluster.find(gang.name)
@@ -110,12 +122,18 @@ class Kubernetes:
 
     async def _follow(self, intent: JobIntent) -> Sequence[Fact]:
         view, around, job = self._view, self._around, intent.job
-        deadline = around.now() + _FOLLOW_FOR
+        deadline, gaps = around.now() + _FOLLOW_FOR, view.gaps
         while True:
             survey = await self._survey_to_write(intent.pool)
+            # The news of a gap may void the intent. If it does not, the runtime asks again.
+            if self._log_is_behind() or (self._gaps_told is not None and view.gaps != gaps):
+                return ()
             record, gang = self._reporter.record(survey, job), self._reporter.jobs(survey).get(job)
             if max(record.generation + 1, record.begun) > intent.generation:
                 return list(filter(None, [self._reporter.report(survey, job)]))
+            known = around.cluster.jobs.get(job)
+            if known is not None and known.generation > intent.generation:
+                return ()
             if await self._step(survey, gang, record, intent) == "done":
                 record = self._reporter.record(await view.survey(), job)
                 await writing.save(view, self._noted(record, intent, generation=intent.generation))
@@ -159,9 +177,9 @@ class Kubernetes:
             await begin_restart(view, gang, replace(noted, restarted=intent.restarted, begun=record.begun))
             await writing.tell(view, gang, "Restarted", "It failed with a fault, and is created again", job)
             return "waiting"
+        if self._host_started(survey, gang, record, intent):
+            return "done"
         if record.begun < intent.generation:
-            if self._host_started(survey, gang, record, intent):
-                return "done"
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
             reason, message = story_of(intent, record, survey.rack_of)
             await asyncio.gather(
@@ -172,10 +190,15 @@ class Kubernetes:
 
     def _host_started(self, survey: Survey, gang: Gang, record: Record, intent: JobIntent) -> bool:
         """Whether someone has ungated it since the intent was decided, which then stands."""
-        free = [
-            pod for _, pod in gang.live if not has_gate(pod) and names.HOSTNAME not in pod.spec.node_selector
-        ]
-        if intent.want == "end" or record.nodes or not any(pod.spec.node_name for pod in free):
+        free = {
+            pod.spec.node_name for _, pod in gang.live if names.HOSTNAME not in pod.spec.node_selector
+        } - {""}
+        if intent.want == "end" or not free:
+            return False
+        # Nothing is reported in the midst of an intent, so the revision cannot tell of these.
+        if (known := self._around.cluster.jobs.get(intent.job)) and not free.issubset(known.seen):
+            return True
+        if record.nodes or record.begun == intent.generation:
             return False
         report = self._reporter.report(survey, intent.job)
         return report is not None and report.revision > intent.basis

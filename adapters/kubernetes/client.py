@@ -8,7 +8,7 @@ import contextlib
 import os
 import random
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 import msgspec
@@ -92,7 +92,11 @@ class _Link(Struct, frozen=True):
 class Api:
     """One API server. `async with` keeps its connections open until the last user leaves."""
 
-    def __init__(self, kubeconfig: str = "", context: str = "") -> None:
+    def __init__(
+        self, kubeconfig: str = "", context: str = "", guard: Callable[[], None] = lambda: None
+    ) -> None:
+        """`guard` is called just before each write is sent, and may raise."""
+        self._guard = guard
         self._kubeconfig = kubeconfig
         self._context = context
         self._users = 0
@@ -186,6 +190,8 @@ class Api:
         try:
             while True:
                 identity = await credentials.current()
+                if method != "GET":
+                    self._guard()
                 async with session.request(
                     method,
                     url + path,

@@ -23,6 +23,7 @@ from rackward.events.errors import InputError
 PLUGIN_TIMEOUT = 30.0
 REREAD_AFTER = 60.0  # the kubelet replaces a token at least two minutes before it expires
 _MAX_OUTPUT = 1 << 20
+_MAX_FILE = 4 << 20  # a token, a key, or a bundle of authorities
 
 
 class SignInError(Exception):
@@ -207,11 +208,17 @@ class Credentials:
 
     def _read(self, what: str, path: str) -> bytes:
         try:
-            return Path(path).read_bytes()
+            with Path(path).open("rb") as file:
+                data = file.read(_MAX_FILE + 1)
         except OSError as error:
             raise InputError(
                 f"{self._login.origin}: cannot read {what} at {path}: {error.strerror}. Put the file there."
             ) from None
+        if len(data) > _MAX_FILE:
+            raise InputError(
+                f"{self._login.origin}: {what} at {path} is over {_MAX_FILE >> 20} MiB. Check the path."
+            )
+        return data
 
 
 def _is_token(text: str) -> bool:

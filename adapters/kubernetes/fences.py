@@ -31,7 +31,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
 
 def mark_on(node: Node) -> Mark | None:
     """A taint of Rackward's with no readable mark belongs to no pool, and has lapsed."""
-    with suppress(KeyError, msgspec.DecodeError):
+    with suppress(KeyError, msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(node.metadata.annotations[names.FENCE], type=Mark)
     return Mark(until=1) if _own_taints(node) or names.FENCE in node.metadata.annotations else None
 

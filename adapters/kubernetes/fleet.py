@@ -19,7 +19,11 @@ RACK_LABELS = (
     "topology.nebius.com/nvl-instance-group-id",
     "topology.k8s.aws/ultraserver-id",
 )
-_SWITCH_LABELS = ("cloud.google.com/gce-topology-block", "topology.k8s.aws/network-node-layer-3")
+# On AWS the last layer is the nearest, and some instance types have four.
+_SWITCH_LABELS = (
+    "cloud.google.com/gce-topology-block",
+    *(f"topology.k8s.aws/network-node-layer-{n}" for n in (4, 3)),
+)
 
 _SEVERITIES: dict[str, Severity] = {
     # The node controller says Unknown only after its own grace period. A kubelet's False often passes.

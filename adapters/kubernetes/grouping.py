@@ -27,21 +27,29 @@ from rackward.events.jobs import MAX_JOB_NODES
 _KNOWN_OWNERS = {(kind.api_version.partition("/")[0], kind.name) for kind in KINDS}
 
 
+class _Made(Struct, frozen=True):
+    sources: tuple[Blueprint, list[Pod], int]
+    gangs: list[Gang]
+
+
 class Sorted(Struct):
     gangs: list[Gang] = []
     leftovers: dict[str, list[Pod]] = {}  # by gang: pods that it has retired, or whose workload is gone
     preemptible: list[Pod] = []
     background: list[Pod] = []  # on a node, and not its GPUs' user
     unclaimed: list[Pod] = []  # gated, and of a workload that cannot be read
+    made: dict[tuple[str, str], _Made] = {}  # by workload and group, for the next sorting
 
 
 def _is_known(owner: Owner | None) -> bool:
     return owner is not None and (owner.api_version.partition("/")[0], owner.kind) in _KNOWN_OWNERS
 
 
-def sort_pods(pods: Iterable[Pod], blueprints: Sequence[Blueprint], options: Options, gpus: int) -> Sorted:
-    """`gpus` is how many a whole node has."""
-    return _Sorter(blueprints, options, gpus).sort(pods)
+def sort_pods(
+    pods: Iterable[Pod], blueprints: Sequence[Blueprint], options: Options, gpus: int, last: Sorted
+) -> Sorted:
+    """`gpus` is how many a whole node has. A gang in which nothing has changed is the object of `last`."""
+    return _Sorter(blueprints, options, gpus).sort(pods, last)
 
 
 class _Sorter:
@@ -54,7 +62,7 @@ class _Sorter:
             if each.kind == LEADER_WORKER_SET
         }
 
-    def sort(self, pods: Iterable[Pod]) -> Sorted:
+    def sort(self, pods: Iterable[Pod], last: Sorted) -> Sorted:
         labelled: defaultdict[str, list[Pod]] = defaultdict(list)
         owned: dict[tuple[str, str], list[Pod]] = {
             (uid, group): []
@@ -82,10 +90,19 @@ class _Sorter:
                 self._of_missing_workload(pod)
             else:
                 self._alone(pod)
-        for (uid, group), own in owned.items():
-            self._sorted.gangs += self._of_workload(self._by_uid[uid], group, own)
+        for key, own in owned.items():
+            self._add_workload(key, own, last.made.get(key))
         self._sorted.gangs += (self._of_label(name, own) for name, own in labelled.items())
         return self._sorted
+
+    def _add_workload(self, key: tuple[str, str], pods: list[Pod], made: _Made | None) -> None:
+        found, blueprint = self._sorted, self._by_uid[key[0]]
+        sources, others = (blueprint, pods, self._gpus), len(found.gangs) + len(found.background)
+        if made is None or made.sources != sources:
+            made = _Made(sources, list(self._of_workload(blueprint, key[1], pods)))
+        if others == len(found.gangs) + len(found.background):  # else some of its pods are in no gang of its
+            found.made[key] = made
+        found.gangs += made.gangs
 
     def _uses_gpus(self, pod: Pod) -> bool:
         owner = pod.metadata.controller

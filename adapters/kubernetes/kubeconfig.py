@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rackward.events.errors import InputError
+from rackward.files.messages import clipped, shown
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _HOME = "~/.kube/config"
@@ -134,7 +135,7 @@ def find_login(kubeconfig: str = "", context: str = "") -> Login:
         user = _anchored(named.user, path, "token_file", "client_certificate", "client_key")
         if user.plugin and os.sep in user.plugin.command:
             user = replace(user, plugin=_anchored(user.plugin, path, "command"))
-    return _checked(f"Context {chosen!r} of {', '.join(map(str, files))}", server, user)
+    return _checked(f"Context {shown(chosen)} of {', '.join(map(str, files))}", server, user)
 
 
 def _read(path: Path) -> _File:
@@ -150,8 +151,9 @@ def _read(path: Path) -> _File:
     except OSError as error:
         raise InputError(f"Cannot read the kubeconfig {path}: {error.strerror}. Check the path.") from None
     except msgspec.ValidationError as error:
-        problem = str(error)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        problem = clipped(error)
+    except (yaml.YAMLError, ValueError, RecursionError, LookupError, AttributeError, TypeError) as error:
+        # Its constructors raise the last three for a wrong tag, such as `!!bool x`.
         # PyYAML's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         problem = f"bad YAML at line {mark.line + 1}" if mark else "it is not YAML"
@@ -163,16 +165,16 @@ def _first(files: dict[Path, _File], section: str, name: str) -> tuple[Path, _En
     for path, file in files.items():
         found = [entry for entry in getattr(file, section) if entry.name == name]
         if len(found) > 1:
-            raise InputError(f"{path} has {len(found)} {section} named {name!r}. Keep one.")
+            raise InputError(f"{path} has {len(found)} {section} named {shown(name)}. Keep one.")
         if found:
             return path, found[0]
     where = ", ".join(map(str, files))
-    raise InputError(f"No {section[:-1]} {name!r} in {where}. Use one of: {_names(files, section)}.")
+    raise InputError(f"No {section[:-1]} {shown(name)} in {where}. Use one of: {_names(files, section)}.")
 
 
 def _names(files: dict[Path, _File], section: str) -> str:
     names = sorted({entry.name for file in files.values() for entry in getattr(file, section)})
-    return ", ".join(names[:10] + ["..."] * (len(names) > 10)) or "(none)"
+    return clipped(", ".join(names[:10] + ["..."] * (len(names) > 10))) or "(none)"
 
 
 def _anchored(part: _Part, file: Path, *keys: str) -> _Part:

@@ -26,6 +26,6 @@ def record_name(job: str) -> str:
 
 
 def read_record(config_map: ConfigMap) -> Record | None:
-    with suppress(msgspec.DecodeError):
+    with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(config_map.data.get("record", ""), type=Record)
     return None

@@ -30,6 +30,9 @@ class _Said(Struct):
     outcome: _Outcome = ""
     terms_revision: int = 0
     terms: Terms | None = None
+    terms_from: object = None  # all that `terms` were worked out from
+    found: tuple[str | None, ...] = ()  # where its pods are
+    found_from: object = None
 
 
 class Reporter:
@@ -82,9 +85,10 @@ class Reporter:
             if self._is_forgotten(job) or not (known or self._is_news(gang, survey)):
                 continue
             terms = self._terms(survey, job, gang)
-            spec, note = spec_of(gang)
-            facts += (f.JobSubmitted(job, spec, terms.terms, note), terms)
-            facts += filter(None, [self.report(survey, job)])
+            if job not in cluster.jobs:
+                spec, note = spec_of(gang)
+                facts.append(f.JobSubmitted(job, spec, terms.terms, note))
+            facts += filter(None, [terms, self.report(survey, job)])
         facts += (f.BackendReleased(pool) for pool in sorted(survey.released))
         return [*facts, f.SourceSynced(SOURCE)]
 
@@ -136,7 +140,11 @@ class Reporter:
         pool = cluster.pool_of(cluster.jobs[job]) if job in cluster.jobs else cluster.pools[DEFAULT_POOL]
         advised = cluster.ledger.settings is not None and pool.mode == "observe"
         allowed = self._allowances.of(gang, survey) if not gang.partial else None
-        terms = terms_of(gang, survey, self.record(survey, job), allowed, advised, self._options)
+        record = self.record(survey, job)
+        sources = (gang, survey.budgets, record, allowed, advised)
+        if said.terms is not None and said.terms_from == sources:
+            return f.JobChanged(job, said.terms_revision, said.terms)
+        terms, said.terms_from = terms_of(gang, survey, record, allowed, advised, self._options), sources
         if terms != said.terms or not said.terms_revision:
             said.terms, said.terms_revision = terms, self._after(said.terms_revision)
         return f.JobChanged(job, said.terms_revision, terms)
@@ -155,7 +163,9 @@ class Reporter:
         busy = record.begun > record.generation and not (known and known.settled)
         if record.replacing or (not outcome and (gang is None or busy)):
             return None
-        nodes = () if outcome or gang is None else _nodes(gang, record)
+        if said.found_from != (gang, record):
+            said.found, said.found_from = _nodes(gang, record) if gang else (), (gang, record)
+        nodes = () if outcome else said.found
         if not (nodes or outcome or said.revision or record.generation):
             return None
         if (nodes, outcome) != (said.nodes, said.outcome) or not said.revision:
@@ -166,7 +176,7 @@ class Reporter:
         return f.AllocationSeen(*head, nodes) if nodes else f.JobStopped(*head)
 
 
-def holds_node(survey: Survey, pod: Pod) -> bool:
+def _holds_node(survey: Survey, pod: Pod) -> bool:
     return (
         bool(pod.spec.node_name) and not is_over(pod) and not is_silent(survey.nodes.get(pod.spec.node_name))
     )
@@ -176,8 +186,8 @@ def _outcome(survey: Survey, job: str, gang: Gang | None, said: _Said) -> _Outco
     """A job has exited only once its pods have left their nodes."""
     name = job_name(job)
     if gang is not None:
-        return "" if any(holds_node(survey, pod) for _, pod in gang.pods) else gang.ending
-    leaving = any(holds_node(survey, pod) for pod in survey.pods.leftovers.get(name, ()))
+        return "" if gang.ending and any(_holds_node(survey, pod) for _, pod in gang.pods) else gang.ending
+    leaving = any(_holds_node(survey, pod) for pod in survey.pods.leftovers.get(name, ()))
     if leaving and name not in survey.gangs and not said.outcome:
         return ""
     return "finished" if said.outcome == "finished" else "cancelled"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.fitting import amounts, gpus_in, selects
@@ -59,6 +60,7 @@ def make_survey(
     budgets: Sequence[Budget],
     config_maps: Mapping[str, ConfigMap],
     known_racks: Mapping[str, str],
+    last: Sorted,
 ) -> Survey:
     label = options.rack_label or choose_label(nodes, known_racks)
     by_name = {node.metadata.name: node for node in nodes}
@@ -69,12 +71,14 @@ def make_survey(
         tuple(by_name[name].status.capacity.items()) for name in {r: n for n, r in rack_of.items()}.values()
     }
     gpus = max((gpus_in(amounts(dict(size)), options.gpu_resources) for size in sizes), default=0)
-    found = sort_pods(pods, blueprints, options, gpus)
+    found = sort_pods(pods, blueprints, options, gpus, last)
     gangs: dict[str, Gang] = {}
     for gang in sorted(found.gangs, key=lambda gang: (gang.meta.creation_timestamp or "", gang.meta.uid)):
         if gang.name in gangs:  # workloads of different kinds can share a name
-            gang.name += f"/{gang.meta.uid[:8]}"
-        gangs[gang.name] = gang
+            name = f"{gang.name}/{gang.meta.uid[:8]}"
+            gangs[name] = replace(gang, name=name)
+        else:
+            gangs[gang.name] = gang
     records = (read_record(each) for each in config_maps.values() if names.RECORD in each.metadata.labels)
     until = config_maps.get(names.HEARTBEAT, ConfigMap()).data.get("until", "")
     return Survey(

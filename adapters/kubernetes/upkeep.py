@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 
@@ -19,6 +19,7 @@ from rackward.adapters.kubernetes.survey import Survey
 from rackward.adapters.kubernetes.view import View
 from rackward.adapters.protocol import Surroundings
 from rackward.events.jobs import job_name
+from rackward.state.standing import rival_on
 
 _LOOK_EVERY = 1.0
 _PAUSE_AFTER_ERROR = 2.0
@@ -27,8 +28,16 @@ logger = structlog.get_logger()
 
 
 class Upkeep:
-    def __init__(self, view: View, reporter: Reporter, surroundings: Surroundings, busy: set[str]) -> None:
-        """`busy` has the jobs for which a call is under way."""
+    def __init__(
+        self,
+        view: View,
+        reporter: Reporter,
+        surroundings: Surroundings,
+        busy: set[str],
+        behind: Callable[[], bool],
+    ) -> None:
+        """`busy` has the jobs for which a call is under way. While the log is `behind`, no pod is touched."""
+        self._behind = behind
         self._view, self._reporter, self._around, self._busy = view, reporter, surroundings, busy
         self._told: set[str] = set()
 
@@ -42,6 +51,8 @@ class Upkeep:
                 except ApiError as error:
                     logger.warning("a write to Kubernetes failed", why=str(error))
                     failed = True
+                    if not error.status:
+                        break  # the survey will be old by the time that the server answers
             await (
                 asyncio.sleep(_PAUSE_AFTER_ERROR) if failed else self._view.change_from(survey, _LOOK_EVERY)
             )
@@ -56,6 +67,8 @@ class Upkeep:
             yield writing.set_data(view, names.HEARTBEAT, {"until": str(math.ceil(now + lapse))})
         if due := due_to_close(survey, pools, now):
             yield writing.for_each(due, lambda node: set_taint(view, node, names.BARRED, mark_on(node)))
+        if self._behind():
+            return
         jobs = self._reporter.jobs(survey)
         self._told &= jobs.keys()
         for job, gang in jobs.items():
@@ -84,5 +97,6 @@ class Upkeep:
             self._told.add(job)
             yield writing.tell(view, gang, "Rejected", known.reason, job, warn=True)
         elif known.phase == "placed" and known.stop is None and known.exit is None and not known.strayed:
-            # A pod that its controller has replaced goes where its rank is.
-            yield pin(view, survey, gang, list(known.nodes))
+            # A pod that its controller has replaced goes where its rank is, unless other work has that node.
+            cluster = self._around.cluster
+            yield pin(view, survey, gang, [None if not n or rival_on(cluster, n) else n for n in known.nodes])

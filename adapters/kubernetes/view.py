@@ -1,11 +1,13 @@
 """The cluster as its API server has it, kept current for as long as anyone looks."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from rackward.adapters.kubernetes.client import Api
+from rackward.adapters.kubernetes.client import Api, ApiError
+from rackward.adapters.kubernetes.grouping import Sorted
 from rackward.adapters.kubernetes.mirror import Mirror
 from rackward.adapters.kubernetes.objects import Budget, ConfigMap, Node, Object, Pod, Workload
 from rackward.adapters.kubernetes.options import Options
@@ -16,13 +18,16 @@ from rackward.adapters.kubernetes.workloads import JOB, KINDS, Blueprint, read_b
 _POLITENESS = 3
 _SHORTEST_PAUSE = 0.02
 _CONFLICT_PATIENCE = 2.0
+# After a standstill this long, the watches still look open, but their news is in some buffer or lost.
+STANDSTILL = 3.0
 
 
 class View:
     """An async context manager, which may be entered many times at once."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.api = options, Api(options.kubeconfig, options.context)
+        self.options, self.api = options, Api(options.kubeconfig, options.context, self._may_write)
+        self.gaps = 0  # rises whenever changes may have gone unseen
         self.own_path = f"/api/v1/namespaces/{options.namespace}"
         self.known_racks: Mapping[str, str] = {}
         self._changed = asyncio.Event()
@@ -40,30 +45,74 @@ class View:
         ]
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._users = 0
+        self._pulse: asyncio.TimerHandle | None = None
+        self._pulse_at = (0.0, 0.0)
+        self._waking = False  # from a standstill, until all is listed again
         self._blueprints: dict[tuple[str, str], Blueprint] = {}
         self._survey: Survey | None = None  # None once it is out of date
+        self._sorted = Sorted()
         self._next_at = 0.0
 
     async def __aenter__(self) -> Self:
         await self.api.__aenter__()
         self._users += 1
-        for number, mirror in enumerate(self._mirrors):
+        for number in range(len(self._mirrors)):
             if number not in self._tasks or self._tasks[number].done():
-                mirror.synced = False
-                self._tasks[number] = asyncio.create_task(mirror.run())
-                self._tasks[number].add_done_callback(self._ended)
+                self._start(number)
+        if self._pulse is None:
+            self._pulse_at = (time.monotonic(), time.time())
+            self._beat()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._users -= 1
         try:
             if not self._users:
+                assert self._pulse
+                self._pulse.cancel()
+                self._pulse = None
                 tasks, self._tasks = list(self._tasks.values()), {}
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
         finally:
             await self.api.__aexit__(None, None, None)
+
+    def _start(self, number: int) -> None:
+        mirror, before = self._mirrors[number], self._tasks.get(number)
+
+        async def run() -> None:
+            if before is not None:
+                await asyncio.wait([before])
+            await mirror.run()
+
+        if before is not None:
+            before.cancel()
+        mirror.synced = False
+        self._tasks[number] = asyncio.create_task(run())
+        self._tasks[number].add_done_callback(self._ended)
+
+    def _beat(self) -> None:
+        self._take_pulse()
+        self._pulse = asyncio.get_running_loop().call_later(STANDSTILL / 6, self._beat)
+
+    def _take_pulse(self) -> None:
+        """Lists everything again if the process has stood still, as under SIGSTOP or in a paused machine."""
+        # The monotonic clock leaves out a suspension, and the other can be set back.
+        before, self._pulse_at = self._pulse_at, (time.monotonic(), time.time())
+        if self._tasks and any(
+            now - then > STANDSTILL for now, then in zip(self._pulse_at, before, strict=True)
+        ):
+            self._waking = True
+            self.gaps += 1
+            for number in self._tasks:
+                self._start(number)
+            self._notice()
+
+    def _may_write(self) -> None:
+        self._take_pulse()
+        if self._waking:
+            raise ApiError(0, "Rackward has stood still, and reads the cluster again before it writes")
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled():
@@ -78,11 +127,14 @@ class View:
     async def current(self) -> None:
         """Returns once every mirror follows the server, and raises if one has given up."""
         while True:
+            self._take_pulse()
             for task in self._tasks.values():
                 if task.done():
                     task.result()
             if all(mirror.synced for mirror in self._mirrors):
+                self._waking = False
                 return
+            self.gaps += 1
             await self._changed.wait()
 
     async def survey(self) -> Survey:
@@ -93,7 +145,6 @@ class View:
         if self._survey is None:
             began = clock()
             self._survey = self._read()
-            self.known_racks = self._survey.rack_of
             self._next_at = clock() + max(_POLITENESS * (clock() - began), _SHORTEST_PAUSE)
         return self._survey
 
@@ -122,7 +173,7 @@ class View:
             for workload in mirror.items.values():
                 key = (workload.metadata.uid, workload.metadata.resource_version)
                 self._blueprints[key] = before.get(key) or read_blueprint(kind, workload)
-        return make_survey(
+        survey = make_survey(
             self.options,
             self.nodes.items.values(),
             self.pods.items.values(),
@@ -130,4 +181,7 @@ class View:
             list(self._budgets.items.values()),
             {name: each for (_, name), each in self.config_maps.items.items()},
             self.known_racks,
+            self._sorted,
         )
+        self.known_racks, self._sorted = survey.rack_of, survey.pods
+        return survey

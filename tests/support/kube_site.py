@@ -28,7 +28,7 @@ def changes(before: list[str], after: list[str]) -> dict[int, str]:
 
 @lru_cache(maxsize=1)  # the lab has one set of rights at a time, which outlasts its `reset`
 def _kubeconfig(lab: KubernetesLab, mode: str, restart_failed: bool) -> Path:
-    return lab.chart_kubeconfig(mode=mode, restartFailedJobs=restart_failed)
+    return lab.chart_kubeconfig(mode=mode, restartFailedJobs=restart_failed, watchdog={"ungate": True})
 
 
 class KubeSite(Site):

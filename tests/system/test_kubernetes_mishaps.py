@@ -4,61 +4,26 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.kube_api import ApiError, path, path_of
+from support.kube_api import path, path_of
 from support.kube_objects import index_of, is_gated, is_running
+from support.kube_refusals import EVICTING, UNGATING, refusing
 from support.kube_site import changes, control_plane, lab, rack_of, site
 
 __all__ = ["control_plane", "lab", "site"]
 
 pytestmark = pytest.mark.full
 
-POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 # The steps of a swap: which requests make each, and how the cluster looks just before it.
 STEPS = {
     "removal": (
-        'request.operation == "DELETE" || request.?subResource.orValue("") == "eviction"',
+        f'request.operation == "DELETE" || {EVICTING}',
         lambda pods: any(not one["metadata"].get("ownerReferences") for one in pods),
     ),
     "ungating": (
-        'request.operation == "UPDATE" && has(oldObject.spec.schedulingGates)',
+        UNGATING,
         lambda pods: any(map(is_gated, pods)),
     ),
 }
-
-
-@contextmanager
-def refusing(lab, requests):
-    """Makes the API server refuse these requests of Rackward's about pods."""
-    rackward = 'request.userInfo.username.startsWith("system:serviceaccount:rackward:")'
-    rule = {"apiGroups": [""], "apiVersions": ["*"], "operations": ["*"]}
-    policy = {
-        "matchConstraints": {
-            "resourceRules": [rule | {"resources": ["pods", "pods/eviction", "limitranges"]}]
-        },
-        "validations": [{"expression": f'request.name != "probe" && !({rackward} && ({requests}))'}],
-    }
-    named = {"metadata": {"name": "refusal"}}
-
-    def in_force():
-        try:
-            lab.api.call(
-                "POST", path("limitranges", "", "default"), {"metadata": {"name": "probe"}}, dryRun="All"
-            )
-        except ApiError as error:
-            return "refusal" in str(error)
-        return False
-
-    lab.api.post(f"{POLICIES}ies", named | {"spec": policy})
-    lab.api.post(
-        f"{POLICIES}ybindings", named | {"spec": {"policyName": "refusal", "validationActions": ["Deny"]}}
-    )
-    try:
-        lab.wait(in_force, "the refusals to begin")
-        yield
-    finally:
-        lab.api.delete(f"{POLICIES}ybindings/refusal")
-        lab.api.delete(f"{POLICIES}ies/refusal")
-        lab.wait(lambda: not in_force(), "the refusals to end")
 
 
 @contextmanager

@@ -186,6 +186,12 @@ async def test_no_token_goes_over_plain_http(tmp_path):
     assert await bearer(signed_in(tmp_path, {"token": "t"}, {"server": "http://cluster.invalid"})) is None
 
 
+def test_a_token_file_that_is_too_large_is_refused(tmp_path):
+    (tmp_path / "token").write_bytes(b"t" * (5 << 20))
+    with pytest.raises(InputError, match="over 4 MiB"):
+        signed_in(tmp_path, {"tokenFile": "token"})
+
+
 async def test_a_token_file_is_read_again_and_may_be_missing_for_a_moment(tmp_path, monkeypatch):
     monkeypatch.setattr(credentials, "REREAD_AFTER", 0)
     (token := tmp_path / "token").write_text("old\n")
