@@ -17,6 +17,7 @@ from rackward.runtime.config_display import differences
 from rackward.runtime.lease import is_held
 from rackward.runtime.nats_options import redact
 from rackward.runtime.remedy_provider import RemedyProvider
+from rackward.runtime.server import is_embedded
 from rackward.runtime.stream_setup import NoClusterError
 from rackward.state.cluster import Cluster
 
@@ -67,7 +68,7 @@ async def _check_server(
             where = f"cluster {log.stream.cluster} at {redact(target.options.url)}"
             checks.append(Check("nats", "ok", f"the log of {where} is readable."))
             # An `up` takes no lease, and has no server without its process.
-            if config is not None and config.kind != EMULATED and target.options.url == config.nats.url:
+            if config is not None and config.kind != EMULATED and not is_embedded(target.options.url):
                 checks.append(_process_check(await is_held(log.stream, "backend")))
             return log.cluster
     except NoClusterError as error:

@@ -27,8 +27,9 @@ from rackward.runtime.nats_options import NatsOptions
 from rackward.runtime.pages import Address
 from rackward.runtime.playing import is_done, play
 from rackward.runtime.probes import probed
-from rackward.runtime.server import embedded_server, publish_url
-from rackward.runtime.service import PARTS, tasks, until
+from rackward.runtime.server import embedded_server, has_store, publish_url
+from rackward.runtime.service import PARTS, until
+from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.session import Telemetry
 from rackward.state.cluster import Cluster
 
@@ -52,7 +53,7 @@ class Show:
 async def run_embedded(setup: Setup, show: Show, stop: Stop, listen: Address | None) -> None:
     # Faults are checked against the fleet. Where an earlier log may have a say in that, they must wait.
     script = None
-    if show.fresh or not await asyncio.to_thread(os.path.exists, show.data_dir / "nats"):
+    if show.fresh or not has_store(show.data_dir):
         script = _script(show, setup.fleet(Cluster(), _ELSEWHERE))
     name = setup.config.cluster if setup.config.names_cluster else "demo" if show.fresh else None
     telemetry = Telemetry(scraped=listen is not None)

@@ -34,6 +34,7 @@ def destination(path: Path) -> AbstractContextManager[BufferedIOBase]:
 
 async def _copy(source: StreamSource, file: BufferedIOBase) -> tuple[int, int, list[str]]:
     commits = events = 0
+    unread = False
     warnings: list[str] = []
     with Progress("exporting", source.last) as progress:
         while True:
@@ -43,8 +44,9 @@ async def _copy(source: StreamSource, file: BufferedIOBase) -> tuple[int, int, l
                         for entry in batch:
                             write_entry(file, entry)
                             commits, events = commits + 1, events + len(entry.commit.events)
-                            if entry.decision and entry.problem:
-                                warnings.append(f"The decision at sequence {entry.seq} is copied unread.")
+                            if entry.unread and not unread:  # after an upgrade there may be millions
+                                unread, kind = True, "decision" if entry.decision else "fact"
+                                warnings.append(f"The {kind} at sequence {entry.seq} is copied unread.")
                         progress.reached(source.position)
                 return commits, events, warnings
             except BrokenLogError:

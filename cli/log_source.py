@@ -12,7 +12,7 @@ from rackward.cli.connect import Target
 from rackward.events.commit import FORMAT, Commit, Entry, decode
 from rackward.events.errors import BrokenLogError, InputError
 from rackward.events.message import Message
-from rackward.events.subjects import decision_subject
+from rackward.events.subjects import decision_subject, is_decision
 from rackward.events.times import format_time, parse_time
 from rackward.files.export import ExportReader
 
@@ -27,7 +27,7 @@ class LogSource(Protocol):
     now: float  # when it was opened, in the log's time
 
     def batches(self, follow: bool = False) -> AsyncGenerator[list[Entry], None]:
-        """Entries from where the last call ended. An unreadable decision is an entry with a `problem`."""
+        """Entries from where the last call ended. What cannot be read or skipped is `unread`."""
 
     def locate(self, problem: object) -> str:
         """A problem with the latest entry, and where that entry is."""
@@ -57,6 +57,7 @@ class FileSource:
 class StreamSource:
     def __init__(self, stream: "Stream", last: int, now: float) -> None:
         self.stream = stream
+        self.find: Callable[[], Target] | None = None  # tells where the server is now
         self.last: int | None = last
         self.now = now
         self.position = 0
@@ -94,6 +95,7 @@ async def open_log(path: Path | None, find: Callable[[], Target]) -> AsyncIterat
         yield FileSource(path)
     else:
         async with open_stream(find()) as source:
+            source.find = find
             yield source
 
 
@@ -116,13 +118,14 @@ def _decode(message: Message, reached: float, offset: float) -> Entry:
         return decode(message, reached, offset)
     except BrokenLogError as error:
         at = max(reached, round(message.stamp + offset, 6))
-        return Entry(message.seq, at, True, Commit(FORMAT, "", ()), str(error), message.data)
+        decision, nothing = is_decision(message.subject), Commit(FORMAT, "", ())
+        return Entry(message.seq, at, decision, nothing, str(error), message.data, unread=True)
 
 
 @contextmanager
 def folding(entry: Entry) -> Iterator[None]:
     """Wraps the fold of an entry that no controller need have written, as an export can be edited."""
-    if entry.decision and entry.problem:
+    if entry.unread:
         raise BrokenLogError(entry.problem)
     try:
         yield
@@ -147,7 +150,7 @@ class Moment(NamedTuple):
 
 def parse_moment(flag: str, text: str, now: float) -> Moment:
     if _SEQUENCE.fullmatch(text):
-        return Moment(int(text), 0.0)
+        return Moment(int(text.strip()), 0.0)
     try:
         at = parse_time(text, now)
         format_time(at)  # messages name it in UTC, where an offset can push it off the calendar

@@ -27,11 +27,12 @@ from rackward.cli import (
     reading,
     releasing,
     reporting,
+    restoring,
     simulating,
     starting,
     watchdog,
 )
-from rackward.events.errors import RackwardError
+from rackward.events.errors import NO_ROOM, InputError, RackwardError
 
 
 class _Commands(TyperGroup):
@@ -43,8 +44,17 @@ class _Commands(TyperGroup):
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+            _drop_output()
             sys.exit(128 + signal.SIGPIPE)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            _drop_output()
+            raise InputError(f"the output is cut short ({error.strerror}): make room for it.") from None
+
+
+def _drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
 
 
 app = typer.Typer(
@@ -94,6 +104,7 @@ for module in (
     watchdog,
     agent,
     reading,
+    restoring,
     doctor,
     explaining,
     incident_list,

@@ -15,13 +15,15 @@ from rackward.events.facts import Fact, PolicyRequested
 from rackward.files.topology import Topology
 from rackward.runtime.asking import SOURCE, who
 from rackward.runtime.config_display import differences
+from rackward.runtime.high_water import guarded
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions, redact
 from rackward.runtime.pages import Address
 from rackward.runtime.probes import probed
 from rackward.runtime.remedies import remedy_of
-from rackward.runtime.service import serving, tasks
+from rackward.runtime.service import serving
 from rackward.runtime.stream import Stream
+from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.session import Telemetry
 from rackward.runtime.tracing import Tracing
 
@@ -74,15 +76,18 @@ async def served(
         note(line)
     heard, opener = asyncio.Event(), setup.opener(fleet)
     config = setup.config
-    async with serving(
-        log,
-        settings,
-        parts,
-        config.kind,
-        lambda log: _Heard(opener(log), heard),
-        alone=alone,
-        sources=config.sources,
-        remedy=remedy_of(config.remedy, log),
+    async with (
+        guarded(log, settings),
+        serving(
+            log,
+            settings,
+            parts,
+            config.kind,
+            lambda log: _Heard(opener(log), heard),
+            alone=alone,
+            sources=config.sources,
+            remedy=remedy_of(config.remedy, log),
+        ),
     ):
         # Looked at again, since another process may have seeded the log first.
         settings = setup.settings(log.cluster)

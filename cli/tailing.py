@@ -1,21 +1,27 @@
 """`tail`: the events that match, as a story or as the lines of an export."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
 from rackward.analysis.selection import Selection
 from rackward.analysis.story import tell
 from rackward.cli.log_source import LogSource, Moment, StreamSource, folding
 from rackward.cli.screen import Progress, note, say
 from rackward.events.commit import Entry
-from rackward.events.errors import BrokenLogError, InputError
+from rackward.events.errors import BrokenLogError, InputError, UnreachableError
 from rackward.files import hostlist
 from rackward.files.export import LINE_TYPES, export_lines
 from rackward.files.messages import did_you_mean, shown
 from rackward.state.cluster import Cluster
 from rackward.state.fold import fold
 
+if TYPE_CHECKING:
+    from rackward.runtime.stream import Stream
+
+_PROBE_SECONDS = 1.0
 # Commits read before the first that is shown. Those of controllers among them tell the log's time offset.
 _LEAD_IN = 200
 
@@ -42,6 +48,17 @@ def _names(flag: str, texts: Iterable[str]) -> frozenset[str]:
                 raise InputError(f"{flag}: {error}") from None
             names.add(text)  # a job or a rack may have any name
     return frozenset(names)
+
+
+async def _moved(source: StreamSource) -> "Stream":
+    """Returns once the server is lost, and the one that is named now has the cluster."""
+    from rackward.runtime.stream import Stream
+
+    while True:
+        await asyncio.sleep(_PROBE_SECONDS)
+        with suppress(UnreachableError, InputError):
+            if source.find and not source.stream.jetstream.connection.is_up:
+                return await Stream.open(source.find().options, source.stream.cluster, create=False)
 
 
 class Tail:
@@ -74,6 +91,22 @@ class Tail:
             note(f"No event matches so far{self._hint()}.")
 
     async def follow(self) -> None:
+        """It goes on at the new URL of an `up` that has started again."""
+        source = self._source
+        assert isinstance(source, StreamSource)
+        from rackward.runtime.tasks import tasks
+
+        try:
+            while True:
+                async with tasks() as start:
+                    start(self._follow())
+                    stream = await _moved(source)
+                await source.stream.close()
+                source.stream = stream
+        finally:
+            await source.stream.close()
+
+    async def _follow(self) -> None:
         async with aclosing(self._source.batches(follow=True)) as batches:
             async for batch in batches:
                 self._print(self._pick(batch))

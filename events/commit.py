@@ -1,21 +1,32 @@
 """A commit is one message of the log: events that apply together or not at all."""
 
 from collections.abc import Iterable, Sequence
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rackward.events.decisions import BaseDecision, Decision
 from rackward.events.errors import BrokenLogError
 from rackward.events.facts import Fact, NodeFact
 from rackward.events.jobs import Seconds
 from rackward.events.message import Message
-from rackward.events.subjects import escape, is_decision, node_token
+from rackward.events.subjects import escape, is_decision, is_restored_fact, node_token
 
+# The latest format that this version reads. docs/events.md says what raises it.
 FORMAT = 1
 COMMIT_BYTES = 512 * 1024
+LATEST_TIME = 253_402_300_799.0  # the end of the year 9999, after which a time cannot be written
 
 Event = Fact | Decision
+
+
+class Restored(Struct, frozen=True, omit_defaults=True):
+    """What a commit had from its first stream, and cannot have from the one that it is restored to."""
+
+    at: Annotated[float, Meta(ge=0, le=LATEST_TIME)]  # in the log's time
+    problem: str = ""  # why it was skipped there
+    raw: bytes = b""
 
 
 class Commit(Struct, frozen=True, omit_defaults=True):
@@ -27,6 +38,7 @@ class Commit(Struct, frozen=True, omit_defaults=True):
     offset: Seconds = 0.0  # how far `--speed` has moved time ahead of the server's clock
     by: str = ""  # the controller, source or user that wrote it
     trace: str = ""  # W3C traceparent
+    restored: Restored | None = None
 
 
 class Entry(Struct, frozen=True):
@@ -39,10 +51,15 @@ class Entry(Struct, frozen=True):
     problem: str = ""
     raw: bytes = b""
     stray: bool = False  # no commit, but on the decision subject, so the next decision must expect it
+    unread: bool = False  # this version can neither read it nor skip it, so no fold may pass it
 
 
 class _Version(Struct):
     v: int
+
+
+class _LaterFormatError(ValueError):
+    pass
 
 
 _ENCODER = msgspec.json.Encoder()
@@ -63,19 +80,37 @@ def decode(message: Message, time: float, offset: float) -> Entry:
     problem, raw, stray = "", b"", False
     try:
         commit = _read(message.data, decision)
+        if commit.restored is not None:
+            return _restored(message, commit, commit.restored, time)
         if token := node_token(message.subject):
             _check_own(commit, token)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         stray = decision and _is_reply(message.data)
-        if decision and not stray:
-            raise BrokenLogError(
-                f"cannot read the decision at sequence {message.seq}: {error}. "
-                "If a later Rackward wrote it, upgrade this one."
-            ) from None
+        # An agent must never be able to stop the cluster, so on a node's subject a later format is skipped.
+        later = isinstance(error, _LaterFormatError)
+        if (decision and not stray) or (later and not node_token(message.subject)):
+            raise _unreadable(message, str(error)[:200], later) from None
         commit, problem, raw = Commit(FORMAT, "", ()), str(error)[:200], message.data
     # Whole microseconds, which is what an export keeps, so that its replay is exact.
     at = max(time, round(message.stamp + max(offset, commit.offset), 6))
     return Entry(message.seq, at, decision and not stray, commit, problem, raw, stray)
+
+
+def _restored(message: Message, commit: Commit, restored: Restored, time: float) -> Entry:
+    """Whoever may state a commit's time can move the log's ahead for good, so few subjects may."""
+    decision = is_decision(message.subject)
+    if not decision and not is_restored_fact(message.subject):
+        raise ValueError("only a restore may record a commit's time")
+    if restored.problem and (decision or commit.events):
+        raise ValueError("only a fact with no events can be restored as skipped")
+    at = max(time, round(restored.at, 6))
+    return Entry(message.seq, at, decision, commit, restored.problem, restored.raw)
+
+
+def _unreadable(message: Message, problem: str, later: bool) -> BrokenLogError:
+    kind = "decision" if is_decision(message.subject) else "fact"
+    remedy = "A later Rackward wrote it: upgrade" if later else "If a later Rackward wrote it, upgrade"
+    return BrokenLogError(f"cannot read the {kind} at sequence {message.seq}: {problem}. {remedy} this one.")
 
 
 def _is_reply(data: bytes) -> bool:
@@ -107,7 +142,8 @@ def _check_own(commit: Commit, token: str) -> None:
 
 def _check_version(version: int) -> None:
     if version != FORMAT:
-        raise ValueError(f"it has format {version}, and this version reads format {FORMAT}")
+        kind = _LaterFormatError if version > FORMAT else ValueError
+        raise kind(f"it has format {version}, and this version reads format {FORMAT}")
 
 
 def first_commit(groups: Iterable[Sequence[Event]]) -> list[Event]:

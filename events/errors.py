@@ -1,5 +1,9 @@
 """Failures that a user can act on. The command line prints each as a message, with no traceback."""
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class RackwardError(Exception):
     """The message names what is wrong and the remedy, in one or two lines."""
@@ -20,6 +24,6 @@ class UnreachableError(RackwardError):
 
 
 class BrokenLogError(RackwardError):
-    """The log lacks history, or holds a decision that this version cannot read."""
+    """The log lacks history, or holds a commit that this version cannot read."""
 
     exit_status = 2

@@ -49,5 +49,18 @@ def stream_subjects(cluster: str) -> list[str]:
     return [decision_subject(cluster), f"rackward.{cluster}.fact.>"]
 
 
+def restore_subject(cluster: str) -> str:
+    return fact_subject(cluster, "restore")
+
+
+def restoring_subjects(cluster: str) -> list[str]:
+    """A stream has only these until its restore is finished, so that it takes no other facts."""
+    return [decision_subject(cluster), restore_subject(cluster)]
+
+
+def is_restored_fact(subject: str) -> bool:
+    return subject.count(".") == 3 and subject.endswith(".fact.restore")
+
+
 def is_decision(subject: str) -> bool:
     return subject.count(".") == 2 and subject.endswith(".decision")

@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 
 from rackward.events.commit import FORMAT, Commit, Entry, Event
 from rackward.events.decisions import BaseDecision
-from rackward.events.errors import InputError
+from rackward.events.errors import NO_ROOM, InputError
 from rackward.events.jobs import Seconds
 from rackward.events.times import format_time
 from rackward.files.lines import LineReader
@@ -26,11 +26,12 @@ from rackward.files.messages import Place, did_you_mean, shown
 
 # A commit with no events that can be read still takes one line, of one of these types.
 FACT_SKIPPED = "fact_skipped"
+FACT_UNREADABLE = "fact_unreadable"
 DECISION_UNREADABLE = "decision_unreadable"
 EMPTY_COMMIT = "empty_commit"
 
 EVENT_TYPES: tuple[str, ...] = tuple(event.__struct_config__.tag for event in get_args(Event))
-LINE_TYPES = (*EVENT_TYPES, FACT_SKIPPED, DECISION_UNREADABLE, EMPTY_COMMIT)
+LINE_TYPES = (*EVENT_TYPES, FACT_SKIPPED, FACT_UNREADABLE, DECISION_UNREADABLE, EMPTY_COMMIT)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -73,7 +74,9 @@ def stand_in_type(entry: Entry) -> str:
     """The type of the one line of an entry that has no events."""
     if not entry.problem:
         return EMPTY_COMMIT
-    return DECISION_UNREADABLE if entry.decision else FACT_SKIPPED
+    if entry.decision:
+        return DECISION_UNREADABLE
+    return FACT_UNREADABLE if entry.unread else FACT_SKIPPED
 
 
 def export_lines(entry: Entry) -> list[str]:
@@ -119,9 +122,11 @@ def export_file(path: Path) -> Iterator[BufferedIOBase]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be written ({error.strerror}): name a file in a folder that you can write to."
-        ) from None
+        full = error.errno in NO_ROOM
+        remedy = (
+            "make room, or name another disk" if full else "name a file in a folder that you can write to"
+        )
+        raise InputError(f"{path} cannot be written ({error.strerror}): {remedy}.") from None
 
 
 @contextmanager
@@ -150,9 +155,15 @@ class ExportReader:
     def __init__(self, path: Path) -> None:
         self.lines = LineReader(path)
         self.place = Place(path, 0)  # where the latest entry starts
+        self._unread: Iterator[str] = iter(())
+
+    def skip_rest(self) -> None:
+        """Reads to the end without parsing, which is when gzip checks its checksum."""
+        for _ in self._unread:
+            pass
 
     def __iter__(self) -> Iterator[Entry]:
-        lines = iter(self.lines)
+        lines = self._unread = iter(self.lines)
         seq, time = 0, 0.0
         for text in lines:
             self.place = self.lines.place
@@ -176,7 +187,9 @@ class ExportReader:
         problem, raw = "", b""
         if envelope.events:
             events.append(self._event(head, text, envelope))
-        elif head.type in (FACT_SKIPPED, DECISION_UNREADABLE):
+        elif head.type in (FACT_SKIPPED, FACT_UNREADABLE, DECISION_UNREADABLE):
+            if envelope.decision != (head.type == DECISION_UNREADABLE):
+                raise self._misplaced(head, envelope)
             unread = self._decode(_UNREAD, text)
             problem, raw = unread.problem, unread.raw
         elif head.type != EMPTY_COMMIT:
@@ -202,7 +215,8 @@ class ExportReader:
             envelope.trace,
         )
         at = (head.at - _EPOCH) // _MICROSECOND / 1_000_000
-        return Entry(head.seq, at, envelope.decision, commit, problem, raw)
+        stops = head.type in (FACT_UNREADABLE, DECISION_UNREADABLE)
+        return Entry(head.seq, at, envelope.decision, commit, problem, raw, unread=stops)
 
     def _head(self, text: str) -> _Head:
         if not text.startswith("{"):
@@ -225,10 +239,12 @@ class ExportReader:
             )
         event = self._decode(_EVENT, text)
         if isinstance(event, BaseDecision) != envelope.decision:
-            raise self._broken(
-                f"a {head.type} is in a commit of {'decisions' if envelope.decision else 'facts'}"
-            )
+            raise self._misplaced(head, envelope)
         return event
+
+    def _misplaced(self, head: _Head, envelope: _Envelope) -> InputError:
+        kind = "decisions" if envelope.decision else "facts"
+        return self._broken(f"a {head.type} is in a commit of {kind}")
 
     def _decode(self, decoder: msgspec.json.Decoder[_T], text: str) -> _T:
         try:

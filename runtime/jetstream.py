@@ -1,17 +1,19 @@
 """JetStream's request API: what the log, the snapshots and the leases ask of the server."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
+import structlog
 
 from rackward.events.errors import InputError, RackwardError, UnreachableError
 from rackward.events.message import Message
 from rackward.runtime.connection import Connection
-from rackward.runtime.nats_link import NoAnswerError
+from rackward.runtime.nats_link import Link, NoAnswerError
 
 T = TypeVar("T")
 
@@ -26,6 +28,12 @@ _CONFLICTS = {10071, 10158, 10164}
 _PASSING = {0, 10008, 10118}  # a leader stepped down (it has no code); there is none; a stream is offline
 _DISABLED = {10039, 10076}  # for good, or only while the server shuts down
 _SHUTTING_DOWN = {"store is closed", "stream closed"}  # these share codes with real faults
+_PEER_DOWN = "peer offline"  # a new stream waits for all its replicas, and too few servers has its code too
+_NO_ROOM = {10002, 10023, 10047}  # the account's storage limit; the server's, at a write and at a new stream
+_DISK_FULL = ("no space left", "quota exceeded", "file too large")
+_QUIET_SECONDS = 15.0  # longer than an election
+
+logger = structlog.get_logger()
 
 
 class ConflictError(RackwardError):
@@ -53,15 +61,26 @@ class JetStream:
     def __init__(self, connection: Connection, patience: float) -> None:
         self.connection = connection
         self.patience = patience
+        self._warned = False
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline = time.monotonic() + self.patience
+        started = time.monotonic()
         while True:
             try:
-                return await attempt()
+                result = await attempt()
+                self._warned = False
+                return result
             except NoAnswerError as error:
-                if time.monotonic() >= deadline:
+                waited = time.monotonic() - started
+                if waited >= self.patience:
                     raise self.gave_up(error) from None
+                # A server in a cluster turns JetStream off when its disk fills, and stays connected.
+                silent = self.patience == math.inf and self.connection.is_up and waited >= _QUIET_SECONDS
+                if silent and not self._warned:
+                    self._warned = True
+                    logger.warning(
+                        "JetStream does not answer; check the servers' logs and disks", why=str(error)
+                    )
             await asyncio.sleep(RETRY_PAUSE)
 
     def gave_up(self, error: NoAnswerError) -> UnreachableError:
@@ -126,24 +145,26 @@ class JetStream:
             ) from None
 
     async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None) -> dict[str, Any]:
-        link = await self.connection.link(REPLY_TIMEOUT)
-        reply = await link.ask(subject, data, headers, REPLY_TIMEOUT)
-        try:
-            answer = msgspec.json.decode(reply, type=dict[str, Any])
-        except msgspec.DecodeError:
-            raise NoAnswerError(f"something other than JetStream replied on {subject}") from None
-        if not (error := answer.get("error")):
-            return answer
-        code, words = error.get("err_code", 0), error.get("description", "")
-        if code in _CONFLICTS:
-            raise ConflictError(f"another write to {subject} came first.")
-        if code in _PASSING | _DISABLED or words in _SHUTTING_DOWN:
-            raise NoAnswerError(words)
-        raise RefusedError(
-            f"JetStream at {link.address} refused {subject}: {words}.\n"
-            "Check the server's log, disk and limits.",
-            code,
-        )
+        async with self.connection.asking(subject, REPLY_TIMEOUT) as link:
+            return _answer(link, subject, await link.ask(subject, data, headers, REPLY_TIMEOUT))
+
+
+def _answer(link: Link, subject: str, reply: bytes) -> dict[str, Any]:
+    try:
+        answer = msgspec.json.decode(reply, type=dict[str, Any])
+    except msgspec.DecodeError:
+        raise NoAnswerError(f"something other than JetStream replied on {subject}") from None
+    if not (error := answer.get("error")):
+        return answer
+    code, words = error.get("err_code", 0), error.get("description", "")
+    if code in _CONFLICTS:
+        raise ConflictError(f"another write to {subject} came first.")
+    if code in _PASSING | _DISABLED or words in _SHUTTING_DOWN or _PEER_DOWN in words:
+        raise NoAnswerError(words)
+    remedy = "Check the server's log, disk and limits."
+    if code in _NO_ROOM or any(sign in words for sign in _DISK_FULL):
+        remedy = "Make room on the server's disk, or raise its storage limit, and try again."
+    raise RefusedError(f"JetStream at {link.address} refused {subject}: {words}.\n{remedy}", code)
 
 
 def _nanoseconds(rfc3339: str) -> int:

@@ -1,9 +1,11 @@
 """The nats-server that `up` runs on a data folder."""
 
 import asyncio
+import errno
 import fcntl
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -15,13 +17,15 @@ from typing import IO
 
 import structlog
 
-from rackward.events.errors import InputError, UnreachableError
+from rackward.events.errors import NO_ROOM, InputError, UnreachableError
 from rackward.runtime.folders import URL_FILE
 from rackward.runtime.server_binary import find_server
 
 _START_SECONDS = 300.0  # after a crash, the server checks its whole store before it listens
 _STOP_SECONDS = 15.0
+_TOKEN_BYTES = 24
 _POLL_SECONDS = 0.01
+_LEAST_ROOM = 256 << 10  # bytes. With none, the server cannot even say that it has started
 _STEADY_SECONDS = 10.0  # a restarted server that dies again sooner than this is given up
 
 # The shell becomes the server, and leaves behind a watcher on a pipe from us. However we die, the kernel
@@ -29,7 +33,8 @@ _STEADY_SECONDS = 10.0  # a restarted server that dies again sooner than this is
 # the thread that started the child, and other systems lack it.
 _TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3 || kill $$) & exec "$@" </dev/null 3<&-'
 
-# Paths are relative to the server's folder, so that no folder name needs quoting.
+# Paths are relative to the server's folder, so that no folder name needs quoting. By default the store
+# may take 3/4 of what is free at the start, and would stay limited to that after room is made.
 _CONFIG = """\
 host: "127.0.0.1"
 port: {port}
@@ -37,7 +42,7 @@ max_payload: 8MB
 pid_file: "server.pid"
 ports_file_dir: "."
 authorization {{ token: "{token}" }}
-jetstream {{ store_dir: ".", sync_interval: always }}
+jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1000000000000000 }}
 """
 
 log = structlog.get_logger()
@@ -56,9 +61,7 @@ async def embedded_server(data_dir: Path, *, fresh: bool = False) -> AsyncIterat
             (data_dir / "nats").mkdir(mode=0o700, exist_ok=True)
             store_lock = cleanup.enter_context(_open_private(data_dir / "nats" / "store.lock", "a"))
         except OSError as error:
-            raise InputError(
-                f"cannot use {data_dir} as the data folder: {error.strerror}. Pass another --data-dir."
-            ) from None
+            raise _unusable(data_dir, error) from None
         server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock)
         try:
             if fresh:
@@ -71,13 +74,30 @@ async def embedded_server(data_dir: Path, *, fresh: bool = False) -> AsyncIterat
             await server.stop()
 
 
+def is_embedded(url: str) -> bool:
+    """Whether the URL has the form that `up` gives its server."""
+    return re.fullmatch(rf"nats://[0-9a-f]{{{2 * _TOKEN_BYTES}}}@127\.0\.0\.1:[0-9]+", url) is not None
+
+
+def has_store(data_dir: Path) -> bool:
+    return os.path.exists(data_dir / "nats")
+
+
 def publish_url(data_dir: Path, url: str) -> None:
     """Tells this user's clients that `up` is ready. `embedded_server` removes the file."""
     draft = data_dir / f"{URL_FILE}.new"
-    draft.unlink(missing_ok=True)
-    with _open_private(draft, "x") as file:
-        file.write(f"{url}\n")
-    draft.replace(data_dir / URL_FILE)
+    try:
+        draft.unlink(missing_ok=True)
+        with _open_private(draft, "x") as file:
+            file.write(f"{url}\n")
+        draft.replace(data_dir / URL_FILE)
+    except OSError as error:
+        raise _unusable(data_dir, error) from None
+
+
+def _unusable(data_dir: Path, error: OSError) -> InputError:
+    remedy = "Make room on its disk, and start again" if error.errno in NO_ROOM else "Pass another --data-dir"
+    return InputError(f"cannot use {data_dir} as the data folder: {error.strerror}. {remedy}.")
 
 
 @contextmanager
@@ -113,7 +133,7 @@ class _Server:
         self._folder = folder
         self._store_lock = store_lock
         self._log = folder / "server.log"
-        self._token = secrets.token_hex(24)
+        self._token = secrets.token_hex(_TOKEN_BYTES)
         self._port = -1  # the server picks a free one
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -132,8 +152,12 @@ class _Server:
     async def start(self) -> None:
         await self._lock_store()
         try:
+            if shutil.disk_usage(self._folder).free < _LEAST_ROOM:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._spawn()
         except OSError as error:
+            if error.errno in NO_ROOM:
+                raise _unusable(self._folder.parent, error) from None
             raise InputError(
                 f"cannot start nats-server in {self._folder}: {error.strerror}. Check the folder."
             ) from None

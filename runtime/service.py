@@ -1,9 +1,7 @@
 """One Rackward process: some or all of the controllers and the backend, on one log."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
 
 import structlog
 
@@ -13,34 +11,18 @@ from rackward.controllers.roster import CONTROLLERS
 from rackward.events.errors import RackwardError
 from rackward.events.settings import Settings
 from rackward.runtime.deciding import decide_forever, seed
+from rackward.runtime.driving import drive_forever
 from rackward.runtime.further_sources import listen_forever
 from rackward.runtime.heartbeats import mind_agents
 from rackward.runtime.lease import hold_lease
 from rackward.runtime.log import Log
-from rackward.runtime.reconciling import reconcile_forever
 from rackward.runtime.remedies import Remedies, Remedy
-from rackward.runtime.watching import watch_forever
+from rackward.runtime.tasks import tasks as tasks
 
 PARTS = (*CONTROLLERS, "backend")
 SNAPSHOT_EVERY = 5000  # commits
 
 logger = structlog.get_logger()
-
-
-@asynccontextmanager
-async def tasks() -> AsyncIterator[Callable[[Coroutine[Any, Any, None]], None]]:
-    """Yields a way to start tasks that end with the block. The first to fail ends it with its own error."""
-    started: list[asyncio.Task[None]] = []
-    try:
-        async with asyncio.TaskGroup() as group:
-            yield lambda work: started.append(group.create_task(work))
-            for task in started:
-                task.cancel()
-    except BaseExceptionGroup as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from error.__cause__
 
 
 @asynccontextmanager
@@ -65,12 +47,11 @@ async def serving(
         await log.catch_up()
         backend = open_backend(log)
         async with tasks() as start:
-            start(watch_forever(log, kind, backend))
             start(mind_agents(log))
             start(remedies.take_orders())
             for source in sources:
                 start(listen_forever(log, source))
-            await reconcile_forever(log, kind, backend)
+            await drive_forever(log, kind, backend)
 
     async with tasks() as start:
         start(log.follow())

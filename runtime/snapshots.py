@@ -12,12 +12,15 @@ import secrets
 import zlib
 
 import msgspec
+import structlog
 
 from rackward.runtime.jetstream import NO_STREAM, RefusedError
 from rackward.runtime.stream import Stream
 
 _NAME = "state"
 _CHUNK_BYTES = 256 << 10
+
+logger = structlog.get_logger()
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -46,12 +49,11 @@ async def load_snapshot(stream: Stream) -> Snapshot | None:
     try:
         body = await stream.jetstream.patiently(lambda: _get(stream))
         return msgspec.msgpack.decode(zlib.decompress(body), type=Snapshot) if body else None
-    except (msgspec.DecodeError, zlib.error):
+    except (ValueError, RecursionError, msgspec.DecodeError, zlib.error, RefusedError) as error:
+        if not isinstance(error, RefusedError) or error.code != NO_STREAM:
+            why = str(error).partition("\n")[0][:200]
+            logger.warning("the snapshot is damaged, so the state is rebuilt from the log", why=why)
         return None
-    except RefusedError as error:
-        if error.code == NO_STREAM:
-            return None
-        raise
 
 
 async def _put(stream: Stream, body: bytes) -> None:
@@ -86,15 +88,19 @@ async def _get(stream: Stream) -> bytes | None:
         return None
     info = msgspec.json.decode(stored.data, type=_ObjectInfo)
     if not info.nuid.isalnum():
-        return None
+        raise ValueError("its chunks have no valid name")
     body, seq = bytearray(), 0
     for _ in range(info.chunks):
         chunk = await jetstream.message(store, seq=seq + 1, next_by_subj=_chunk_subject(stream, info))
         if chunk is None:
-            return None
+            if await jetstream.message(store, last_by_subj=_info_subject(stream)) != stored:
+                return await _get(stream)  # it was replaced meanwhile
+            raise ValueError("a chunk is missing")
         body += chunk.data
         seq = chunk.seq
-    return bytes(body) if _digest(body) == info.digest else None
+    if _digest(body) != info.digest:
+        raise ValueError("its checksum is wrong")
+    return bytes(body)
 
 
 def _info_subject(stream: Stream) -> str:

@@ -52,6 +52,12 @@ class Stream:
     async def close(self) -> None:
         await self.jetstream.connection.close()
 
+    async def check(self) -> None:
+        """Makes the checks of `open` again."""
+        await self.jetstream.patiently(
+            lambda: prepare_stream(self.jetstream, self.cluster, False, self.replicas)
+        )
+
     async def last_seq(self) -> int:
         return (await self.head())[0]
 

@@ -5,7 +5,13 @@ from typing import Any
 import structlog
 
 from rackward.events.errors import InputError
-from rackward.events.subjects import STREAM_PREFIX, decision_subject, stream_name, stream_subjects
+from rackward.events.subjects import (
+    STREAM_PREFIX,
+    decision_subject,
+    restoring_subjects,
+    stream_name,
+    stream_subjects,
+)
 from rackward.runtime.jetstream import NANOSECONDS, JetStream
 
 DEFAULT_CLUSTER = "default"
@@ -23,15 +29,11 @@ class NoClusterError(InputError):
 async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool, replicas: int) -> str:
     """The name of the cluster whose stream is now ready."""
     where = f"NATS at {jetstream.connection.address}"
+    cluster = cluster or await only_cluster(jetstream)
     if cluster is None:
-        clusters = await _clusters(jetstream)
-        if len(clusters) > 1:
-            raise InputError(
-                f"{where} has several clusters: {', '.join(clusters)}. Choose one with --cluster."
-            )
-        if not clusters and not create:
+        if not create:
             raise NoClusterError(f"{where} has no Rackward cluster yet. Start one with `rackward run`.")
-        cluster = clusters[0] if clusters else DEFAULT_CLUSTER
+        cluster = DEFAULT_CLUSTER
     if create:
         config = (await jetstream.ensure(_config(cluster, replicas)))["config"]
         if config["num_replicas"] != replicas:
@@ -47,8 +49,38 @@ async def prepare_stream(jetstream: JetStream, cluster: str | None, create: bool
         others = ", ".join(await _clusters(jetstream))
         remedy = f"Choose with --cluster from: {others}." if others else "Start it with `rackward run`."
         raise NoClusterError(f"{where} has no cluster named {cluster}. {remedy}")
+    if is_restoring(cluster, config):
+        raise InputError(
+            f"the log of cluster {cluster} is only partly restored. "
+            "Wait for `rackward restore` to finish, or run it again to continue."
+        )
     _check(cluster, config)
     return cluster
+
+
+async def only_cluster(jetstream: JetStream) -> str | None:
+    """The server's one cluster, if it has any."""
+    clusters = await _clusters(jetstream)
+    if len(clusters) > 1:
+        raise InputError(
+            f"NATS at {jetstream.connection.address} has several clusters: {', '.join(clusters)}. "
+            "Choose one with --cluster."
+        )
+    return clusters[0] if clusters else None
+
+
+def is_restoring(cluster: str, config: dict[str, Any]) -> bool:
+    return sorted(config.get("subjects", [])) == sorted(restoring_subjects(cluster))
+
+
+async def set_restoring(jetstream: JetStream, cluster: str, replicas: int, restoring: bool) -> None:
+    """Closes the stream to all but a restore, creating it if need be, or opens it again."""
+    subjects = {"subjects": restoring_subjects(cluster) if restoring else stream_subjects(cluster)}
+    config = (await jetstream.ensure(_config(cluster, replicas) | subjects))["config"]
+    if restoring:
+        _check(cluster, config | {"subjects": stream_subjects(cluster)})
+    if is_restoring(cluster, config) != restoring:
+        await jetstream.api(f"STREAM.UPDATE.{config['name']}", config | subjects)
 
 
 async def _clusters(jetstream: JetStream) -> list[str]:

@@ -98,6 +98,12 @@ async def test_a_process_that_is_gone_fails_and_the_backend_is_still_checked(toy
     assert await stream.last_seq() == last
 
 
+async def test_the_process_is_checked_on_the_server_of_nats_url_too(toy, stream, nats_url, monkeypatch):
+    toy.write_text(f'cluster = "{stream.cluster}"\n[backend]\nkind = "toy"')
+    monkeypatch.setenv("NATS_URL", nats_url)
+    assert (await examined(toy))["process"].result == "failed"
+
+
 async def test_a_silent_backend_fails_with_its_error(toy, stream):
     log = Log(stream)
     await log.load()

@@ -34,12 +34,15 @@ def test_every_kind_of_entry_is_read_back_as_it_was(tmp_path):
         for seq, event in enumerate(one_of_each("訓練\n\x7f\u2028😀\\u0041"), 1)
     ]
     for decision, commit, problem, raw in (
+        (False, Commit(FORMAT, "", ()), "format 2", b'{"v":2}'),
         (False, Commit(FORMAT, "", ()), "not JSON", b"\xff\0{"),
         (False, Commit(FORMAT, "", ()), "empty", b""),
         (True, Commit(FORMAT, "", ()), "format 2", b'{"v":2}'),
         (True, Commit(FORMAT, "empty", []), "", b""),
     ):
-        written.append(Entry(len(written) + 1, 2.0, decision, commit, problem, raw))
+        written.append(
+            Entry(len(written) + 1, 2.0, decision, commit, problem, raw, unread=problem == "format 2")
+        )
     path = exported(tmp_path / "log.jsonl", written)
     assert list(ExportReader(path)) == written
     assert path.read_bytes().isascii()

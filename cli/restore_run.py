@@ -1,0 +1,85 @@
+"""`restore` once its flags are read: checks the server and the export, writes, and tells."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from rackward.analysis.text import counted
+from rackward.cli.screen import Progress, note, say
+from rackward.events.reasons import because
+from rackward.events.times import format_time
+from rackward.files.backup import Backup, empty_backup
+from rackward.runtime.asking import who
+from rackward.runtime.connection import connect
+from rackward.runtime.high_water import read_mark
+from rackward.runtime.jetstream import REPLY_TIMEOUT, JetStream
+from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.restore import Restore, check_vacant
+from rackward.runtime.server import embedded_server, has_store
+from rackward.runtime.stream import Stream
+from rackward.runtime.stream_setup import DEFAULT_CLUSTER, only_cluster
+
+_PATIENCE = 30.0
+
+
+class Order(NamedTuple):
+    file: Path
+    until: int | None
+    dry_run: bool
+    reason: str
+
+
+async def restore_log(order: Order, place: NatsOptions | Path, cluster: str | None) -> None:
+    """`place` is a server, or the data folder of an `up`."""
+    async with _stream_at(place, cluster, order.dry_run) as stream:
+        await check_vacant(stream)
+        link = await stream.jetstream.connection.link(REPLY_TIMEOUT)
+        with empty_backup(link.max_payload) as backup:
+            await _check(backup, order)
+            last, at = backup.cluster.seq, format_time(backup.cluster.time)
+            if (mark := await read_mark(stream)) and mark.seq > last + 1:
+                note(f"The cluster had reached sequence {mark.seq}. What came after {last} is not restored.")
+            await check_vacant(stream)  # a long export takes minutes to check
+            with Progress("restoring", last) as progress:
+                restore = Restore(stream, backup, progress.reached)
+                if stored := await restore.stored():
+                    note(f"An earlier restore has written {counted(stored, 'commit')} of these.")
+                if not order.dry_run:
+                    await restore.run(because("restored", who=who(), seq=last, at=at, note=order.reason))
+    what = f"{counted(backup.events, 'event')} in {counted(last, 'commit')}, up to {at}"
+    where = f"cluster {stream.cluster}" + (f" in {place}" if isinstance(place, Path) else "")
+    if order.dry_run:
+        say([f"{where}: would restore {what}, and pause every pool."])
+    else:
+        say([f"{where}: restored {what}."])
+        note("Every pool is paused. Start Rackward, check `rackward status`, then run `rackward resume`.")
+
+
+async def _check(backup: Backup, order: Order) -> None:
+    with Progress("checking", order.until) as progress:
+        for seq in backup.read(order.file, order.until):
+            if seq % 100 == 0:
+                progress.reached(seq)
+                await asyncio.sleep(0)  # for Ctrl-C, and the server's pings
+    for warning in backup.warnings:
+        note(warning)
+    if order.file.suffix != ".gz":
+        note("Only a .gz export has a checksum, so check that this one ends where it should.")
+
+
+@asynccontextmanager
+async def _stream_at(place: NatsOptions | Path, cluster: str | None, dry_run: bool) -> AsyncIterator[Stream]:
+    """The cluster's stream, which need not exist."""
+    async with AsyncExitStack() as stack:
+        if isinstance(place, Path):
+            if dry_run and not has_store(place):  # it must not make the folder
+                place = Path(stack.enter_context(TemporaryDirectory()))
+            place = NatsOptions(url=await stack.enter_async_context(embedded_server(place)))
+        connection = await connect(place)
+        stack.push_async_callback(connection.close)
+        jetstream = JetStream(connection, _PATIENCE)
+        cluster = cluster or await jetstream.patiently(lambda: only_cluster(jetstream)) or DEFAULT_CLUSTER
+        yield Stream(jetstream, cluster, place.replicas)

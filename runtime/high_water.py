@@ -1,0 +1,148 @@
+"""How far the log has reached, kept beside it, so that a start can tell that history is lost."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import msgspec
+import structlog
+
+from rackward.events.commit import Event, decode
+from rackward.events.decisions import Paused, PolicySet, RequestDeclined
+from rackward.events.errors import RackwardError
+from rackward.events.facts import ResumeRequested
+from rackward.events.reasons import Reason, because
+from rackward.events.settings import DEFAULT_POOL, Settings
+from rackward.placement.plans import abandon
+from rackward.runtime.bucket import create_bucket
+from rackward.runtime.deciding import seed
+from rackward.runtime.jetstream import NO_STREAM, RefusedError
+from rackward.runtime.log import Log
+from rackward.runtime.nats_link import NoRespondersError
+from rackward.runtime.snapshots import load_snapshot
+from rackward.runtime.stream import Stream
+from rackward.runtime.tasks import tasks
+from rackward.state.cluster import Cluster
+
+MARK_SECONDS = 2.0
+_SECOND_LOOK = 1.0
+
+logger = structlog.get_logger()
+
+
+class Mark(msgspec.Struct, frozen=True):
+    seq: int
+    id: str  # of the commit there, since a store that lost its tail reuses sequences
+
+
+@asynccontextmanager
+async def guarded(log: Log, settings: Settings) -> AsyncIterator[None]:
+    """Seeds a loaded log, pauses it if it has lost history, and keeps its mark while the block lasts."""
+    lost = await _lost_mark(log.stream)
+    async with tasks() as start:
+        start(log.follow())
+        # After the mark was read: a process that moves the mark off a loss has paused first.
+        await log.catch_up()
+        if lost:
+            await _pause(log, settings, lost)
+        await seed(log, settings)
+    # A restore that took the empty stream first shows now, and a later one finds history.
+    await log.stream.check()
+    try:
+        async with tasks() as start:
+            start(_mark_forever(log))
+            yield
+    finally:
+        # Above all when the stream has just gone backwards, which only this process may know.
+        if log.stream.jetstream.connection.is_up:
+            with suppress(RackwardError, TimeoutError):
+                async with asyncio.timeout(MARK_SECONDS):
+                    await write_mark(log.stream, log.cluster)
+
+
+def pause_everything(cluster: Cluster, why: Reason) -> list[Event]:
+    """A plain pause lets plans finish and a waiting `resume` end it. On a stale state neither may."""
+    waiting = (ref for ref, asked in cluster.inbox.items() if isinstance(asked.request, ResumeRequested))
+    declined = (RequestDeclined(cause=ref, reason=why) for ref in waiting)
+    abandoned = (abandon(plan, why) for plan in cluster.plans.values())
+    return [Paused(tuple(cluster.pools), cause="", reason=why), *declined, *abandoned]
+
+
+async def read_mark(stream: Stream) -> Mark | None:
+    """Where the mark is missing or damaged, the snapshot stands in for it."""
+    jetstream = stream.jetstream
+    try:
+        stored = await jetstream.patiently(
+            lambda: jetstream.message(f"KV_{stream.name}", last_by_subj=_key(stream))
+        )
+        if stored is not None:
+            return msgspec.json.decode(stored.data, type=Mark)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        pass
+    except RefusedError as error:
+        if error.code != NO_STREAM:
+            raise
+    snapshot = await load_snapshot(stream)
+    return Mark(snapshot.seq, snapshot.commit_id) if snapshot else None
+
+
+async def write_mark(stream: Stream, cluster: Cluster) -> None:
+    data = msgspec.json.encode(Mark(cluster.seq, cluster.ledger.commit_id))
+
+    async def attempt() -> None:
+        try:
+            await stream.jetstream.append(_key(stream), data)
+        except NoRespondersError:
+            await create_bucket(stream)
+            await stream.jetstream.append(_key(stream), data)
+
+    await stream.jetstream.patiently(attempt)
+
+
+async def _lost_mark(stream: Stream) -> Mark | None:
+    mark = await read_mark(stream)
+    if mark is None or await _holds(stream, mark):
+        return None
+    await asyncio.sleep(_SECOND_LOOK)  # a leader just elected can show less than is stored
+    return None if await _holds(stream, mark) else mark
+
+
+async def _holds(stream: Stream, mark: Mark) -> bool:
+    message = await stream.get(mark.seq)
+    return mark.seq < 1 or (message is not None and decode(message, 0, 0).commit.id == mark.id)
+
+
+async def _pause(log: Log, settings: Settings, lost: Mark) -> None:
+    why = because("history_lost", reached=lost.seq)
+    while True:
+        events = pause_everything(log.cluster, why)
+        if log.cluster.ledger.settings is None:  # in one commit, so that no other process acts in between
+            pools = tuple(dict.fromkeys((DEFAULT_POOL, *settings.pools)))
+            seeded = PolicySet(settings, cause="", reason=because("seeded"))
+            events = [seeded, Paused(pools, cause="", reason=why), *events[1:]]
+        if await log.decide("topology", events):
+            break
+    logger.warning(
+        f"every pool is paused: {why.text}. Check `rackward status`, or restore a backup; "
+        "then run `rackward resume`",
+        cluster=log.stream.cluster,
+    )
+
+
+async def _mark_forever(log: Log) -> None:
+    marked, failing = 0, False
+    while True:
+        await log.reach(marked + 1)
+        seq = log.cluster.seq
+        try:
+            await write_mark(log.stream, log.cluster)
+            marked, failing = seq, False
+        except RackwardError as error:  # the log itself may still take writes
+            if not failing:
+                logger.warning("could not record how far the log has reached", why=str(error))
+            failing = True
+        await asyncio.sleep(MARK_SECONDS)
+
+
+def _key(stream: Stream) -> str:
+    return f"$KV.{stream.name}.reached"
