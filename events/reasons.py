@@ -108,9 +108,9 @@ class Reason(Struct, frozen=True, omit_defaults=True):
         sentence = _SENTENCES.get(self.code)
         if sentence is None:
             return " ".join([self.code, *(f"{key}={value}" for key, value in self.data.items())])
-        shown = defaultdict(str, {key: str(value) for key, value in self.data.items()})
+        shown: defaultdict[str, object] = defaultdict(str, self.data)
         for key in ("note", "detail"):
-            if shown[key]:
+            if shown.get(key, "") != "":
                 shown[key] = f": {shown[key]}"
         return sentence.format_map(shown)
 

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import nats.errors
+from msgspec import Struct
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -33,25 +34,36 @@ class DeniedError(InputError):
     """The server's permissions forbid a subject."""
 
 
+class Reply(Struct, gc=False):
+    subject: str
+    reply: str
+    data: bytes
+    headers: dict[str, str] | None
+
+
 class Mailbox:
     """Collects the replies to what was sent to one subject."""
 
     def __init__(self, subject: str, inbox: str) -> None:
         self.subject = subject
         self.inbox = inbox
-        self._replies: list[Msg] = []
+        self._replies: list[Reply] = []
         self._failure: RackwardError | None = None
         self._changed = asyncio.Event()
 
-    async def put(self, reply: Msg) -> None:
+    def put(self, reply: Reply) -> None:
+        if not self._replies:
+            self._changed.set()
         self._replies.append(reply)
-        self._changed.set()
+
+    async def receive(self, message: Msg) -> None:
+        self.put(Reply(message.subject, message.reply, message.data, message.headers))
 
     def fail(self, failure: RackwardError) -> None:
         self._failure = self._failure or failure
         self._changed.set()
 
-    async def take(self, timeout: float) -> list[Msg]:
+    async def take(self, timeout: float) -> list[Reply]:
         """All replies so far, waiting for the first."""
         if not self._replies and not self._failure:
             self._changed.clear()
@@ -75,6 +87,7 @@ class Link(Client):
         self._inbox = self.new_inbox()
         self._numbers = itertools.count()
         self._mailboxes: dict[str, Mailbox] = {}
+        self._direct: dict[int, Mailbox] = {}  # by subscription
         self._inbox_denied: DeniedError | None = None
 
     async def open(self, arguments: dict[str, Any], timeout: int) -> None:
@@ -125,13 +138,13 @@ class Link(Client):
         self._check()
         # Whoever asks bounds the replies, and the client's own limits would drop some of them.
         subscription = await self.subscribe(
-            f"{mailbox.inbox}.*", cb=mailbox.put, pending_msgs_limit=0, pending_bytes_limit=0
+            f"{mailbox.inbox}.*", cb=mailbox.receive, pending_msgs_limit=0, pending_bytes_limit=0
         )
-        self._mailboxes[mailbox.inbox] = mailbox
+        self._mailboxes[mailbox.inbox] = self._direct[subscription._id] = mailbox
         try:
             yield mailbox
         finally:
-            del self._mailboxes[mailbox.inbox]
+            del self._mailboxes[mailbox.inbox], self._direct[subscription._id]
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
@@ -156,9 +169,17 @@ class Link(Client):
         if self.lost.is_set():
             raise NoAnswerError("the connection was lost")
 
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        # nats-py 2.17's queue and task for each subscription cost more than parsing and decoding together.
+        if (mailbox := self._direct.get(sid)) is None:
+            await super()._process_msg(sid, subject, reply, data, headers)
+        else:
+            fields = await self._process_headers(headers) if headers else None
+            mailbox.put(Reply(subject.decode(errors="replace"), reply.decode(errors="replace"), data, fields))
+
     async def _on_reply(self, reply: Msg) -> None:
         if mailbox := self._mailboxes.get(reply.subject):
-            await mailbox.put(reply)
+            await mailbox.receive(reply)
 
     async def _on_error(self, error: Exception) -> None:
         denial = _DENIAL.search(str(error))

@@ -22,14 +22,14 @@ FRESH_FOR = 1.0
 logger = structlog.get_logger()
 
 
-async def reconcile_forever(log: Log, name: str, backend: Backend, sight: Sight | None = None) -> None:
+async def reconcile_forever(log: Log, name: str, backend: Backend, sight: Sight) -> None:
     await _Reconciler(log, name, backend, sight).run()
 
 
 class _Reconciler:
-    def __init__(self, log: Log, name: str, backend: Backend, sight: Sight | None) -> None:
+    def __init__(self, log: Log, name: str, backend: Backend, sight: Sight) -> None:
         self._log, self._name, self._backend, self._sight = log, name, backend, sight
-        self._driver, self._bell = Driver(), sight.bell if sight else asyncio.Event()
+        self._driver, self._bell = Driver(), sight.bell
         self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
         self._real = asyncio.get_running_loop().time
         self._heard = float("-inf")
@@ -48,9 +48,7 @@ class _Reconciler:
                         if self._real() - self._heard > FRESH_FOR:
                             await log.catch_up()
                             self._heard = self._real()
-                        for work in driver.next_work(
-                            log.cluster, log.now(), blind=bool(self._sight and not self._sight.current)
-                        ):
+                        for work in driver.next_work(log.cluster, log.now(), blind=not self._sight.current):
                             calls.create_task(self._call(work))
                         await asyncio.sleep(0)  # the calls count as work before this rests
                         await log.wait(self._bell, driver.wake)
@@ -97,7 +95,7 @@ class _Reconciler:
             await self._backend.release(work.pool)
         elif isinstance(work, Resume):
             await self._backend.resume(work.pool)
-        elif self._sight and not self._sight.current:  # it has waited its turn for too long
+        elif not self._sight.current:  # it has waited its turn for too long
             raise RefusedError("the backend has to be read again first")
         elif isinstance(work, JobIntent):
             with self._log.tracing.calling(self._name, work.job):

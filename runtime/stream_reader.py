@@ -11,7 +11,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import msgspec
-from nats.aio.msg import Msg
 
 from rackward.events.errors import BrokenLogError, RackwardError
 from rackward.events.message import Message
@@ -23,7 +22,7 @@ from rackward.runtime.jetstream import (
     JetStream,
     RefusedError,
 )
-from rackward.runtime.nats_link import Link, Mailbox, NoAnswerError
+from rackward.runtime.nats_link import Link, Mailbox, NoAnswerError, Reply
 
 PULL_MESSAGES = 2000
 _PULL_BYTES = 8 << 20
@@ -212,7 +211,7 @@ def _check_status(headers: dict[str, str]) -> None:
         raise NoAnswerError(f"the consumer stopped with status {status} {words}".rstrip())
 
 
-def _message(reply: Msg) -> Message:
+def _message(reply: Reply) -> Message:
     # $JS.ACK.<stream>.<consumer>.<deliveries>.<seq>.<consumer seq>.<time>.<pending>. The longer form has
     # a domain and an account hash before the stream.
     tokens = reply.reply.split(".")

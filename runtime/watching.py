@@ -19,9 +19,8 @@ def describe(error: Exception) -> str:
     return (str(error) or type(error).__name__)[:300]
 
 
-async def watch_forever(log: Log, name: str, source: Source, sight: Sight | None = None) -> None:
+async def watch_forever(log: Log, name: str, source: Source, sight: Sight) -> None:
     """Only the read half of an adapter comes here, so this is all that observe mode runs."""
-    sight = sight or Sight(log)
     pause, bell = FIRST_RETRY, asyncio.Event()
     with log.clock.working():
         while True:

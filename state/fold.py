@@ -1,11 +1,11 @@
 """The fold: the cluster after one more entry of the log. It is total and deterministic."""
 
-from typing import assert_never, cast
+from typing import assert_never, get_args
 
 from rackward.events import decisions as d
 from rackward.events.commit import Entry
 from rackward.events.errors import BrokenLogError
-from rackward.events.facts import Fact, JobSubmitted, Request, ScriptPlayed, VerdictRequested
+from rackward.events.facts import AnyRequest, JobSubmitted, ScriptPlayed, VerdictRequested
 from rackward.state import fold_fleet as fleet
 from rackward.state import fold_health as health
 from rackward.state import fold_jobs as jobs
@@ -16,6 +16,7 @@ from rackward.state.intent import edit_job, edit_node, lose
 from rackward.state.records import Hold, Skipped
 
 KEPT_SKIPPED = 10
+_FROM_USERS = frozenset((*get_args(AnyRequest), JobSubmitted, ScriptPlayed))
 _MISFITS = (LookupError, ValueError, ArithmeticError)
 
 
@@ -32,15 +33,17 @@ def fold(cluster: Cluster, entry: Entry) -> Changes:
 def fold_records(cluster: Cluster, entry: Entry) -> None:
     """Applies `entry` to the ledger alone. No record depends on an index, so a rebuild indexes once."""
     ledger, commit = cluster.ledger, entry.commit
+    seq = entry.seq
     _check_order(cluster, entry)
-    ledger.seq, ledger.time, ledger.commit_id = entry.seq, entry.at, commit.id
-    ledger.offset = max(ledger.offset, commit.offset)
+    ledger.seq, ledger.time, ledger.commit_id = seq, entry.at, commit.id
+    if commit.offset > ledger.offset:
+        ledger.offset = commit.offset
     cluster.changes = Changes()
     if entry.decision:
         ledger.decision_seq, ledger.decision_id = entry.seq, commit.id
         try:
             for index, event in enumerate(commit.events):
-                _decision(cluster, cast(d.Decision, event), f"{entry.seq}.{index}")
+                _decision(cluster, event, f"{seq}.{index}")  # type: ignore[arg-type]  # `decode` has checked
         except _MISFITS as error:
             raise _misfit(entry.seq, error) from error
         return
@@ -50,10 +53,10 @@ def fold_records(cluster: Cluster, entry: Entry) -> None:
         cluster.count("skipped")
         ledger.skipped = [*ledger.skipped[1 - KEPT_SKIPPED :], Skipped(entry.seq, entry.problem)]
     else:
-        if not all(isinstance(event, Request | JobSubmitted | ScriptPlayed) for event in commit.events):
-            ledger.last_fact_at = entry.at
         for index, event in enumerate(commit.events):
-            fold_fact(cluster, cast(Fact, event), f"{entry.seq}.{index}", commit.by)
+            if type(event) not in _FROM_USERS:
+                ledger.last_fact_at = entry.at
+            fold_fact(cluster, event, f"{seq}.{index}", commit.by)  # type: ignore[arg-type]
 
 
 def _misfit(seq: int, error: Exception) -> BrokenLogError:
@@ -78,7 +81,7 @@ def _check_order(cluster: Cluster, entry: Entry) -> None:
 
 
 def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
-    asked = cluster.inbox.pop(event.cause, None)
+    asked = cluster.inbox and cluster.inbox.pop(event.cause, None)
     if asked and isinstance(asked.request, VerdictRequested) and asked.request.verdict != "return":
         edit_node(cluster, asked.request.node).asked -= 1
     match event:

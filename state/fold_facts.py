@@ -108,7 +108,7 @@ def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExite
     job = cluster.jobs.get(fact.job)
     if job is None or not job.is_news(fact.revision, fact.generation) or (job.spec.external and job.outcome):
         return
-    edit_job(cluster, job.id)
+    cluster.changes.jobs.add(job.id)
     was_settled, answers = job.settled, fact.generation > job.acked
     current = fact.generation >= job.generation or was_settled
     before = job.seen
@@ -164,7 +164,7 @@ def give_up_intents(cluster: Cluster, ref: str) -> None:
 
 def differs(job: Job) -> bool:
     """Whether the host has the whole job on other nodes than were intended."""
-    if None in job.seen:
+    if None in job.seen or job.seen == tuple(job.nodes):
         return False
     intended = [name or job.lost[rank].node for rank, name in enumerate(job.nodes)]
     return list(job.seen) != intended

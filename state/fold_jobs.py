@@ -28,9 +28,10 @@ DAY = 86_400.0
 
 def admit(cluster: Cluster, event: d.JobAdmitted, ref: str) -> None:
     job = edit_job(cluster, event.job)
-    spec = replace(job.spec, kind=event.kind, priority=event.priority, restart_safe=event.restart_safe)
-    if spec != job.spec:
-        job.as_submitted, job.spec = job.as_submitted or job.spec, spec
+    spec = job.spec
+    if (spec.kind, spec.priority, spec.restart_safe) != (event.kind, event.priority, event.restart_safe):
+        job.as_submitted = job.as_submitted or spec
+        job.spec = replace(spec, kind=event.kind, priority=event.priority, restart_safe=event.restart_safe)
     job.slice, job.admitted_under = event.slice, cluster.ledger.policy_ref
     if job.phase == "submitted":
         job.pool, job.queued_at = event.pool, job.submitted_at
@@ -119,7 +120,7 @@ def _forget_oldest(cluster: Cluster) -> None:
         if len(ended) - len(done) <= KEPT_JOBS:
             break
         job = cluster.jobs[name]
-        in_a_plan = any(name in plan.dropped for plan in cluster.plans.values())
+        in_a_plan = cluster.plans and any(name in plan.dropped for plan in cluster.plans.values())
         if name in cluster.changes.jobs:
             break  # the indexes have yet to see it end
         if job.settled and not job.present and not in_a_plan:

@@ -30,20 +30,24 @@ def classify(job: Job, policy: Policy, scatter: bool) -> None:
 
 
 def occupy(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
+    present, nodes, seq, touched = job.present, cluster.nodes, cluster.ledger.seq, cluster.changes.nodes
     for name in names:
-        if name and name not in job.present:
-            job.present[name] = None
-            edit_node(cluster, name).occupants[job.id] = cluster.seq
+        if name and name not in present:
+            present[name] = None
+            touched.add(name)
+            (nodes.get(name) or edit_node(cluster, name)).occupants[job.id] = seq
 
 
 def occupy_only(cluster: Cluster, job: Job, names: Sequence[str | None]) -> None:
-    if names:
+    if names and job.terms.standbys:
         names = [*names, *job.terms.standbys]
-    keep = set(names)
-    for name in [name for name in job.present if name not in keep]:
-        del job.present[name]
-        del edit_node(cluster, name).occupants[job.id]
-    occupy(cluster, job, names)
+    present, nodes = job.present, cluster.nodes
+    if left := present.keys() - names:
+        cluster.changes.nodes |= left
+        for name in left:
+            del present[name], nodes[name].occupants[job.id]
+    if len(present) < len(names):
+        occupy(cluster, job, names)
 
 
 def raise_generation(cluster: Cluster, job: Job) -> None:
@@ -65,30 +69,39 @@ def assign(cluster: Cluster, job: Job, first: int, names: Sequence[str]) -> None
     old = job.nodes[first : first + len(names)]
     job.nodes[first : first + len(names)] = names
     # Within one plan, another slice of the job may have been given an old node already.
-    _unassign(cluster, job, [name for name in old if name and name not in job.nodes])
-    for rank, name in enumerate(names, first):
-        edit_node(cluster, name).job = job.id
-        job.lost.pop(rank, None)
-    job.degraded_ranks = tuple(rank for rank in job.degraded_ranks if rank in job.lost)
+    if any(old):
+        _unassign(cluster, job, set(old).difference(job.nodes))
+    nodes = cluster.nodes
+    cluster.changes.nodes.update(names)
+    for name in names:
+        (nodes.get(name) or edit_node(cluster, name)).job = job.id
+    if job.lost:
+        for rank in range(first, first + len(names)):
+            job.lost.pop(rank, None)
+        job.degraded_ranks = tuple(rank for rank in job.degraded_ranks if rank in job.lost)
     if not job.lost:
-        job.degraded_at, job.reason = None, ""
+        job.degraded_ranks, job.degraded_at, job.reason = (), None, ""
 
 
 def _unassign(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
+    nodes, touched = cluster.nodes, cluster.changes.nodes
     for name in names:
-        if name and cluster.nodes[name].job == job.id:
-            edit_node(cluster, name).job = ""
+        if name and (node := nodes[name]).job == job.id:
+            touched.add(name)
+            node.job = ""
 
 
 def vacate(cluster: Cluster, job: Job) -> None:
     """The job has no intended nodes, and no part in any plan or hold."""
-    _unassign(cluster, job, job.nodes)
+    if job.nodes:
+        _unassign(cluster, job, job.nodes)
     job.nodes, job.lost, job.unconfirmed, job.advised = [], {}, [], []
     job.degraded_ranks = ()
     job.degraded_at = job.fault_at = job.not_before = None
-    for plan in {*job.plans, *(job.stop.plans if job.stop else ())}:
-        cluster.plans[plan].dropped.append(job.id)
-    job.stop = None
+    if job.plans or job.stop:
+        for plan in {*job.plans, *(job.stop.plans if job.stop else ())}:
+            cluster.plans[plan].dropped.append(job.id)
+        job.stop = None
     pool = cluster.pool_of(job)
     if pool.hold is not None and pool.hold.job == job.id:
         cluster.changes.racks.update(pool.hold.racks)

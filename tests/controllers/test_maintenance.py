@@ -109,3 +109,15 @@ def test_observe_mode_advises_the_move_once():
 
     assert fleet.log.one(d.ActionAdvised).moves == (d.Move("slice", "llm", 0, tuple(span("b", 1, 16))),)
     assert fleet.on_host("llm") == span("a", 1, 16)
+
+
+def test_of_waiting_jobs_that_differ_only_in_time_limit_each_that_ends_in_time_starts():
+    fleet = Scenario("a")
+    window(fleet, "a", HOUR)
+    fleet.pause()
+    limits = {"none": None, "long": 2 * HOUR, "short": 60, "longer": 3 * HOUR, "exact": HOUR, "brief": 1}
+    for name, limit in limits.items():
+        fleet.submit(name, 4, time_limit=limit)
+
+    assert len(fleet.cluster.queues["default"].lines) == 1
+    assert fleet.resume().jobs(d.JobPlaced) == ["short", "exact", "brief"]

@@ -2,7 +2,10 @@
 
 import pytest
 
+from rackward.adapters.news import news
 from rackward.events import decisions as d
+from rackward.events import facts as f
+from rackward.state.fold_health import MAX_CHECKERS, MAX_SIGNALS
 from support.scenario import Scenario, span
 
 
@@ -181,3 +184,20 @@ def test_what_happened_while_rackward_was_down_is_learned_from_the_first_report(
 
     assert (s.health("a01"), s.health("b01")) == ("failed", "healthy")
     assert s.nodes("llm")[0] == "a17"
+
+
+def test_a_node_keeps_a_bounded_number_of_signals_and_a_grave_one_always_gets_in():
+    s = Scenario("a")
+    s.tell(*(f.SignalRaised("a01", f"noise-{number}", "watch") for number in range(MAX_SIGNALS + 50)))
+    assert news(s.cluster, [f.SignalRaised("a01", "more noise", "watch")]) == []
+
+    s.signal("a01", "fatal", "xid-79")
+
+    assert len(s.cluster.nodes["a01"].signals) == MAX_SIGNALS
+    assert s.health("a01") == "failed"
+
+
+def test_a_node_remembers_a_bounded_number_of_sources():
+    s = Scenario("a")
+    s.tell(*(f.NodeChecked("a01", f"source-{number}") for number in range(MAX_CHECKERS + 5)))
+    assert len(s.cluster.nodes["a01"].checkers) == MAX_CHECKERS

@@ -1,0 +1,101 @@
+"""Rebuilding the state from 1,000,000 events, against reading them raw and against a snapshot."""
+
+import asyncio
+import json
+import tempfile
+import time
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+from statistics import median
+
+import nats
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig
+
+from benchmarks.lab import LabError
+from benchmarks.long_log import Stored, long_log, store
+from benchmarks.scenarios import Options
+from benchmarks.table import Row
+from rackward.runtime.log import Log
+from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.server import embedded_server
+from rackward.runtime.stream import Stream
+from rackward.runtime.stream_reader import PULL_MESSAGES
+
+EVENTS = 1_000_000
+RUNS = 3
+
+
+def measure(options: Options) -> Iterator[Row]:
+    events = max(round(EVENTS * options.length), 12_000)
+    with tempfile.TemporaryDirectory(prefix="rackward-bench-") as folder:
+        yield from asyncio.run(_rows(events, long_log(events, options.data), Path(folder)))
+
+
+async def _rows(events: int, log: list[Stored], folder: Path) -> list[Row]:
+    await store(log, folder)
+    name, commits = f"{events:,} events in {len(log):,} commits", len(log)
+    log.clear()
+    async with embedded_server(folder) as url:
+        stream = await Stream.open(NatsOptions(url=url), "default", create=False)
+        try:
+            runs = []
+            for _ in range(RUNS):
+                whole = Log(stream)
+                reads = (_read_raw(url, stream.name, commits), _read(stream), whole.load())
+                runs.append([await _timed(read) for read in reads])
+            raw, read, rebuilt = map(median, zip(*runs, strict=True))
+            await whole.save()
+            quick = [Log(stream) for _ in range(RUNS)]
+            restored = median([await _timed(each.load()) for each in quick])
+        finally:
+            await stream.close()
+    if whole.cluster.seq != commits or quick[0].cluster.ledger != whole.cluster.ledger:
+        raise LabError("the snapshot and the log give different states")
+    return [
+        Row(
+            f"rebuilding from {name}",
+            "at least half the rate of reading them raw",
+            f"{raw / rebuilt:.2f}: {rebuilt:.1f} s against {raw:.1f} s; with no fold, {read:.1f} s",
+            raw / rebuilt >= 0.5,
+        ),
+        Row(
+            "the same, from a snapshot",
+            "at least 20 times faster",
+            f"{rebuilt / restored:.0f} times: {restored:.2f} s",
+            rebuilt / restored >= 20,
+        ),
+    ]
+
+
+async def _timed(work: Awaitable[None]) -> float:
+    began = time.perf_counter()
+    await work
+    return time.perf_counter() - began
+
+
+async def _read(stream: Stream) -> None:
+    async for _ in stream.read(0, follow=False):
+        pass
+
+
+async def _read_raw(url: str, stream: str, commits: int) -> None:
+    """The quickest way with nats-py: pull requests on one inbox, the next sent before the last is used up."""
+    async with await nats.connect(url) as client:
+        config = ConsumerConfig(ack_policy=AckPolicy.NONE, mem_storage=True, inactive_threshold=30)
+        consumer = await client.jetstream().add_consumer(stream, config)
+        pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
+        request, inbox = json.dumps({"batch": PULL_MESSAGES}).encode(), client.new_inbox()
+        count, done = 0, asyncio.Event()
+
+        async def receive(_: Msg) -> None:
+            nonlocal count
+            count += 1
+            if count == commits:
+                done.set()
+            elif count % PULL_MESSAGES == 1:
+                await client.publish(pull, request, inbox)
+
+        await client.subscribe(inbox, cb=receive)
+        await client.publish(pull, request, inbox)
+        await done.wait()

@@ -1,0 +1,85 @@
+"""What was decided before an outage, and is out of date after it."""
+
+from rackward.adapters.driver import Driver, Release
+from rackward.adapters.protocol import JobIntent
+from rackward.events import decisions as d
+from rackward.events import facts as f
+from support.scenario import Scenario
+
+
+def untold() -> Scenario:
+    """Defrag has ordered `eval` to stop for `llm`, and the host has not passed that on."""
+    s = Scenario("a b")
+    s.running("fixed", 6, "a")
+    s.running("eval", 4, "b", restart_safe=True)
+    s.submit("llm", 16)
+    s.host.refusing["eval"] = "busy"
+    assert s.wait(60).jobs(d.StopOrdered) == ["eval"]
+    return s
+
+
+def intents(s, **options):
+    work = Driver(fences=False).next_work(s.cluster, s.world.now, **options)
+    return {each.job: each.want for each in work if isinstance(each, JobIntent)}
+
+
+def test_a_stop_whose_deadline_passed_unattended_is_ordered_afresh_and_not_forced():
+    s = untold()
+    s.down_for(1000)
+    s.host.refusing.clear()
+
+    assert intents(s) == {}
+    decided = s.restart()
+
+    assert decided.one(d.PlanAbandoned).reason.code == "unattended"
+    assert not any(stop.force for stop in s.log.of(d.StopOrdered))
+    assert s.state("eval") == "running"
+    s.wait(3600)
+    assert s.state("llm") == "running"
+
+
+def test_a_stop_is_withheld_once_its_plan_is_void_even_if_no_controller_runs():
+    s = untold()
+    s.run_only()
+    assert intents(s) == {"eval": "stop"}
+
+    s.foreign("squatter", ["b10"])
+
+    assert intents(s) == {}
+
+
+def test_a_start_is_withheld_while_other_work_is_seen_on_its_node():
+    s = Scenario("a")
+    s.host.refusing["llm"] = "busy"
+    s.submit("llm", 16)
+    s.run_only()
+    assert intents(s) == {"llm": "run"}
+
+    s.foreign("squatter", ["a01"])
+
+    assert intents(s) == {}
+
+
+def test_while_blind_only_a_release_goes_out():
+    s = untold()
+    assert intents(s, blind=True) == {}
+    s.run_only("topology")
+    s.world.report("operator", [f.PauseRequested("", release=True)])
+    s.world.decide(*s.world.roster.propose(s.cluster, s.world.now))
+
+    assert Driver().next_work(s.cluster, s.world.now, blind=True) == [Release("default")]
+
+
+def test_a_job_that_started_during_the_outage_is_adopted_though_its_placement_was_withdrawn():
+    s = Scenario("a", delay=10)
+    s.submit("llm", 16)
+    s.down_for(1000)
+    began = s.fleet.jobs["llm"].run_began
+    s.world.decide(*s.world.roster.propose(s.cluster, s.world.now))  # before the host is heard
+    assert s.log.one(d.PlacementWithdrawn)
+
+    s.restart()
+    s.wait(60)
+
+    assert s.state("llm") == "running"
+    assert s.fleet.jobs["llm"].run_began == began
