@@ -103,7 +103,7 @@ class Table:
         try:
             return struct(**self.fields(struct))
         except (TypeError, ValueError) as error:  # from a struct that checks its keys against each other
-            raise self.error(None, f"{self.title}: {error}") from None
+            raise self.error(None, f"{self.title}: {clipped(error)}") from None
 
 
 def read_table(path: Path) -> Table:

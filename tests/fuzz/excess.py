@@ -10,12 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fuzz import peers
 from rackward.adapters.gpu.checking import check_files
 from rackward.adapters.gpu.dcgm import read_dcgm
+from rackward.adapters.gpu.kernel import read_log
 from rackward.adapters.gpu.rules import load_rules
 from rackward.adapters.gpu.smi import read_smi
 from rackward.adapters.kubernetes.kubeconfig import find_login
-from rackward.events.errors import InputError
+from rackward.adapters.slurm.comment import read_comment
+from rackward.cli.changing import _checked_reason
+from rackward.cli.jobs import _labels
 from rackward.events.times import parse_duration
 from rackward.files.export import ExportReader
 from rackward.files.faults import draw_faults, read_faults
@@ -25,6 +29,8 @@ from rackward.files.topology import read_topology
 from rackward.runtime.config import read_config
 from rackward.runtime.nats_credentials import connect_arguments
 from rackward.runtime.nats_options import NatsOptions
+from rackward.runtime.telemetry.readings import read_state
+from support.scenario import Scenario
 
 _MIB = 2**20
 _MEMORY = 1536 * _MIB
@@ -93,6 +99,17 @@ def _pools(count):
     return "".join(f'[pools.p{number}]\nracks = "r{number}"\nrack_size = 9\n' for number in range(count))
 
 
+def _xids(text):
+    findings = read_log(text, load_rules()).findings
+    return f"{len(findings):,} findings, the last {findings[-1].rule}"
+
+
+def _racks_with_metrics(count):
+    cluster = Scenario(" ".join(f"r{number}-" for number in range(count))).cluster
+    return f"{sum(name == 'rack.down_nodes' for name, *_ in read_state(cluster)):,} racks"
+
+
+_XID = "NVRM: Xid (PCI:0008:06:00): "
 _ENTITIES = "".join(f'<!ENTITY e{n + 1} "&e{n};&e{n};">' for n in range(60))
 
 EXCESSES = {
@@ -173,6 +190,26 @@ EXCESSES = {
     "metrics' GPUs": Excess(
         lambda: _dcgm("".join(f'DCGM_A{{gpu="{n}"}} 0\n' for n in range(257))), "256 GPUs"
     ),
+    "kernel line": Excess(lambda: _xids(f"{_XID}149, {' ' * 8192} Fatal"), "xid-149-nonfatal"),
+    "kernel findings": Excess(
+        lambda: _xids(f"{_XID}13, a\n" * 20_000 + f"{_XID}79, a\n"), "10,001 findings, the last xid-79"
+    ),
+    "kernel backlog": Excess(peers.long_backlog, "['newest']"),
+    "agent's state": Excess(peers.large_state_file, "the boot is ''"),
+    "heartbeat": Excess(peers.long_heartbeat, "[True, False]"),
+    "endless scrape": Excess(peers.endless_scrape, "over 4 MiB"),
+    "endless answer from Prometheus": Excess(peers.endless_query, "over 64 MiB"),
+    "endless watch event": Excess(peers.endless_watch_event, "over 32 MiB"),
+    "token from a device": Excess(lambda: peers.sign_in(token_file=str(_ZEROS)), "over 4 MiB"),
+    "exec plugin's output": Excess(peers.talkative_plugin, "did not print an ExecCredential"),
+    "workload's labels": Excess(peers.workload_labels, "['k0063', 'namespace']"),
+    "endless AWS listing": Excess(peers.endless_aws_listing, "not end"),
+    "endless Google Cloud listing": Excess(peers.endless_gcp_listing, "within 1000 pages"),
+    "Slurm comment": Excess(lambda: f"it says {read_comment(' ' * 1024 + 'rackward')}", "it says None"),
+    "rank's line": Excess(peers.long_line_of_a_rank, "16 MiB in parts of up to 128 KiB"),
+    "racks with metrics": Excess(lambda: _racks_with_metrics(1501), "1,500 racks", slow=True),
+    "--label": Excess(lambda: _labels(["a=b"] * 65), "keep it to 64"),
+    "--reason": Excess(lambda: _checked_reason("a" * 1001), "keep it to 1,000"),
 }
 
 
@@ -187,11 +224,11 @@ def _main(names):
         try:
             said = EXCESSES[name].read()
             said = said if isinstance(said, str) else "it was accepted"
-        except InputError as error:
-            said = str(error)
         except Exception as error:
-            said = f"it raised {type(error).__name__}"
-        print(json.dumps([name, said]), flush=True)
+            own = type(error).__module__.startswith("rackward.")
+            said = str(error) if own else f"it raised {type(error).__name__}"
+        with open("said.jsonl", "a") as results:
+            print(json.dumps([name, said]), file=results)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ CONSTANTS = {
     "Text in a rule table": "adapters.gpu.rules._MAX_TEXT",
     "NATS credentials or certificate": "runtime.nats_credentials._MAX_BYTES",
     "Kubeconfig": "adapters.kubernetes.kubeconfig._MAX_BYTES",
+    "Token or certificate that a kubeconfig names": "adapters.kubernetes.credentials._MAX_FILE",
     "Job": "events.jobs.MAX_JOB_NODES events.jobs.MAX_NAME_LENGTH",
     "Priority, up or down": "events.jobs.MAX_PRIORITY",
     "Labels given to `submit`": "cli.jobs._MAX_LABELS",
@@ -91,6 +92,7 @@ def test_the_documented_limits_are_those_of_the_code():
 @pytest.mark.parametrize("slow", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_too_much_is_refused_within_a_cap_on_memory_and_cpu_time(tmp_path, slow):
     expected = {name: excess.says for name, excess in EXCESSES.items() if excess.slow == slow}
+    (tmp_path / "said.jsonl").touch()
     child = subprocess.run(
         [sys.executable, "-m", "fuzz.excess", *expected],
         cwd=tmp_path,
@@ -98,9 +100,16 @@ def test_too_much_is_refused_within_a_cap_on_memory_and_cpu_time(tmp_path, slow)
         capture_output=True,
         text=True,
     )
-    said = dict(map(json.loads, child.stdout.splitlines()))
+    said = dict(map(json.loads, (tmp_path / "said.jsonl").read_text().splitlines()))
     assert child.returncode == 0, f"it died at {list(expected)[len(said) :][:1]}: {child.stderr}"
     assert {name: text for name, text in said.items() if expected[name] not in text or len(text) > 500} == {}
+
+
+def test_too_many_emulated_racks_are_refused(tmp_path):
+    command = [Path(sys.executable).with_name("rackward"), "up", "--racks", "50001", "--data-dir", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2
+    assert "50000" in done.stderr
 
 
 def test_the_most_pools_can_each_have_a_note_with_its_line(tmp_path):
