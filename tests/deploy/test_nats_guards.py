@@ -141,6 +141,16 @@ async def test_nothing_that_jetstream_sends_can_be_steered_to_the_controllers(si
     assert await reached(site, *(ROUTES | PUSHES)[route]) == set()
 
 
+async def test_a_push_does_reach_a_subscription_for_that_exact_subject(site):
+    """The limit that docs/nats.md states. Rackward subscribes only with wildcards."""
+    async with watching(site) as watch, site.link("viewer", site.servers[0]) as link:
+        controller = await watch.stream.jetstream.connection.link(PATIENCE)
+        await controller.subscribe("_INBOX.exact", cb=watch.hear)
+        await controller.flush()
+        await by_push(link, "_INBOX.exact")
+        await eventually(lambda: watch.heard)
+
+
 def in_one_account(folder):
     def edit(accounts):
         users = re.findall(r"^      \{\n        user:.*?^      \}\n", accounts, re.MULTILINE | re.DOTALL)
