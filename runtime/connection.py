@@ -4,9 +4,12 @@ import asyncio
 import ipaddress
 import os
 import random
+import re
 import socket
 import ssl
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 import nats.errors
@@ -17,8 +20,13 @@ from rackward.runtime.nats_credentials import connect_arguments, server_addresse
 from rackward.runtime.nats_link import Link, NoAnswerError
 from rackward.runtime.nats_options import OLDEST_SERVER, NatsOptions, is_supported
 
+# Before it, a conditional write that loses a race goes through Raft, and a replica that is killed can
+# forget that it failed. It then stores another message twice, and its sequences differ from its peers'.
+OLDEST_CLUSTER = (2, 11)
+
 _CONNECT_TIMEOUT = 2
 _REDIAL_PAUSE = 0.2
+_MOVE_AFTER = 5.0  # seconds without an answer through one server of a cluster
 
 log = structlog.get_logger()
 
@@ -30,6 +38,7 @@ class Connection:
         self._options = options
         self._link = link
         self._replaced = asyncio.Event()
+        self._failing_since: dict[tuple[str, ...], float] = {}  # on this link, by kind of request
         self._keeper = asyncio.create_task(self._keep_connected())
 
     @property
@@ -58,6 +67,31 @@ class Connection:
             raise NoAnswerError("the connection was lost")
         return self._link
 
+    @asynccontextmanager
+    async def asking(self, subject: str, timeout: float) -> AsyncIterator[Link]:
+        """The link for one request. If such requests keep ending in `NoAnswerError`, another server is tried.
+
+        A server that is cut off from its peers keeps its clients, and answers their pings. Cut off from
+        only one, it may reach the leases' leader and not the log's, so each kind of request counts apart.
+        """
+        link = await self.link(timeout)
+        kind, began = tuple(subject.split(".")[:4]), time.monotonic()
+        since = self._failing_since.get(kind)
+        try:
+            yield link
+        except NoAnswerError:
+            if not link.lost.is_set():
+                self._failing_since.setdefault(kind, began)
+                stuck = since is not None and time.monotonic() - since >= _MOVE_AFTER
+                if stuck and link.clustered and len(_addresses(self._options, link)) > 1:
+                    log.warning("JetStream does not answer through this server", server=link.address)
+                    await link.shut()
+            raise
+        except RackwardError:  # a refusal is an answer
+            self._failing_since.pop(kind, None)
+            raise
+        self._failing_since.pop(kind, None)
+
     async def close(self) -> None:
         self._keeper.cancel()
         await asyncio.wait([self._keeper])
@@ -70,6 +104,7 @@ class Connection:
             await self._link.lost.wait()
             log.warning("lost the connection to NATS; reconnecting", server=self.address)
             self._link = await self._redial()
+            self._failing_since.clear()
             self._replaced.set()
             log.info("reconnected to NATS", server=self.address)
 
@@ -87,16 +122,35 @@ class Connection:
 
 async def connect(options: NatsOptions) -> Connection:
     """Tries each configured server, and raises `UnreachableError` if none takes the connection."""
-    return Connection(options, await _dial_any(options))
+    link = await _dial_any(options)
+    if link.clustered and not is_sound_in_a_cluster(link.server_version):
+        log.warning(
+            "a crash of a server can corrupt the log in a NATS cluster of this version; upgrade it",
+            version=link.server_version,
+            needed=".".join(map(str, OLDEST_CLUSTER)),
+        )
+    return Connection(options, link)
+
+
+def is_sound_in_a_cluster(version: str) -> bool:
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", version)[:2])) >= OLDEST_CLUSTER
+
+
+def _addresses(options: NatsOptions, last: Link | None) -> list[str]:
+    """The servers in the order to try them: from the one after `last`, so that each gets its turn."""
+    configured = server_addresses(options)
+    if last is None:
+        return configured
+    peers = sorted({last.address, *(url.geturl() for url in last.discovered_servers)})
+    known = list(dict.fromkeys(configured + peers))
+    after = known.index(last.address) + 1
+    return known[after:] + known[:after]
 
 
 async def _dial_any(options: NatsOptions, peers_of: Link | None = None) -> Link:
     configured = server_addresses(options)
-    peers = [url.geturl() for url in peers_of.discovered_servers] if peers_of else []
-    if peers_of:
-        peers.append(peers_of.address)
     failures = []
-    for address in dict.fromkeys(configured + peers):
+    for address in _addresses(options, peers_of):
         # A cluster announces its members by IP address, while certificates bear names.
         by_ip = address not in configured and _is_ip(urlsplit(address).hostname or "")
         try:

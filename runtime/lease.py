@@ -16,6 +16,7 @@ import structlog
 
 from rackward.events.errors import RackwardError, UnreachableError
 from rackward.events.subjects import escape
+from rackward.runtime.bucket import create_bucket
 from rackward.runtime.jetstream import NO_STREAM, ConflictError, RefusedError
 from rackward.runtime.nats_link import NoAnswerError, NoRespondersError
 from rackward.runtime.stream import Stream
@@ -131,22 +132,7 @@ class _Lease:
         except RefusedError as error:
             if error.code != NO_STREAM:
                 raise
-            await self._create_bucket()
+            await create_bucket(self._stream)
             entry = None
         self._revision = entry.seq if entry else 0
         return entry.data if entry else b""
-
-    async def _create_bucket(self) -> None:
-        await self._jetstream.ensure(
-            {
-                "name": self._bucket,
-                "description": "Rackward's leases. Safe to delete.",
-                "subjects": [f"$KV.{self._stream.name}.>"],
-                "storage": "file",
-                "discard": "new",
-                "max_msgs_per_subject": 1,
-                "num_replicas": self._stream.replicas,
-                "allow_rollup_hdrs": True,
-                "deny_delete": True,
-            }
-        )

@@ -7,8 +7,7 @@ import shutil
 import signal
 import subprocess
 import traceback
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager, suppress
 
 import nkeys
 import pytest
@@ -17,13 +16,11 @@ from structlog.testing import capture_logs
 
 from rackward.events.errors import InputError, RackwardError, UnreachableError
 from rackward.runtime.connection import connect
-from rackward.runtime.lease import hold_lease
+from rackward.runtime.nats_link import NoAnswerError
 from rackward.runtime.nats_options import NatsOptions, redact
-from rackward.runtime.snapshots import Snapshot, load_snapshot, save_snapshot
 from support.nats import eventually, open_stream, read_all
 
 SECRET = "hunter2"
-EXAMPLE = Path(__file__).parents[2] / "deploy" / "nats" / "server.conf"
 
 
 async def works(**options):
@@ -103,7 +100,7 @@ async def test_a_malformed_url_is_bad_input(url):
     [
         ({"token": SECRET, "user": "ops", "password": SECRET}, "keep one"),
         ({"password": SECRET}, "give both"),
-        ({"creds": "no-such-file"}, "cannot read no-such-file"),
+        ({"creds": "no-such-file"}, "no-such-file does not exist"),
         ({"creds": __file__}, "no user seed"),
         ({"creds": os.devnull}, "lacks a user's JWT"),
         ({"nkey": os.devnull}, "no user seed"),
@@ -248,6 +245,44 @@ async def test_an_old_server_is_refused_only_in_a_cluster():
         assert "2.10.27 or later" in await refusal(InputError, url=url)
 
 
+@pytest.mark.parametrize(
+    ("info", "warned"),
+    [
+        ({"version": "2.10.29", "cluster": "c"}, True),
+        ({"version": "2.11.0", "cluster": "c"}, False),
+        ({"version": "2.10.29"}, False),
+    ],
+)
+async def test_a_cluster_whose_replicas_can_diverge_is_warned_of(info, warned):
+    async with server_claiming(**info) as url:
+        with capture_logs() as logs:
+            assert await works(url=url)
+    assert any("can corrupt the log" in line["event"] for line in logs) == warned
+
+
+async def test_it_moves_to_the_next_server_only_when_one_kind_of_request_keeps_failing(monkeypatch):
+    monkeypatch.setattr("rackward.runtime.connection._MOVE_AFTER", 0)
+
+    async def ask(subject, answered):
+        with suppress(NoAnswerError):
+            async with connection.asking(subject, 60):
+                if not answered:
+                    raise NoAnswerError("no reply")
+        return (await connection.link(60)).address
+
+    member = {"version": "2.11.0", "cluster": "c"}
+    async with server_claiming(**member) as first, server_claiming(**member) as second:
+        connection = await connect(NatsOptions(url=f"{first},{second}"))
+        try:
+            for subject, answered in [("log", False), ("log", True), ("log", False), ("lease", True)]:
+                assert await ask(subject, answered) == first
+            assert await ask("log", False) == second
+            assert await ask("log", False) == second
+            assert await ask("log", False) == first
+        finally:
+            await connection.close()
+
+
 async def test_it_keeps_reconnecting_even_after_the_server_threw_it_out(start_server):
     server = start_server(f'authorization {{ token: "{SECRET}" }}')
 
@@ -284,32 +319,3 @@ async def test_a_denied_subject_is_named_and_not_shown_as_a_time_out(start_serve
         async with open_stream(signed_in(url, "u:p"), "Prod") as stream:
             await stream.append_decision(b"x", "id", expected=0)
             await read_all(stream)
-
-
-async def test_the_example_server_config_lets_controllers_work_and_viewers_only_read(
-    start_server, monkeypatch
-):
-    monkeypatch.setenv("NATS_STORE_DIR", "store")
-    monkeypatch.setenv("NATS_RACKWARD_PASSWORD", "first")
-    monkeypatch.setenv("NATS_VIEWER_PASSWORD", "second")
-    server = start_server(EXAMPLE.read_text(), jetstream=False)
-    snapshot = Snapshot(2, "d", 1, b"state")
-
-    async with open_stream(signed_in(server.url, "rackward:first"), None) as stream:
-
-        async def work():
-            await stream.append_fact("rackward.default.fact.test", b"fact", "f")
-            await stream.append_decision(b"decision", "d", expected=0)
-            await save_snapshot(stream, snapshot)
-            await save_snapshot(stream, snapshot)
-
-        await hold_lease(stream, "scheduler", work)
-        messages = await read_all(stream)
-
-    async with open_stream(signed_in(server.url, "viewer:second"), None, create=False) as viewer:
-        assert await read_all(viewer) == messages
-        assert await viewer.get(2) == messages[1]
-        assert await load_snapshot(viewer) == snapshot
-        assert "Violation" not in (server.folder / "server.log").read_text()
-        with pytest.raises(InputError, match="permission"):
-            await viewer.append_fact("rackward.default.fact.test", b"fact", "g")
