@@ -1,0 +1,25 @@
+import pytest
+
+from chaos.run import Run
+
+
+async def check(seed, faults, lab):
+    run = Run(seed, faults, *lab)
+    try:
+        await run.play()
+    except Exception as error:
+        error.add_note(f"See {run.folder}, or repeat it: make chaos ARGS='--seed {seed} --faults {faults}'")
+        raise
+    print(*run.report(), sep="\n")
+    assert run.effects.total() >= faults
+
+
+@pytest.mark.timeout(900)
+async def test_every_kind_of_fault_is_survived(lab):
+    await check(1, 20, lab)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(5400)
+async def test_a_thousand_faults_are_survived(lab):
+    await check(0, 1000, lab)
