@@ -18,7 +18,7 @@ from rackward.runtime.high_water import read_mark
 from rackward.runtime.jetstream import REPLY_TIMEOUT, JetStream
 from rackward.runtime.nats_options import NatsOptions
 from rackward.runtime.restore import Restore, check_vacant
-from rackward.runtime.server import embedded_server, has_store
+from rackward.runtime.server import embedded_server, has_store, sync_store
 from rackward.runtime.stream import Stream
 from rackward.runtime.stream_setup import DEFAULT_CLUSTER, only_cluster
 
@@ -48,7 +48,10 @@ async def restore_log(order: Order, place: NatsOptions | Path, cluster: str | No
                 if stored := await restore.stored():
                     note(f"An earlier restore has written {counted(stored, 'commit')} of these.")
                 if not order.dry_run:
-                    await restore.run(because("restored", who=who(), seq=last, at=at, note=order.reason))
+                    await restore.write(because("restored", who=who(), seq=last, at=at, note=order.reason))
+                    await _sync(place)
+                    await restore.open()
+                    await _sync(place)
     what = f"{counted(backup.events, 'event')} in {counted(last, 'commit')}, up to {at}"
     where = f"cluster {stream.cluster}" + (f" in {place}" if isinstance(place, Path) else "")
     if order.dry_run:
@@ -56,6 +59,12 @@ async def restore_log(order: Order, place: NatsOptions | Path, cluster: str | No
     else:
         say([f"{where}: restored {what}."])
         note("Every pool is paused. Start Rackward, check `rackward status`, then run `rackward resume`.")
+
+
+async def _sync(place: NatsOptions | Path) -> None:
+    """A restore's own server does not sync each write, which would take most of the time."""
+    if isinstance(place, Path):
+        await asyncio.to_thread(sync_store, place)
 
 
 async def _check(backup: Backup, order: Order) -> None:
@@ -77,7 +86,7 @@ async def _stream_at(place: NatsOptions | Path, cluster: str | None, dry_run: bo
         if isinstance(place, Path):
             if dry_run and not has_store(place):  # it must not make the folder
                 place = Path(stack.enter_context(TemporaryDirectory()))
-            place = NatsOptions(url=await stack.enter_async_context(embedded_server(place)))
+            place = NatsOptions(url=await stack.enter_async_context(embedded_server(place, synced=False)))
         connection = await connect(place)
         stack.push_async_callback(connection.close)
         jetstream = JetStream(connection, _PATIENCE)

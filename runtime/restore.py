@@ -26,7 +26,7 @@ from rackward.state.fold import fold
 from rackward.state.snapshot import FOLD_VERSION, dump
 
 _BY = "restore"
-# What is sent before one acknowledgement is awaited. A server that syncs each write takes it within a second.
+# What is sent before one acknowledgement is awaited.
 _WINDOW_MESSAGES = 500
 _WINDOW_BYTES = 4 << 20
 
@@ -55,7 +55,7 @@ class Restore:
             await self._compare()
         return self._matched
 
-    async def run(self, why: Reason) -> None:
+    async def write(self, why: Reason) -> None:
         """Follows `stored`. The backup's cluster then includes the pause."""
         stream, cluster = self._stream, self._backup.cluster
         await self._set_restoring(True)
@@ -73,6 +73,9 @@ class Restore:
         except RefusedError as error:
             problem = str(error).partition("\n")[0]
             raise RefusedError(f"{problem}\nMend that, and run this again to continue.", error.code) from None
+
+    async def open(self) -> None:
+        """Follows `write`, once that is on disk."""
         await self._set_restoring(False)
 
     async def _set_restoring(self, restoring: bool) -> None:

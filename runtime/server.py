@@ -42,17 +42,18 @@ max_payload: 8MB
 pid_file: "server.pid"
 ports_file_dir: "."
 authorization {{ token: "{token}" }}
-jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1000000000000000 }}
+jetstream {{ store_dir: ".", sync_interval: {sync}, max_file_store: 1000000000000000 }}
 """
 
 log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def embedded_server(data_dir: Path, *, fresh: bool = False) -> AsyncIterator[str]:
+async def embedded_server(data_dir: Path, *, fresh: bool = False, synced: bool = True) -> AsyncIterator[str]:
     """Runs a server on `data_dir`, and gives its URL with its token. `fresh` first erases the store.
 
     A server that dies is started again at the same URL. If that fails, the body ends with the error.
+    Unless `synced`, a write is on disk only after `sync_store`.
     """
     with ExitStack() as cleanup:
         try:
@@ -62,7 +63,7 @@ async def embedded_server(data_dir: Path, *, fresh: bool = False) -> AsyncIterat
             store_lock = cleanup.enter_context(_open_private(data_dir / "nats" / "store.lock", "a"))
         except OSError as error:
             raise _unusable(data_dir, error) from None
-        server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock)
+        server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock, synced)
         try:
             if fresh:
                 await server.erase()
@@ -81,6 +82,20 @@ def is_embedded(url: str) -> bool:
 
 def has_store(data_dir: Path) -> bool:
     return os.path.exists(data_dir / "nats")
+
+
+def sync_store(data_dir: Path) -> None:
+    for path in (data_dir, *data_dir.glob("nats"), *data_dir.glob("nats/**/*")):
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            pass  # the server has just removed it
+        except OSError as error:
+            raise _unusable(data_dir, error) from None
 
 
 def publish_url(data_dir: Path, url: str) -> None:
@@ -128,7 +143,8 @@ def _open_private(path: Path, mode: str) -> IO[str]:
 
 
 class _Server:
-    def __init__(self, binary: Path, folder: Path, store_lock: IO[str]) -> None:
+    def __init__(self, binary: Path, folder: Path, store_lock: IO[str], synced: bool) -> None:
+        self._sync = "always" if synced else '"2m"'
         self._binary = binary
         self._folder = folder
         self._store_lock = store_lock
@@ -205,7 +221,7 @@ class _Server:
         for stale in self._folder.glob("*.ports"):
             stale.unlink()
         with _open_private(self._folder / "server.conf", "w") as config:
-            config.write(_CONFIG.format(port=self._port, token=self._token))
+            config.write(_CONFIG.format(port=self._port, token=self._token, sync=self._sync))
         with _open_private(self._log, "a") as output:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _TIED_TO_PARENT, "nats-server-watcher", self._binary, "-c", "server.conf"],
