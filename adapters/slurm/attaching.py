@@ -13,6 +13,7 @@ from rackward.adapters.slurm.reports import NO_BLOCK, Survey
 
 # Reasons for which a job would start if it had the nodes.
 _WAITS_FOR_NODES = ("None", "Priority", "Resources", "Reservation", "Nodes required", "ReqNodeNotAvail")
+_IDLE = {"idle", "reserved", "planned", "cloud", "dynamic_norm", "dynamic_future"}
 
 
 async def attach_jobs(
@@ -31,7 +32,7 @@ def _changes(
     active = {name: found for name, found in survey.reservations.items() if found.active}
     spares = spares_reservation(pool)
     lendable = [survey.nodes.get(name) for name in active[spares].nodes] if spares in active else []
-    idle = [node for node in lendable if node and node.states <= {"idle", "reserved", "planned", "cloud"}]
+    idle = [node for node in lendable if node and node.states <= _IDLE]
     for job in survey.jobs.values():
         if job.phase not in ("pending", "running") or (
             job.reservation and reserved_by(job.reservation) != pool

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rackward.adapters.checkup import Check
 from rackward.adapters.protocol import JobIntent, RackFence, RefusedError, ReleasedError, Surroundings
@@ -12,7 +13,7 @@ from rackward.adapters.slurm.attaching import attach_jobs
 from rackward.adapters.slurm.checks import check_slurm
 from rackward.adapters.slurm.comment import read_comment
 from rackward.adapters.slurm.fences import apply_fence
-from rackward.adapters.slurm.job_steps import JobSteps
+from rackward.adapters.slurm.job_steps import JobSteps, start_after, update_job
 from rackward.adapters.slurm.reading import SlurmJob
 from rackward.adapters.slurm.releasing import is_released, set_marker, undo
 from rackward.adapters.slurm.reports import SOURCE, Reporter, Survey
@@ -29,6 +30,8 @@ POLITENESS = 4
 FOLLOW_FOR = 25.0
 MAX_STEPS = 200
 RELEASE_ROUNDS = 5
+# Fences that wait for their turn share one reading of the jobs and nodes, until it is this old.
+SHARE_FOR = 1.0
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -48,17 +51,18 @@ class Slurm:
         self._rack_of: dict[str, str] = {}
         self._fenced: dict[str, tuple[RackFence, float]] = {}  # by pool: its last fence, and when that lapses
         self._reserving = asyncio.Lock()
+        self._shared: tuple[Survey, float] | None = None  # and when it was complete
         self._bell = asyncio.Event()
         self._resumes = 0
 
     async def watch(self) -> AsyncIterator[Sequence[Fact]]:
         around = self._around
         while True:
-            began, resumes = around.now(), self._resumes
+            resumes = self._resumes
             survey = await self._survey()
             if resumes != self._resumes:
                 continue  # it may show the marker that has just been removed, which would release again
-            took = around.now() - began
+            took = around.now() - survey.began
             yield self._reporter.full_report(around.cluster, survey)
             await self._attach(survey)
             await around.wait(self._bell, around.now() + max(self._options.poll, POLITENESS * took, 0.1))
@@ -66,11 +70,14 @@ class Slurm:
     async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
         if isinstance(intent, JobIntent):
             return await self._follow(intent)
+        asked = self._around.now()
+        await asyncio.sleep(0)  # so that fences which are sent together are all asked for before the reading
         async with self._reserving:
-            survey = await self._survey_to_write(intent.pool)
+            survey = self._unless_released(intent.pool, await self._survey_since(asked))
             window = Window(intent, survey, self._restarting(intent), self._around.now())
             await window.grow()
             await apply_fence(intent, survey, self._verdicts(intent))
+            await self._keep_parked(intent, survey)
             await window.shrink()
         if not intent.empty:
             self._fenced[intent.pool] = (intent, self._around.now() + intent.lapse_after)
@@ -80,7 +87,8 @@ class Slurm:
     async def release(self, pool: str) -> None:
         self._fenced.pop(pool, None)
         await set_marker(await self._survey(), pool, True)
-        # Read back until nothing is left: an adapter may have had a call under way.
+        # Read back until nothing is left: an adapter may have had a call under way, or a reading to share.
+        await asyncio.sleep(SHARE_FOR)
         for _ in range(RELEASE_ROUNDS):
             survey = await self._survey()
             if not await undo(survey, pool, self._reporter.unplaced(self._around.cluster, survey, pool)):
@@ -89,22 +97,41 @@ class Slurm:
 
     async def resume(self, pool: str) -> None:
         await set_marker(await self._survey(), pool, False)
-        self._resumes += 1
+        self._resumes, self._shared = self._resumes + 1, None
 
     async def _survey(self, only: str = "") -> Survey:
         """One whole reading, or an error. `only` names the one job to read."""
+        began = self._around.now()
         self._version = self._version or await commands.version()
         if self._topology is None or self._around.now() > self._topology_at + TOPOLOGY_EVERY:
             self._topology, self._topology_at = await reading.read_racks(), self._around.now()
             self._rack_of = {node: rack for rack, names in self._topology[0].items() for node in names}
         (racks, switches), rack_of = self._topology, self._rack_of
         # Jobs first: a fault that ended one is then in the same reading as its end.
-        jobs = await reading.read_jobs(self._version, only)
+        jobs = await self._read_jobs(only)
         nodes, reservations = await reading.read_nodes(), await reading.read_reservations()
-        return Survey(racks, switches, rack_of, nodes, reservations, jobs)
+        return Survey(racks, switches, rack_of, nodes, reservations, jobs, began)
 
-    async def _survey_to_write(self, pool: str, only: str = "") -> Survey:
-        survey = await self._survey(only)
+    async def _read_jobs(self, only: str) -> dict[str, SlurmJob]:
+        return await reading.read_jobs(self._version or commands.OLDEST, only)
+
+    async def _survey_since(self, asked: float) -> Survey:
+        """A reading begun after `asked`. Reservations span racks, so each fence reads those for itself."""
+        if self._shared is not None:
+            survey, complete = self._shared
+            if survey.began >= asked and self._around.now() < complete + SHARE_FOR:
+                return replace(survey, reservations=await reading.read_reservations())
+        survey = await self._survey()
+        self._shared = (survey, self._around.now())
+        return survey
+
+    async def _keep_parked(self, fence: RackFence, survey: Survey) -> None:
+        for name in dict.fromkeys(map(job_name, fence.held.values())):
+            # It is read again, since putting off a job that has been sent meanwhile would stall its repair.
+            if _is_parked(survey.jobs.get(name)) and _is_parked((await self._read_jobs(name)).get(name)):
+                await update_job(survey.jobs[name], start_after(fence.lapse_after))
+
+    def _unless_released(self, pool: str, survey: Survey) -> Survey:
         if is_released(survey, pool):
             self._fenced.pop(pool, None)
             raise ReleasedError(pool)
@@ -117,12 +144,14 @@ class Slurm:
             return gone  # it came from `rackward submit`, and Slurm has no such job
         deadline, pause = around.now() + FOLLOW_FOR, 0.05
         for _ in range(MAX_STEPS):
-            survey = await self._survey_to_write(intent.pool, name)
+            survey = self._unless_released(intent.pool, await self._survey(name))
             if (job := survey.jobs.get(name)) is None:
                 return gone
             failed, lapse = self._failed_nodes(intent, job), self._lapse(intent.pool)
             steps = JobSteps(intent, job, survey, failed, lapse, around.cluster.windows)
-            result = await steps.take(around.now())
+            # The call may have waited for its turn, or for Slurm, while the log moved on.
+            superseded = intent.generation > job.generation and self._is_outdated(intent)
+            result = "done" if superseded else await steps.take(around.now())
             if result == "moot":
                 self._reporter.echoes[intent.job] = intent.generation
             if result not in ("again", "soon") or around.now() > deadline or self._is_outdated(intent):
@@ -180,7 +209,7 @@ class Slurm:
             def borrows(job: SlurmJob, most: int = fence.lend_up_to if acts else 0) -> bool:
                 if shape_of(job):
                     return False
-                if (known := cluster.jobs.get(self._reporter.id_of(cluster, job))) is not None:
+                if (known := cluster.jobs.get(self._reporter.id_of(cluster, survey, job))) is not None:
                     return (
                         bool(most)
                         and known.borrower
@@ -192,11 +221,15 @@ class Slurm:
 
             def has_hold(job: SlurmJob) -> bool:
                 # Nodes that a plan keeps for it are not its own until the plan is complete.
-                known = cluster.jobs.get(self._reporter.id_of(cluster, job))
+                known = cluster.jobs.get(self._reporter.id_of(cluster, survey, job))
                 return known is None or (known.phase == "queued" and not known.plans)
 
             async with self._reserving:
                 await attach_jobs(pool, survey, borrows, has_hold)
+
+
+def _is_parked(job: SlurmJob | None) -> bool:
+    return job is not None and job.phase == "pending" and job.step == "parked"
 
 
 async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:

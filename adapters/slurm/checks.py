@@ -38,8 +38,8 @@ async def check_slurm(settings: Settings, place: bool) -> list[Check]:
 
 
 def parse_config(text: str) -> dict[str, str]:
-    pairs = re.findall(r"(?m)^(\w+) *= *(.*?) *$", text)
-    return {key: "" if value == "(null)" else value for key, value in pairs}
+    pairs = re.findall(r"(?m)^(\w+) *=(.*)$", text)
+    return {key: "" if value.strip() == "(null)" else value.strip() for key, value in pairs}
 
 
 def _uid() -> int:
@@ -117,7 +117,7 @@ def _requeue_checks(conf: Mapping[str, str]) -> Iterator[Check]:
     if conf.get("JobFileAppend", "0").lower() in ("0", "no"):
         found = "JobFileAppend is off, so a repair empties the output files of the job."
         problems.append((found, f"Set JobFileAppend=1 {_RECONFIGURE}, or have jobs pass --open-mode=append."))
-    if (age := re.match(r"\d+", conf.get("MinJobAge", ""))) and 0 < int(age[0]) < _LEAST_JOB_AGE:
+    if (age := re.match(r"[0-9]{1,18}", conf.get("MinJobAge", ""))) and 0 < int(age[0]) < _LEAST_JOB_AGE:
         found = f"MinJobAge is {age[0]} s, so Slurm can forget a crashed job before it is repaired."
         problems.append((found, f"Set MinJobAge=300 {_RECONFIGURE}."))
     yield from (Check(name, "warning", found, remedy) for found, remedy in problems)

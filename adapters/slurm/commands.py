@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from rackward.adapters.protocol import RefusedError
 from rackward.events.errors import InputError
+from rackward.files.messages import shown
 
 OLDEST = (24, 5)
 TIMEOUT = 30.0
@@ -18,15 +19,19 @@ _USERS_DEFAULTS = (
     "SINFO_",
     "SCANCEL_",
     "SCONTROL_",
-    "SLURM_TIME_FORMAT",
+    "SLURM_BITSTR_LEN",
+    "SLURM_CLUSTERS",
     "SLURM_JSON",
+    "SLURM_TOPO_LEN",
     "SLURM_YAML",
 )
+# Slurm takes `now+N` through local time, which is an hour out in the hour that the clocks repeat.
+_TIMES = {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s"}
 
 
 async def run(*arguments: str) -> str:
     """The command's output. Anything but success is a refusal, with Slurm's own words."""
-    env = {key: value for key, value in os.environ.items() if not key.startswith(_USERS_DEFAULTS)}
+    env = {key: value for key, value in os.environ.items() if not key.startswith(_USERS_DEFAULTS)} | _TIMES
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -56,7 +61,9 @@ async def listing(command: Sequence[str], fields: Sequence[str]) -> list[list[st
     A comment can hold any character, so the separator is one that no user could have known.
     """
     separator = f"|{secrets.token_hex(6)}|"
-    out = await run(*command, "--noheader", "--Format", ",".join(f"{field}:{separator}" for field in fields))
+    columns = ",".join(f"{field}:{separator}" for field in fields)
+    # Without --local, FederationParameters=fed_display adds the nodes and jobs of other clusters.
+    out = await run(*command, "--local", "--noheader", "--Format", columns)
     *cells, rest = out.split(separator)
     if rest.strip() or len(cells) % len(fields):
         raise RefusedError(f"{command[0]} printed only part of its listing")
@@ -67,10 +74,10 @@ async def listing(command: Sequence[str], fields: Sequence[str]) -> list[list[st
 async def version() -> tuple[int, int]:
     """The version of the client commands, if it is supported."""
     said = await run("sinfo", "--version")
-    found = re.search(r"(\d+)\.(\d+)", said)
+    found = re.search(r"([0-9]{1,4})\.([0-9]{1,4})", said)
     if found is None or (int(found[1]), int(found[2])) < OLDEST:
         raise InputError(
-            f"this is {said.strip()[:80]}, and Rackward needs Slurm 24.05 or later, which has --segment. "
+            f"this is {shown(said.strip())}, and Rackward needs Slurm 24.05 or later, which has --segment. "
             "Upgrade Slurm; `rackward simulate` works from the sacct output of any version."
         )
     return int(found[1]), int(found[2])

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from rackward.adapters.protocol import RackFence, RefusedError
 from rackward.adapters.slurm.commands import run
-from rackward.adapters.slurm.job_steps import job_reservation, start_after, update_job
+from rackward.adapters.slurm.job_steps import job_reservation, update_job
 from rackward.adapters.slurm.marks import drain_reason, drained_as, drained_by, reservation_name, window_of
 from rackward.adapters.slurm.reading import SlurmNode
 from rackward.adapters.slurm.reports import Survey
@@ -26,9 +26,6 @@ async def apply_fence(fence: RackFence, survey: Survey, verdicts: Mapping[str, t
     """`verdicts` has the verdict and reason of the rack's nodes that Rackward has taken out of service."""
     await _drain(fence, survey, verdicts)
     await _Reservations(fence, survey).apply()
-    for name in dict.fromkeys(map(job_name, fence.held.values())):
-        if (job := survey.jobs.get(name)) and job.phase == "pending" and job.step == "parked":
-            await update_job(job, start_after(fence.lapse_after))
 
 
 async def _drain(fence: RackFence, survey: Survey, verdicts: Mapping[str, tuple[str, str]]) -> None:

@@ -5,6 +5,7 @@ steered by attaching it to the reservation of its nodes: Slurm tries those first
 """
 
 import asyncio
+import math
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal
@@ -82,14 +83,14 @@ class JobSteps:
             return await self._when_completing()
         return await (self._when_running(now) if job.phase == "running" else self._when_pending())
 
-    def _restarts(self) -> bool:
-        return self._intent.restarted > self._job.generation
+    def _started_since(self) -> bool:
+        """Whether Slurm has begun this run of the job by itself, after the intent was decided."""
+        return self._intent.basis < start_revision(self._job)
 
     async def _when_exited(self) -> Next:
-        job = self._job
-        if self._intent.want == "end" or not (
-            saved_and_left(job) or (job.phase == "failed" and self._restarts())
-        ):
+        intent, job = self._intent, self._job
+        crashed = job.phase == "failed" and intent.restarted > job.generation and not self._started_since()
+        if intent.want == "end" or not (crashed or saved_and_left(job)):
             return "moot"
         await run("scontrol", "requeue", job.name)
         return "again"
@@ -99,6 +100,7 @@ class JobSteps:
         # late to count as part of the fault. It is repaired now, as it would be then.
         if (
             self._intent.spec.restart_safe
+            and not self._started_since()
             and self._left_failed()
             and await phase_behind(self._job) == "failed"
         ):
@@ -123,30 +125,31 @@ class JobSteps:
 
     async def _when_running(self, now: float) -> Next:
         intent, job = self._intent, self._job
-        started_since = intent.basis < start_revision(job)
         # The ranks of a job with standbys are its launcher's to place.
-        if started_since or (intent.want == "run" and (shape_of(job) or set(job.nodes) == set(intent.nodes))):
+        in_place = intent.want == "run" and (shape_of(job) or set(job.nodes) == set(intent.nodes))
+        if in_place or self._started_since():
             await self._mark(done=True)
             return "again"
         if not job.requeues:
             raise RefusedError(f"job {job.name} cannot be requeued (--no-requeue, or not a batch job)")
         if intent.want == "stop" and not intent.force and (now < intent.due or intent.spec.confirms):
-            return await self._ask_to_save()
+            return await self._ask_to_save(math.ceil(max(intent.due, now) + self._lapse))
         if intent.want == "run" and None not in intent.nodes and (obstacle := self._obstacle()):
             raise RefusedError(obstacle)
         await self._mark(done=False, step="requeued")
         await run("scontrol", "requeue", job.name)  # Slurm itself then keeps it back for two minutes
         return "again"
 
-    async def _ask_to_save(self) -> Next:
+    async def _ask_to_save(self, until: int) -> Next:
         job, signal = self._job, self._intent.spec.signal
         if job.step not in ("stopping", "signalled"):
-            await self._mark(done=False, step="stopping")  # first, or an exit on the signal would be its end
+            # First, or an exit on the signal would be its end.
+            await self._mark(done=False, step="stopping", until=until)
             return "again"
         if job.step == "stopping" and signal:
             await run("scancel", f"--signal={signal}", "--full", job.name)
             with suppress(RefusedError):  # it may have exited already
-                await self._mark(done=False, step="signalled")
+                await self._mark(done=False, step="signalled", until=until)
         return "soon" if signal else "later"
 
     async def _when_pending(self) -> Next:
@@ -214,9 +217,9 @@ class JobSteps:
                 return f"{name} is in use"
         return ""
 
-    async def _mark(self, *changes: str, done: bool, step: Step | Literal[""] = "") -> None:
+    async def _mark(self, *changes: str, done: bool, step: Step | Literal[""] = "", until: int = 0) -> None:
         intent, job = self._intent, self._job
         generation = intent.generation if done else job.generation
         restarts = job.restarts + (step == "requeued")  # written first, about the run that follows
-        mark = JobMark(intent.pool, generation, step, intent.generation, restarts)
+        mark = JobMark(intent.pool, generation, step, intent.generation, restarts, until)
         await update_job(job, *changes, f"AdminComment={write_mark(job.admin_comment, mark, intent.reason)}")

@@ -6,11 +6,15 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-RESERVATION_PREFIX = "rackward_"
+_RESERVATION_PREFIX = "rackward_"
 CHECKED = "gpu-health "  # starts the reason of a drain by `health check`, which the site undoes
-_JOB_MARK = re.compile(r" ?rackward\[pool=(\S+) gen=(\d+)(?: (\w+)=(\d+)@(\d+))?\](?: \([^()]*\))?")
+_NUMBER = "([0-9]{1,18})"
+_JOB_MARK = re.compile(
+    rf" ?rackward\[pool=(\S+) gen={_NUMBER}(?: (\w+)={_NUMBER}@{_NUMBER})?(?: until={_NUMBER})?\]"
+    r"(?: \([^()]*\))?"
+)
 _REASON = re.compile(r"rackward\[([^\]]+)\](?: (failed|draining):)?")
-_WINDOW = re.compile(rf"{RESERVATION_PREFIX}.+\.window-([^.]+)-\d+")
+_WINDOW = re.compile(rf"{_RESERVATION_PREFIX}.+\.window-([^.]+)-\d+")
 _RELEASED = re.compile(r" ?rackward-released\[([^\]]+)\]")
 
 # stopping, signalled: it has been told to save. parked: its start time is put off.
@@ -27,13 +31,14 @@ class JobMark(Struct, frozen=True):
     step: str = ""
     step_generation: int = 0
     step_restarts: int = 0  # a step belongs to one run of the job
+    until: int = 0  # when an order to save lapses, in Unix time
 
 
 def read_mark(admin_comment: str) -> JobMark:
     found = _JOB_MARK.search(admin_comment)
     if found is None:
         return JobMark()
-    return JobMark(found[1], int(found[2]), found[3] or "", int(found[4] or 0), int(found[5] or 0))
+    return JobMark(found[1], int(found[2]), found[3] or "", *(int(text or 0) for text in found.groups()[3:]))
 
 
 def write_mark(admin_comment: str, mark: JobMark, why: str) -> str:
@@ -41,6 +46,7 @@ def write_mark(admin_comment: str, mark: JobMark, why: str) -> str:
     old = _JOB_MARK.search(admin_comment)
     said = f" ({_inert(why)})" if why else old[0][old[0].index("]") + 1 :] if old else ""
     step = f" {mark.step}={mark.step_generation}@{mark.step_restarts}" if mark.step else ""
+    step += f" until={mark.until}" if step and mark.until else ""
     rest = _JOB_MARK.sub("", admin_comment)
     return f"{rest} rackward[pool={mark.pool} gen={mark.generation}{step}]{said}".lstrip()
 
@@ -78,13 +84,13 @@ def with_release(node_comment: str, pool: str, released: bool) -> str:
 
 def reservation_name(pool: str, purpose: str) -> str:
     """`purpose` is spares, barred, job-ID or a window. It has no dot, so the pool's name can."""
-    return f"{RESERVATION_PREFIX}{pool}.{purpose}"
+    return f"{_RESERVATION_PREFIX}{pool}.{purpose}"
 
 
 def reserved_by(reservation: str) -> str:
     """The pool for which Rackward made this reservation, if it did."""
-    ours = reservation.startswith(RESERVATION_PREFIX)
-    return reservation.removeprefix(RESERVATION_PREFIX).rpartition(".")[0] if ours else ""
+    ours = reservation.startswith(_RESERVATION_PREFIX)
+    return reservation.removeprefix(_RESERVATION_PREFIX).rpartition(".")[0] if ours else ""
 
 
 def window_name(pool: str, rack: str, opens: float) -> str:

@@ -11,15 +11,15 @@ from msgspec import Struct
 from rackward.adapters.protocol import RefusedError
 from rackward.adapters.slurm.commands import listing, run
 from rackward.adapters.slurm.marks import JobMark, read_mark, reserved_by
+from rackward.events.errors import InputError
 from rackward.events.jobs import MAX_SECONDS
 from rackward.files import hostlist
 
 Phase = Literal["pending", "running", "completing", "finished", "failed", "cancelled"]
 
 _PHASES: dict[str, Phase] = {
-    **dict.fromkeys(
-        ("PENDING", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "REQUEUED", "EXPEDITING"), "pending"
-    ),
+    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"), "pending"),
+    **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), "pending"),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "completing"),
     # A job that has used up its time is over, whatever happened to its nodes just before.
     **dict.fromkeys(("COMPLETED", "TIMEOUT", "DEADLINE"), "finished"),
@@ -31,8 +31,9 @@ _JOB_FIELDS = (
     *("JobArrayID", "State", "Reason", "RestartCnt", "NodeList", "NumNodes", "NumCPUs", "OverSubscribe"),
     *("tres-per-node", "HetJobID", "Requeue", "BatchFlag", "Reservation", "ReqNodes", "ExcNodes", "Feature"),
     *("UserName", "Partition", "Account", "QOS", "TimeLimit", "Comment", "admin_comment", "JobID"),
-    "BatchHost",
+    *("BatchHost", "EndTime"),
 )
+_JOB_FIELDS_SINCE = {"SegmentSize": (25, 5), "Exclusive": (26, 5)}
 
 
 class SlurmNode(Struct):
@@ -84,6 +85,7 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
     time_limit: int | None
     mark: JobMark
     batch_host: str  # where its script runs
+    ended_at: int = 0  # in Unix time, once it has exited
 
     @property
     def exited(self) -> bool:
@@ -109,7 +111,7 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
 
 @lru_cache(maxsize=4096)
 def expand(nodes: str) -> tuple[str, ...]:
-    return tuple(hostlist.expand(nodes)) if nodes and nodes != "(null)" else ()
+    return tuple(dict.fromkeys(hostlist.expand(nodes))) if nodes and nodes != "(null)" else ()
 
 
 def _pairs(line: str) -> dict[str, str]:
@@ -118,15 +120,16 @@ def _pairs(line: str) -> dict[str, str]:
 
 
 def _gpus(gres: str) -> int:
-    counts = re.findall(r"gpu(?::[^:,(=]+)??[:=](\d+)(?=$|[,(])", gres)
+    counts = re.findall(r"gpu(?::[^:,(=]+)??[:=]([0-9]{1,18})(?=$|[,(])", gres)
     return sum(map(int, counts))
 
 
 async def read_racks() -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
     """Each rack's nodes, and the switch above it. Blocks are racks; in a tree, leaf switches are."""
     rows = [_pairs(line) for line in (await run("scontrol", "show", "topology")).splitlines()]
+    switches = [row for row in rows if "SwitchName" in row]
     blocks = {row["BlockName"]: row.get("Nodes", "") for row in rows if "BlockName" in row}
-    leaves = {row["SwitchName"]: row.get("Nodes", "") for row in rows if row.get("Level") == "0"}
+    leaves = {row["SwitchName"]: row.get("Nodes", "") for row in switches if row.get("Level") == "0"}
     racks, taken = {}, set[str]()
     for rack, nodes in (blocks or leaves).items():
         if own := tuple(node for node in expand(nodes) if node not in taken):
@@ -134,7 +137,7 @@ async def read_racks() -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
             taken.update(own)
     if not racks:
         raise RefusedError("`scontrol show topology` lists no racks: set TopologyPlugin=topology/block")
-    above = (row for row in rows if row.get("Level") == "1" and not blocks)
+    above = (row for row in switches if row.get("Level") == "1" and not blocks)
     return racks, {leaf: row["SwitchName"] for row in above for leaf in expand(row.get("Switches", ""))}
 
 
@@ -146,7 +149,7 @@ async def read_nodes() -> dict[str, SlurmNode]:
             states = frozenset(re.findall(r"[a-z_]+", state.lower()))
             has = frozenset(filter(None, features.split(",")))
             why = "" if reason == "none" else reason
-            nodes[name] = SlurmNode(name, set(), states, int(cpus), _gpus(gres), has, why, comment)
+            nodes[name] = SlurmNode(name, set(), states, _number(cpus), _gpus(gres), has, why, comment)
         nodes[name].partitions.add(partition.rstrip("*"))
     if not nodes:
         raise RefusedError("sinfo lists no nodes")
@@ -168,7 +171,7 @@ async def read_reservations() -> dict[str, Reservation]:
 
 
 async def read_jobs(version: tuple[int, int], only: str = "") -> dict[str, SlurmJob]:
-    fields = (*_JOB_FIELDS, "SegmentSize") if version >= (26, 5) else _JOB_FIELDS
+    fields = (*_JOB_FIELDS, *(field for field, since in _JOB_FIELDS_SINCE.items() if version >= since))
     # Without --array, a requeued task is folded into the row of its waiting siblings, and seems to be gone.
     command = ("squeue", "--all", "--array", "--states=all", *([f"--jobs={only}"] if only else []))
     try:
@@ -185,13 +188,13 @@ async def read_jobs(version: tuple[int, int], only: str = "") -> dict[str, Slurm
 
 def _number(text: str) -> int:
     """Of a range, the least."""
-    found = re.match(r"(\d+(?:\.\d+)?)([KM]?)", text)
+    found = re.match(r"([0-9]{1,15}(?:\.[0-9]{1,15})?)([KM]?)", text)
     return round(float(found[1]) * {"": 1, "K": 1024, "M": 1024**2}[found[2]]) if found else 0
 
 
 def _seconds(text: str) -> int | None:
     """From `[[days-]hours:]minutes:seconds`. UNLIMITED, NOT_SET and the like are no limit."""
-    found = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", text)
+    found = re.fullmatch(r"(?:(?:([0-9]{1,18})-)?([0-9]{1,18}):)?([0-9]{1,18}):([0-9]{1,18})", text)
     if found is None:
         return None
     days, hours, minutes, seconds = map(int, found.groups("0"))
@@ -201,6 +204,13 @@ def _seconds(text: str) -> int | None:
 def _job(row: dict[str, str]) -> SlurmJob:
     phase = _PHASES.get(row["State"], "running")
     nodes = expand(row["NodeList"]) if phase == "running" else ()
+    required, excluded = row["ReqNodes"], tuple[str, ...]()
+    try:
+        excluded = expand(row["ExcNodes"])
+    except InputError:  # it is the owner's text, and must cost only this job its moves
+        required = required or "some"
+    # From 26.05, OverSubscribe is NO for an ordinary job too.
+    exclusive = row["Exclusive"] in ("NODE", "TOPO") if "Exclusive" in row else row["OverSubscribe"] == "NO"
     return SlurmJob(
         name=re.sub(r"\[(\d+)(%\d+)?\]", r"\1", row["JobArrayID"]),
         phase=phase,
@@ -210,13 +220,13 @@ def _job(row: dict[str, str]) -> SlurmJob:
         nodes=nodes,
         size=len(nodes) or _number(row["NumNodes"]),
         cpus=_number(row["NumCPUs"]),
-        exclusive=row["OverSubscribe"] == "NO",
+        exclusive=exclusive,
         gpus_a_node=_gpus(row["tres-per-node"]),
         heterogeneous=bool(_number(row["HetJobID"])),
         requeues=row["Requeue"] == "1" and row["BatchFlag"] != "0",
         reservation=row["Reservation"],
-        required=row["ReqNodes"],
-        excluded=expand(row["ExcNodes"]),
+        required=required,
+        excluded=excluded,
         constraint=row["Feature"],
         user=row["UserName"],
         partition=row["Partition"],
@@ -228,6 +238,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
         time_limit=_seconds(row["TimeLimit"]),
         mark=read_mark(row["admin_comment"]),
         batch_host=row["BatchHost"] if nodes and row["BatchFlag"] != "0" else "",
+        ended_at=_number(row["EndTime"]),
     )
 
 
@@ -235,6 +246,6 @@ async def phase_behind(job: SlurmJob) -> Phase:
     """What a completing job will be once its nodes are clear. Only the JSON form tells."""
     try:
         found = json.loads(await run("scontrol", "--json", "show", "job", job.name))["jobs"][0]["job_state"]
-    except (RefusedError, LookupError, ValueError):
+        return _PHASES.get(found[0], "completing")
+    except (RefusedError, LookupError, ValueError, TypeError, RecursionError):
         return "completing"
-    return _PHASES.get(found[0], "completing")

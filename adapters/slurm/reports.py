@@ -31,6 +31,7 @@ class Survey(Struct, frozen=True):
     nodes: Mapping[str, SlurmNode]
     reservations: dict[str, Reservation]
     jobs: Mapping[str, SlurmJob]
+    began: float = 0.0
 
 
 def start_revision(job: SlurmJob) -> int:
@@ -50,8 +51,12 @@ def revision(job: SlurmJob) -> int:
 
 
 def saved_and_left(job: SlurmJob) -> bool:
-    """A job that exits on its checkpoint signal has stopped as it was told to. It has not ended."""
+    """A job that exits on its checkpoint signal has stopped as it was told to. It has not ended.
+
+    One that ran on until the order had lapsed has come to its own end.
+    """
     told = job.step in ("stopping", "signalled") and job.phase in ("finished", "failed")
+    told = told and job.ended_at <= job.mark.until
     return told and (opt_in := read_comment(job.comment)) is not None and "signal" in opt_in.spec
 
 
@@ -62,13 +67,14 @@ class Reporter:
         self._allowed: dict[tuple[str, str], tuple[tuple[str, ...] | None, frozenset[str]]] = {}
         self.echoes: dict[str, int] = {}  # generations of exited jobs, which Slurm lets nobody mark
 
-    def id_of(self, cluster: Cluster, job: SlurmJob) -> str:
-        """A job that its owner requeues after its end is a new one to Rackward."""
+    def id_of(self, cluster: Cluster, survey: Survey, job: SlurmJob) -> str:
+        """One that its owner requeues after its end is a new job, as is one that gets an old id again."""
         count = 1
         while (known := cluster.jobs.get(job_id(job.name, str(count)))) and known.phase == "ended":
-            runs_again = (
-                known.settled and known.outcome != "rejected" and job.restarts > known.revision // _RUN
-            )
+            # A reading that was under way when the exit was reported may still show the job as running.
+            same_id = bool(known.seen_exit) and not job.exited and known.seen_at < survey.began
+            later = same_id or job.restarts > known.revision // _RUN
+            runs_again = later and known.settled and known.outcome != "rejected"
             if not runs_again and job_id(job.name, str(count + 1)) not in cluster.jobs:
                 break
             count += 1
@@ -79,7 +85,7 @@ class Reporter:
         facts = [*_node_facts(survey)]
         ids = set()
         for job in survey.jobs.values():
-            ids.add(name := self.id_of(cluster, job))
+            ids.add(name := self.id_of(cluster, survey, job))
             facts += self._job_facts(cluster, survey, job, name)
         for known in cluster.jobs.values():  # a complete batch ends only the host's own jobs
             if (
@@ -99,7 +105,7 @@ class Reporter:
         jobs = []
         for job in survey.jobs.values():
             if self._place and job.held and not job.restarts:
-                known = cluster.jobs.get(self.id_of(cluster, job))
+                known = cluster.jobs.get(self.id_of(cluster, survey, job))
                 terms = self._terms_of(survey, job)
                 spec = known.spec if known else self._spec(cluster, survey, job, terms, None)[0]
                 if spec.kind == "placed" and ((known.pool if known else spec.pool) or DEFAULT_POOL) == pool:

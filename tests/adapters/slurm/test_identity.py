@@ -1,0 +1,68 @@
+"""Which of the log's jobs a Slurm job is, and whether it has ended."""
+
+import pytest
+from msgspec.structs import replace
+
+from rackward.adapters.protocol import JobIntent
+from rackward.adapters.slurm import job_steps, reading
+from rackward.adapters.slurm.reports import Reporter, Survey, revision, saved_and_left
+from rackward.events.jobs import JobSpec, Terms
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job
+
+
+def listed(**cells):
+    return reading._job(dict.fromkeys(reading._JOB_FIELDS, "") | {"JobArrayID": "7"} | cells)
+
+
+@pytest.mark.parametrize(
+    ("state", "restarts", "read_at", "expected"),
+    [
+        pytest.param("COMPLETED", "0", 200, "7#1", id="still-listed"),
+        pytest.param("RUNNING", "0", 99, "7#1", id="read-before-its-exit"),
+        pytest.param("RUNNING", "0", 200, "7#2", id="id-used-again"),
+        pytest.param("PENDING", "1", 200, "7#2", id="requeued-by-its-owner"),
+    ],
+)
+def test_an_ended_jobs_id_can_come_back_as_another_job(state, restarts, read_at, expected):
+    cluster = Cluster()
+    ended = Job("7#1", JobSpec(name="7", nodes=1), Terms(), 0, 0.0, "", phase="ended", outcome="finished")
+    cluster.jobs["7#1"] = replace(
+        ended, seen_exit="finished", seen_at=100.0, revision=revision(listed(State="COMPLETED"))
+    )
+    survey = Survey({}, {}, {}, {}, {}, {}, began=read_at)
+
+    assert Reporter({}, False).id_of(cluster, survey, listed(State=state, RestartCnt=restarts)) == expected
+
+
+@pytest.mark.parametrize(("ended_at", "saved"), [("1800000000", True), ("1800000001", False)])
+def test_an_exit_answers_the_checkpoint_signal_only_until_the_order_lapses(ended_at, saved):
+    mark = "rackward[pool=a gen=0 signalled=1@0 until=1800000000] (stopped)"
+    job = listed(State="COMPLETED", Comment="rackward:signal=USR1", admin_comment=mark, EndTime=ended_at)
+
+    assert saved_and_left(job) is saved
+
+
+@pytest.mark.parametrize(("restarts", "calls"), [("0", [("scontrol", "requeue", "7")]), ("1", [])])
+async def test_a_restart_is_for_the_run_that_crashed_and_no_later_one(monkeypatch, restarts, calls):
+    made = []
+
+    async def run(*arguments):
+        made.append(arguments)
+
+    monkeypatch.setattr(job_steps, "run", run)
+    crash, spec = revision(listed(State="FAILED")), JobSpec(name="7", nodes=1, restart_safe=True)
+    intent = JobIntent(
+        job="7#1", pool="a", generation=1, want="run", spec=spec, slice=1, restarted=1, basis=crash
+    )
+    job = listed(State="FAILED", RestartCnt=restarts)
+
+    await job_steps.JobSteps(intent, job, Survey({}, {}, {}, {}, {}, {}), {}, 900, ()).take(0)
+
+    assert made == calls
+
+
+def test_a_job_whose_excluded_nodes_cannot_be_read_is_listed_and_not_moved():
+    job = listed(State="PENDING", ExcNodes="n[1-2000]x[1-2000]", Requeue="1")
+
+    assert Reporter({}, False)._terms_of(Survey({}, {}, {}, {}, {}, {}), job).repair == "none"
