@@ -1,5 +1,6 @@
 """The files of deploy/nats, installed as docs/nats.md says, on real servers on loopback."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -12,13 +13,14 @@ from pathlib import Path
 
 import msgspec
 
+from rackward.events.errors import RackwardError
 from rackward.events.subjects import escape
 from rackward.node.uplink import connected
 from rackward.runtime.connection import connect
 from rackward.runtime.nats_link import Link
 from rackward.runtime.nats_options import NatsOptions
 from support.cli import wait_for
-from support.nats import PATIENCE, NatsServer, free_ports
+from support.nats import PATIENCE, NatsServer, free_ports, open_stream
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "nats"
 NODE, OTHER = "r001-n01", "r001-n02"
@@ -122,4 +124,15 @@ def installed(binary: Path, folder: Path, size: int, edit: Callable[[str], str] 
             cleanup.callback(server.kill)
             server.start()
             site.servers.append(server)
+        if size > 1:
+            wait_for(lambda: asyncio.run(_takes_a_log(site)), "all servers to join")
         yield site
+
+
+async def _takes_a_log(site: Site) -> bool:
+    """Two servers elect a leader, which refuses three replicas until it has heard from the third."""
+    try:
+        async with open_stream(site.options("controller")):
+            return True
+    except RackwardError:
+        return False
