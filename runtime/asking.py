@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from rackward.events.commit import first_commit
-from rackward.events.decisions import BaseDecision
+from rackward.events.decisions import BaseDecision, JobEnded
 from rackward.events.errors import UnreachableError
-from rackward.events.facts import Fact
+from rackward.events.facts import Fact, JobSubmitted
 from rackward.runtime.log import Log
 from rackward.runtime.service import until
 
@@ -32,12 +32,19 @@ async def ask(log: Log, requests: Sequence[Fact], owner: str) -> list[list[BaseD
     The requests are one commit, unless they are too many for one. `owner` is the controller that answers.
     """
     caused: defaultdict[str, list[BaseDecision]] = defaultdict(list)
+    jobs = {request.job for request in requests if isinstance(request, JobSubmitted)}
+    submissions: dict[str, str] = {}  # of those jobs
 
     def collect(_: object) -> None:
         assert log.last_entry
-        for event in log.last_entry.commit.events:
-            if isinstance(event, BaseDecision):
+        for index, event in enumerate(log.last_entry.commit.events):
+            if isinstance(event, JobSubmitted) and event.job in jobs:
+                submissions.setdefault(event.job, f"{log.last_entry.seq}.{index}")
+            elif isinstance(event, BaseDecision):
                 caused[event.cause].append(event)
+                # A cancel can overtake the admission, and then no decision names the submission.
+                if isinstance(event, JobEnded) and event.job in submissions:
+                    caused.setdefault(submissions[event.job], [event])
 
     stop_listening = log.listen(collect)
     try:

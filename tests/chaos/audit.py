@@ -48,6 +48,7 @@ class Audit:
         self.counts = Counter()  # of decisions by type, and of completed plans by purpose
         self.answers = 0
         self._unanswered = set()
+        self._submitted = {}  # by job: its submission
         self._stored = {}  # by commit id: its sequence
         self._by = {}  # by sequence: its writer
 
@@ -63,12 +64,17 @@ class Audit:
             kind = event["type"]
             if "reason" in event:
                 self.counts[event["purpose"] if kind == "plan_completed" else kind] += 1
-                self.answers += event["cause"] in self._unanswered
-                self._unanswered.discard(event["cause"])
-            elif kind.endswith("_requested") or (
-                kind == "job_submitted" and event["job"] not in self.checker.specs
-            ):
+                answered = {event["cause"]}
+                if kind == "job_ended":  # a cancel can overtake the admission
+                    answered.add(self._submitted.get(event["job"]))
+                self.answers += len(answered & self._unanswered)
+                self._unanswered -= answered
+            elif kind.endswith("_requested"):
                 self._unanswered.add(f"{seq}.{index}")
+            elif kind == "job_submitted":
+                if event["job"] not in self._submitted:
+                    self._submitted[event["job"]] = f"{seq}.{index}"
+                    self._unanswered.add(f"{seq}.{index}")
             else:
                 self.host.hear(event)
         try:
