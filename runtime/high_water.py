@@ -25,7 +25,7 @@ from rackward.runtime.tasks import tasks
 from rackward.state.cluster import Cluster
 
 MARK_SECONDS = 2.0
-_SECOND_LOOK = 1.0
+_LOOKS_IN_A_CLUSTER = 30  # a second apart: a deposed leader answers from its old copy for up to 20 s
 
 logger = structlog.get_logger()
 
@@ -101,10 +101,14 @@ async def write_mark(stream: Stream, cluster: Cluster) -> None:
 
 async def _lost_mark(stream: Stream) -> Mark | None:
     mark = await read_mark(stream)
-    if mark is None or await _holds(stream, mark):
+    if mark is None:
         return None
-    await asyncio.sleep(_SECOND_LOOK)  # a leader just elected can show less than is stored
-    return None if await _holds(stream, mark) else mark
+    for look in range(_LOOKS_IN_A_CLUSTER if stream.jetstream.connection.clustered else 1):
+        if look:
+            await asyncio.sleep(1)
+        if await _holds(stream, mark):
+            return None
+    return mark
 
 
 async def _holds(stream: Stream, mark: Mark) -> bool:

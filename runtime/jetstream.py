@@ -28,7 +28,7 @@ _CONFLICTS = {10071, 10158, 10164}
 _PASSING = {0, 10008, 10118}  # a leader stepped down (it has no code); there is none; a stream is offline
 _DISABLED = {10039, 10076}  # for good, or only while the server shuts down
 _SHUTTING_DOWN = {"store is closed", "stream closed"}  # these share codes with real faults
-_PEER_DOWN = "peer offline"  # a new stream waits for all its replicas, and too few servers has its code too
+_NO_PEERS = "no suitable peers"  # for a new stream: one is down or has yet to join, unless they lack storage
 _NO_ROOM = {10002, 10023, 10047}  # the account's storage limit; the server's, at a write and at a new stream
 _DISK_FULL = ("no space left", "quota exceeded", "file too large")
 _QUIET_SECONDS = 15.0  # longer than an election
@@ -155,11 +155,16 @@ def _answer(link: Link, subject: str, reply: bytes) -> dict[str, Any]:
     except msgspec.DecodeError:
         raise NoAnswerError(f"something other than JetStream replied on {subject}") from None
     if not (error := answer.get("error")):
+        # With no leader, any server tells of its own copy, which may be behind.
+        leaderless = link.clustered and "cluster" in answer and not answer["cluster"].get("leader")
+        if leaderless and subject.startswith("$JS.API.STREAM.INFO."):
+            raise NoAnswerError("the stream has no leader")
         return answer
     code, words = error.get("err_code", 0), error.get("description", "")
     if code in _CONFLICTS:
         raise ConflictError(f"another write to {subject} came first.")
-    if code in _PASSING | _DISABLED or words in _SHUTTING_DOWN or _PEER_DOWN in words:
+    joining = _NO_PEERS in words and "insufficient" not in words
+    if code in _PASSING | _DISABLED or words in _SHUTTING_DOWN or joining:
         raise NoAnswerError(words)
     remedy = "Check the server's log, disk and limits."
     if code in _NO_ROOM or any(sign in words for sign in _DISK_FULL):
