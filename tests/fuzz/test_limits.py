@@ -127,6 +127,7 @@ def test_a_spreadsheets_empty_columns_do_not_count(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_the_largest_fleet_and_a_million_jobs_are_within_the_limits(tmp_path):
     path, racks = tmp_path / "input", range(13_889)
     blocks = (

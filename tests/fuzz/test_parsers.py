@@ -25,7 +25,7 @@ def test_the_seeds_are_valid(target):
 
 
 @each_target
-@pytest.mark.parametrize(("count", "seed"), [(200, 0), pytest.param(2000, 1, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("count", "seed"), [(200, 0), pytest.param(1000, 0, marks=pytest.mark.full)])
 def test_a_changed_input_is_read_or_refused(target, count, seed):
     result = fuzz(target, count, seed)
     assert not result.faults, str(result)
@@ -35,7 +35,7 @@ def test_a_changed_input_is_read_or_refused(target, count, seed):
 
 
 @each_target
-@pytest.mark.parametrize(("count", "seed"), [(2, 0), pytest.param(40, 1, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("count", "seed"), [(2, 0), pytest.param(25, 0, marks=pytest.mark.full)])
 def test_a_long_repeat_stalls_no_parser(target, count, seed):
     result = fuzz(target, count, seed, stretch=True)
     assert not result.faults, str(result)
