@@ -1,6 +1,8 @@
 """That the faults are real, and that a client gets out of their way."""
 
+import asyncio
 import time
+from contextlib import aclosing
 
 import pytest
 
@@ -63,6 +65,32 @@ async def test_a_partition_cuts_and_a_client_leaves_the_server_that_is_cut_off(s
         assert await stream.append_fact(fact_subject(CLUSTER, "test"), b"", "cut off") == seq + 1
         assert await heard(sender, subscription, b"during") == (home not in (first, second))
         await servers.check_no_bypass()
+
+
+@pytest.mark.full
+async def test_a_reader_does_not_believe_a_stale_server_that_the_log_went_backwards(servers):
+    relays = [await servers.relay(server) for server in servers.all]
+    options = NatsOptions(url=",".join(relay.url for relay in relays), replicas=3)
+    subject = fact_subject(CLUSTER, "test")
+    async with open_stream(options, CLUSTER) as stream, aclosing(stream.read(0, follow=True)) as batches:
+        await stream.append_fact(subject, b"", "first")
+        assert len(await anext(batches)) == 1
+        stale = await servers.leader()
+        for pair, route in servers.routes.items():
+            if stale in pair:
+                route.reset()
+        await stream.append_fact(subject, b"", "second")
+        assert len(await anext(batches)) == 1
+
+        others = [relay for relay, server in zip(relays, servers.all, strict=True) if server is not stale]
+        for relay in others:
+            relay.reset()
+        reading = asyncio.ensure_future(anext(batches))
+        await asyncio.wait([reading], timeout=15)  # it can only wait, or wrongly give up
+        for relay in others:
+            relay.mend()
+        await stream.append_fact(subject, b"", "third")
+        assert [message.seq for message in await reading] == [3]
 
 
 async def test_a_connection_that_uses_no_relay_is_noticed(servers):
