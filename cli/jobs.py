@@ -151,7 +151,7 @@ async def _dry_run(log: "Log", spec: JobSpec, as_json: bool) -> None:
 
 
 async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
-    from rackward.events.decisions import JobAdmitted, JobPlaced
+    from rackward.events.decisions import JobAdmitted, JobEnded, JobPlaced
     from rackward.events.facts import JobSubmitted
     from rackward.files.hostlist import compress
     from rackward.runtime.asking import ask
@@ -168,7 +168,8 @@ async def _submit(log: "Log", spec: JobSpec, reason: str) -> None:
     request = JobSubmitted(job_id(name, secrets.token_hex(4)), spec, note=reason)
     [[answer, *later]] = await ask(log, [request], "scheduler")
     if not isinstance(answer, JobAdmitted):
-        raise RackwardError(plain(f"cluster {log.stream.cluster} rejected {name}: {answer.reason.text}."))
+        did = "cancelled" if isinstance(answer, JobEnded) else "rejected"
+        raise RackwardError(plain(f"cluster {log.stream.cluster} {did} {name}: {answer.reason.text}."))
     size = f"{spec.nodes} nodes in slices of {answer.slice}" if spec.nodes > 1 else "1 node"
     pool = cluster.pools.get(answer.pool)
     if placed := next((event for event in later if isinstance(event, JobPlaced)), None):

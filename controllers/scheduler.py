@@ -6,7 +6,7 @@ from rackward.events.times import rough_duration
 from rackward.placement.admission import admit, admit_again, never_fits
 from rackward.placement.draft import Draft
 from rackward.placement.lifecycle import answer_cancels, follow_backend
-from rackward.placement.outcome import Outcome
+from rackward.placement.outcome import AT_ONCE, Outcome
 from rackward.placement.repair import reserve_repairs
 from rackward.placement.walk import walk
 from rackward.state.cluster import Changes, Cluster
@@ -29,6 +29,8 @@ class Scheduler:
             if outcome.groups:
                 return outcome
         arrivals = _admit(cluster, outcome)
+        if len(outcome.groups) >= AT_ONCE:
+            return outcome  # one that is still to be admitted may come first
         for pool in cluster.pools.values():
             own = [job for job in arrivals if job.pool == pool.name]
             if own or changes.has_pool(pool.name):
@@ -39,7 +41,7 @@ class Scheduler:
 def _admit(cluster: Cluster, outcome: Outcome) -> list[Job]:
     """Answers the submissions, and returns the jobs that are Rackward's to place."""
     arrivals: dict[str, Job] = {}
-    for job in cluster.in_order(cluster.submitted):
+    for job in cluster.in_order(cluster.submitted)[:AT_ONCE]:
         event, admitted = admit(cluster, job)
         if isinstance(event, d.JobRejected) and cluster.unracked:
             break  # the racks that it needs may be on their way

@@ -1,9 +1,11 @@
 """The topology controller: which rack each node is in, and the settings and pauses of each pool."""
 
+from heapq import nsmallest
+
 from rackward.events import decisions as d
 from rackward.events.facts import PauseRequested, PolicyRequested, ResumeRequested
 from rackward.events.reasons import because
-from rackward.placement.outcome import Outcome
+from rackward.placement.outcome import AT_ONCE, Outcome
 from rackward.state.cluster import Changes, Cluster
 
 
@@ -16,7 +18,7 @@ class Topology:
                 # One at a time, since each can change which pools the next one means.
                 outcome.add(_answer(cluster, request, ref, asked.by))
                 return outcome
-        for node in map(cluster.nodes.__getitem__, sorted(cluster.misflagged)):
+        for node in map(cluster.nodes.__getitem__, nsmallest(AT_ONCE, cluster.misflagged)):
             why = because("clique", clique=node.clique) if node.clique else because("reported")
             if node.may_change_rack:
                 outcome.add(
@@ -24,7 +26,7 @@ class Topology:
                 )
             else:
                 outcome.add(d.NodeFlagged(node.name, node.misplaced, cause=node.seen_ref, reason=why))
-        for name in sorted(cluster.unracked) if not outcome.groups else ():
+        for name in nsmallest(AT_ONCE, cluster.unracked) if not outcome.groups else ():
             node = cluster.nodes[name]
             discovered = node.seen_rack != node.listed_rack
             cause, why = (

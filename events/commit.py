@@ -1,12 +1,13 @@
 """A commit is one message of the log: events that apply together or not at all."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from rackward.events.decisions import BaseDecision, Decision
+from rackward.events.decisions import Decision
 from rackward.events.errors import BrokenLogError
 from rackward.events.facts import Fact, NodeFact
 from rackward.events.jobs import Seconds
@@ -62,6 +63,7 @@ class _LaterFormatError(ValueError):
     pass
 
 
+_FACTS, _DECISIONS = frozenset(get_args(Fact)), frozenset(get_args(Decision))
 _ENCODER = msgspec.json.Encoder()
 _DECODER = msgspec.json.Decoder(Commit)
 
@@ -76,24 +78,29 @@ def encode(commit: Commit) -> bytes:
 
 def decode(message: Message, time: float, offset: float) -> Entry:
     """The entry for `message`, in a log that had reached `time` and `offset` before it."""
-    decision = is_decision(message.subject)
+    decision, token = _parse_subject(message.subject)
     problem, raw, stray = "", b"", False
     try:
         commit = _read(message.data, decision)
         if commit.restored is not None:
             return _restored(message, commit, commit.restored, time)
-        if token := node_token(message.subject):
+        if token:
             _check_own(commit, token)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         stray = decision and _is_reply(message.data)
         # An agent must never be able to stop the cluster, so on a node's subject a later format is skipped.
         later = isinstance(error, _LaterFormatError)
-        if (decision and not stray) or (later and not node_token(message.subject)):
+        if (decision and not stray) or (later and not token):
             raise _unreadable(message, str(error)[:200], later) from None
         commit, problem, raw = Commit(FORMAT, "", ()), str(error)[:200], message.data
     # Whole microseconds, which is what an export keeps, so that its replay is exact.
-    at = max(time, round(message.stamp + max(offset, commit.offset), 6))
-    return Entry(message.seq, at, decision and not stray, commit, problem, raw, stray)
+    at = round((message.stamp + (offset if offset > commit.offset else commit.offset)) * 1e6) / 1e6
+    return Entry(message.seq, at if at > time else time, decision and not stray, commit, problem, raw, stray)
+
+
+@lru_cache(maxsize=4096)
+def _parse_subject(subject: str) -> tuple[bool, str]:
+    return is_decision(subject), node_token(subject)
 
 
 def _restored(message: Message, commit: Commit, restored: Restored, time: float) -> Entry:
@@ -128,8 +135,9 @@ def _read(data: bytes, decision: bool) -> Commit:
     except msgspec.ValidationError:
         _check_version(msgspec.json.decode(data, type=_Version).v)
         raise
-    _check_version(commit.v)
-    if any(isinstance(event, BaseDecision) != decision for event in commit.events):
+    if commit.v != FORMAT:
+        _check_version(commit.v)
+    if not (_DECISIONS if decision else _FACTS).issuperset(map(type, commit.events)):
         raise ValueError("a fact on the decision subject" if decision else "a decision on a fact's subject")
     return commit
 

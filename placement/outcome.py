@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from rackward.events.decisions import Decision
 
+# About as many small decisions as a commit holds. Working out more would be work done again for the next.
+AT_ONCE = 4000
+
 
 class Outcome(Struct):
     """Decisions, and when to decide again.

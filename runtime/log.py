@@ -19,7 +19,8 @@ from rackward.runtime.stream import ConflictError, Stream
 from rackward.runtime.tracing import Tracing
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.fold import fold, fold_records
-from rackward.state.snapshot import FOLD_VERSION, dump, index, restore_records
+from rackward.state.indexes import index
+from rackward.state.snapshot import FOLD_VERSION, dump, restore_records
 
 TOLERATED_SKEW = 5.0
 
@@ -38,8 +39,10 @@ class Log:
         self.cluster = Cluster()
         self.clock = Clock()
         self.snapshot_seq = 0
+        self.unsaved = 0  # events since the snapshot that was loaded, or the last try to save one
         self.last_entry: Entry | None = None  # for listeners: the one that was just folded
         self._listeners: list[Callable[[Changes], None]] = []
+        self._own: dict[str, set[str]] = {}  # by source in `hear_rival`: its commits on their way
         self._folded = asyncio.Event()
         self._skewed = False
 
@@ -102,9 +105,31 @@ class Log:
         seq, subject = 0, fact_subject(self.stream.cluster, source)
         while facts:
             commit = self._commit(first_commit((fact,) for fact in facts), by or source, "")
+            if commit.by in self._own:
+                self._own[commit.by].add(commit.id)
             seq = await self.stream.append_fact(subject, encode(commit), commit.id)
             facts = facts[len(commit.events) :]
         return seq
+
+    async def hear_rival(self, source: str) -> None:
+        """Returns once facts of `source` are folded that this process has not written since the call."""
+        own = self._own[source] = set()
+        heard = asyncio.Event()
+
+        def check(_: Changes) -> None:
+            assert self.last_entry
+            commit = self.last_entry.commit
+            if commit.id in own:
+                own.remove(commit.id)
+            elif commit.by == source:
+                heard.set()
+
+        stop_listening = self.listen(check)
+        try:
+            await heard.wait()
+        finally:
+            stop_listening()
+            del self._own[source]
 
     async def decide(self, by: str, events: Sequence[Event]) -> bool:
         """Writes decisions made on the state as it is now. False if they may have lost to another's.
@@ -124,6 +149,7 @@ class Log:
     async def save(self) -> None:
         ledger = self.cluster.ledger
         snapshot = Snapshot(ledger.seq, ledger.commit_id, FOLD_VERSION, dump(self.cluster))
+        self.unsaved = 0
         await save_snapshot(self.stream, snapshot)
         self.snapshot_seq = snapshot.seq
 
@@ -166,6 +192,7 @@ class Log:
         for message in batch:
             entry = decode(message, ledger.time, ledger.offset)
             fold_records(cluster, entry)
+            self.unsaved += len(entry.commit.events) or 1
             traced(cluster, entry, cluster.changes)
         self.last_entry = entry
         self.clock.observe(message.stamp, entry.at, ledger.offset)
@@ -174,6 +201,7 @@ class Log:
         ledger = self.cluster.ledger
         entry = self.last_entry = decode(message, ledger.time, ledger.offset)
         changes = self.apply(self.cluster, entry)
+        self.unsaved += len(entry.commit.events) or 1
         self.tracing.folded(self.cluster, entry, changes)
         self.clock.observe(message.stamp, entry.at, ledger.offset)
         for listener in self._listeners:

@@ -1,5 +1,6 @@
 """One Rackward process: some or all of the controllers and the backend, on one log."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 
@@ -20,7 +21,7 @@ from rackward.runtime.remedies import Remedies, Remedy
 from rackward.runtime.tasks import tasks as tasks
 
 PARTS = (*CONTROLLERS, "backend")
-SNAPSHOT_EVERY = 5000  # commits
+SNAPSHOT_EVERY = 5000  # events; on a large fleet more, since a snapshot holds up its process for longer
 
 logger = structlog.get_logger()
 
@@ -44,14 +45,17 @@ async def serving(
     remedies = Remedies(log, remedy)
 
     async def drive() -> None:
-        await log.catch_up()
-        backend = open_backend(log)
-        async with tasks() as start:
-            start(mind_agents(log))
-            start(remedies.take_orders())
-            for source in sources:
-                start(listen_forever(log, source))
-            await drive_forever(log, kind, backend)
+        while True:
+            await log.catch_up()
+            backend = open_backend(log)
+            async with tasks() as start:
+                start(mind_agents(log))
+                start(remedies.take_orders())
+                for source in sources:
+                    start(listen_forever(log, source))
+                start(drive_forever(log, kind, backend))
+                # The last holder may wake and write what it saw long ago. Opening afresh mends that.
+                await (asyncio.Event().wait() if alone else log.hear_rival(kind))
 
     async with tasks() as start:
         start(log.follow())
@@ -74,9 +78,8 @@ async def until(log: Log, condition: Callable[[], object]) -> None:
 
 async def _snapshot_forever(log: Log) -> None:
     while True:
-        await log.reach(log.snapshot_seq + SNAPSHOT_EVERY)
+        await until(log, lambda: log.unsaved >= max(SNAPSHOT_EVERY, len(log.cluster.nodes) // 5))
         try:
             await log.save()
         except RackwardError as error:  # only the next start is slower for it
             logger.warning("could not save a snapshot", why=str(error))
-            log.snapshot_seq = log.cluster.seq

@@ -29,6 +29,7 @@ _PULL_BYTES = 8 << 20
 _PULL_SECONDS = 1  # an idle pull's expiry notice doubles as the consumer's heartbeat
 _IDLE_SECONDS = 30  # after which the server drops a consumer whose reader was killed
 _SECOND_LOOK = 1.0
+_DEPOSED_SECONDS = 30.0  # a leader that is cut off can answer from its stale copy for about 20
 _REMEDY = "Restore the stream from a backup, or start again under a new cluster name."
 
 
@@ -44,6 +45,7 @@ class StreamReader:
     async def batches(self) -> AsyncGenerator[list[Message], None]:
         failing_since: float | None = None
         doubted: int | None = None
+        believed_at = 0.0
         while True:
             try:
                 async with aclosing(self._consume()) as batches:
@@ -60,7 +62,10 @@ class StreamReader:
                 await asyncio.sleep(RETRY_PAUSE)
             except BrokenLogError:
                 # A server that is stopping, or a leader just elected, can show less than is stored.
-                if doubted == self._position:
+                if doubted != self._position:
+                    clustered = self._jetstream.connection.clustered
+                    believed_at = time.monotonic() + (_DEPOSED_SECONDS if clustered else 0)
+                elif time.monotonic() >= believed_at:
                     raise
                 doubted = self._position
                 await asyncio.sleep(_SECOND_LOOK)

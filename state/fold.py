@@ -81,7 +81,7 @@ def _check_order(cluster: Cluster, entry: Entry) -> None:
 
 
 def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
-    asked = cluster.inbox and cluster.inbox.pop(event.cause, None)
+    asked = cluster.inbox.pop(event.cause, None)
     if asked and isinstance(asked.request, VerdictRequested) and asked.request.verdict != "return":
         edit_node(cluster, asked.request.node).asked -= 1
     match event:

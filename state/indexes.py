@@ -24,6 +24,22 @@ def refresh(cluster: Cluster, changes: Changes) -> None:
         _index_rack(cluster, rack, changes)
 
 
+def index(cluster: Cluster) -> None:
+    """Builds the indexes of a cluster that has none yet."""
+    changes = Changes()
+    for job in cluster.jobs.values():
+        _index_job(cluster, job, changes)
+    for node in cluster.nodes.values():
+        # Nearly every node is in no index, and a command on a large fleet should not wait to learn that.
+        marked = node.signals or node.pinned or node.remedy or node.flagged or node.misplaced or node.evict
+        moving = node.rack != node.seen_rack or node.switch != node.seen_switch
+        shared = len(node.occupants) > (node.job in node.occupants)
+        if marked or moving or shared or node.health != "healthy":
+            _index_node(cluster, node, changes)
+    for rack in cluster.racks:
+        _index_rack(cluster, rack, changes)
+
+
 def _list(members: set[str], name: str, belongs: object) -> None:
     if belongs:
         members.add(name)

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from rackward.state.cluster import Changes, Cluster, Ledger
+from rackward.state.cluster import Cluster, Ledger
 from rackward.state.fold_fleet import map_racks
-from rackward.state.indexes import refresh
+from rackward.state.indexes import index
 
 # Raise this with any change to the records or the fold. Older snapshots are then rebuilt from the log.
 FOLD_VERSION = 3
@@ -25,7 +25,3 @@ def restore_records(data: bytes) -> Cluster:
     cluster = Cluster(msgspec.msgpack.decode(data, type=Ledger))
     map_racks(cluster)
     return cluster
-
-
-def index(cluster: Cluster) -> None:
-    refresh(cluster, Changes(everything=True))
