@@ -93,7 +93,7 @@ class Api:
     """One API server. `async with` keeps its connections open until the last user leaves."""
 
     def __init__(
-        self, kubeconfig: str = "", context: str = "", guard: Callable[[], None] = lambda: None
+        self, kubeconfig: str = "", context: str = "", guard: Callable[[str], None] = lambda path: None
     ) -> None:
         """`guard` is called just before each write is sent, and may raise."""
         self._guard = guard
@@ -191,7 +191,7 @@ class Api:
             while True:
                 identity = await credentials.current()
                 if method != "GET":
-                    self._guard()
+                    self._guard(path)
                 async with session.request(
                     method,
                     url + path,

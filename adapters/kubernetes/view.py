@@ -60,7 +60,7 @@ class View:
             if number not in self._tasks or self._tasks[number].done():
                 self._start(number)
         if self._pulse is None:
-            self._pulse_at = (time.monotonic(), time.time())
+            self._pulse_at = _idle_clocks()
             self._beat()
         return self
 
@@ -98,8 +98,7 @@ class View:
 
     def _take_pulse(self) -> None:
         """Lists everything again if the process has stood still, as under SIGSTOP or in a paused machine."""
-        # The monotonic clock leaves out a suspension, and the other can be set back.
-        before, self._pulse_at = self._pulse_at, (time.monotonic(), time.time())
+        before, self._pulse_at = self._pulse_at, _idle_clocks()
         if self._tasks and any(
             now - then > STANDSTILL for now, then in zip(self._pulse_at, before, strict=True)
         ):
@@ -109,9 +108,9 @@ class View:
                 self._start(number)
             self._notice()
 
-    def _may_write(self) -> None:
+    def _may_write(self, path: str) -> None:
         self._take_pulse()
-        if self._waking:
+        if self._waking and not path.endswith("/events"):  # an Event changes nothing, and has no retry
             raise ApiError(0, "Rackward has stood still, and reads the cluster again before it writes")
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
@@ -185,3 +184,12 @@ class View:
         )
         self.known_racks, self._sorted = survey.rack_of, survey.pods
         return survey
+
+
+def _idle_clocks() -> tuple[float, float]:
+    """Two, as the monotonic one leaves out a suspension, and the other can be set back.
+
+    Neither counts the loop's own work, or a cluster that is slow to read would be listed without end.
+    """
+    worked = time.thread_time()
+    return time.monotonic() - worked, time.time() - worked

@@ -50,8 +50,10 @@ class Installation:
     @contextmanager
     def without_nats(self):
         self._nats.kill()
-        yield
-        self._nats.start()
+        try:
+            yield
+        finally:
+            self._nats.start()
 
     @contextmanager
     def frozen(self):

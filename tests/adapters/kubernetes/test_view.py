@@ -118,7 +118,9 @@ async def test_after_a_standstill_nothing_is_written_until_all_is_listed_again(t
             return await Stream()(request)  # open, and with no news
         return page(version := next(versions), *[thing("n", version)] * request.path.endswith("/nodes"))
 
-    clocks = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + offset[0])
+    clocks = SimpleNamespace(
+        time=time.time, thread_time=lambda: 0.0, monotonic=lambda: time.monotonic() + offset[0]
+    )
     monkeypatch.setattr(module, "time", clocks)
     async with scripted(tmp_path) as script, asyncio.timeout(60):
         script.always = answer
