@@ -71,6 +71,8 @@ class Driver:
         if self._fences:
             self._plan_fences(cluster, now)
         self.wake = self._renew_at
+        # Dicts that once held every rack would take as long to go through as they did then.
+        self._wanted, self._attempts = self._wanted or {}, self._attempts or {}
         wanted = {_key(work): work for work in self._outstanding(cluster, now, blind)}
         for key in [
             key for key, tried in self._attempts.items() if key not in wanted and tried.again_at is not None

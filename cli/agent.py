@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.cli.durations import seconds_of
 from rackward.events.errors import InputError, UnreachableError
 from rackward.events.subjects import check_cluster, escape
-from rackward.events.times import parse_duration
 from rackward.runtime.folders import default_data_dir
 
 _LEAST_SECONDS = 0.1
@@ -78,10 +78,7 @@ def agent(
 
 
 def _seconds(flag: str, text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
+    seconds = seconds_of(flag, text)
     if seconds < _LEAST_SECONDS:
         raise InputError(f"{flag}: give {_LEAST_SECONDS:g}s or more.")
     return seconds

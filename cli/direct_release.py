@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
+from rackward.adapters.alone import Alone
 from rackward.adapters.driver import FIRST_RETRY, LONGEST_RETRY
 from rackward.adapters.protocol import Backend
 from rackward.adapters.registry import backend_module
@@ -16,29 +16,10 @@ from rackward.events.reasons import because
 from rackward.runtime.config import Config
 from rackward.runtime.reconciling import CALL_DEADLINE
 from rackward.runtime.watching import describe
-from rackward.state.cluster import Changes, Cluster
+from rackward.state.cluster import Cluster
 from rackward.state.fold_fleet import set_policy
 
 _SHORTEST_CALL = 5.0  # so that the last try is a real one
-
-
-class _Alone:
-    """The surroundings of a backend that follows no log."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
-
-    def now(self) -> float:
-        return time.time() + self.cluster.ledger.offset
-
-    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if until is None else until - self.now()):
-                await bell.wait()
-        bell.clear()
-
-    def listen(self, listener: Callable[[Changes], None]) -> Callable[[], None]:
-        return lambda: None
 
 
 async def release_directly(
@@ -48,7 +29,7 @@ async def release_directly(
     if cluster is None:
         cluster = Cluster()
         set_policy(cluster, PolicySet(config.settings, cause="", reason=because("seeded")), "")
-    backend = backend_module(config.kind).open_backend(config.options, _Alone(cluster))
+    backend = backend_module(config.kind).open_backend(config.options, Alone(cluster))
     deadline = time.monotonic() + patience
     # Side by side, so that a pool that is refused keeps no other waiting.
     refusals = await asyncio.gather(*(_release(backend, pool, deadline) for pool in pools))

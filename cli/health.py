@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rackward.analysis.text import counted, plain
+from rackward.cli.durations import seconds_of
 from rackward.cli.screen import note, paint, say, say_json
 from rackward.events.errors import InputError
-from rackward.events.times import parse_duration
 
 if TYPE_CHECKING:
     from rackward.adapters.gpu.findings import Finding, Reading
@@ -63,11 +63,11 @@ def check(
     if files and (since is not None or reader != _Reader.AUTO):
         raise InputError("--since and --reader are for this machine: leave them out, or name no file.")
     target = draining.node_name(node) if drain else None
-    rules, patience = load_rules(rules_file), _seconds("--timeout", timeout)
+    rules, patience = load_rules(rules_file), seconds_of("--timeout", timeout, above_zero=True)
     if files:
         reading = checking.check_files(files, rules, gpus or 0)
     else:
-        window = None if since is None else _seconds("--since", since)
+        window = None if since is None else seconds_of("--since", since, above_zero=True)
         reading = asyncio.run(
             checking.check_machine(rules, gpus or 0, timeout=patience, reader=reader.value, since=window)
         )
@@ -85,16 +85,6 @@ def check(
     if verdict == "unknown" and not drain:
         remedy = "Capture it again, whole." if files else "Run it on a GPU node, or name files to judge."
         raise InputError(f"no verdict: {reading.unknown}.\n{remedy}")
-
-
-def _seconds(flag: str, text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
-    if not seconds:
-        raise InputError(f"{flag} is 0: give a duration such as 30s.")
-    return seconds
 
 
 def _by_rule(reading: "Reading") -> "list[list[Finding]]":

@@ -9,9 +9,9 @@ import typer
 from rackward.analysis.text import plain
 from rackward.cli.changing import Reason, on_log, say, typed, unknown
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.cli.durations import seconds_of
 from rackward.events.errors import InputError, RackwardError
 from rackward.events.jobs import MAX_JOB_NODES, MAX_NAME_LENGTH, MAX_PRIORITY, JobSpec, job_id
-from rackward.events.times import parse_duration
 from rackward.files.messages import shown
 
 if TYPE_CHECKING:
@@ -92,9 +92,9 @@ def submit(
         interactive=interactive,
         kind="hosted" if hosted else "foreign" if foreign else "placed",
         labels=_labels(label or []),
-        checkpoint_time=_seconds("--checkpoint-time", checkpoint_time),
-        duration=_seconds("--duration", duration),
-        time_limit=_seconds("--time-limit", time_limit),
+        checkpoint_time=seconds_of("--checkpoint-time", checkpoint_time),
+        duration=seconds_of("--duration", duration),
+        time_limit=seconds_of("--time-limit", time_limit),
     )
     on_log(
         find_server(nats, config, cluster, data_dir),
@@ -227,10 +227,3 @@ def _labels(items: list[str]) -> dict[str, str]:
         if labels.setdefault(key, value) != value:
             raise InputError(f"--label gives {shown(key)} two values: keep one of them.")
     return labels
-
-
-def _seconds(flag: str, text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None

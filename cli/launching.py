@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
+from rackward.cli.durations import seconds_of
 from rackward.events.errors import InputError, UnreachableError
 from rackward.events.jobs import MAX_JOB_NODES, MAX_NAME_LENGTH
-from rackward.events.times import parse_duration
 from rackward.files import hostlist
 from rackward.files.messages import shown
 
@@ -92,9 +92,9 @@ def launch(
         )
     if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
         raise InputError(f"--name: give 1 to {MAX_NAME_LENGTH} printable characters.")
-    if (leased := _seconds("--lease", lease) or 0) < _SHORTEST_LEASE:
+    if (leased := seconds_of("--lease", lease) or 0) < _SHORTEST_LEASE:
         raise InputError(f"--lease: give {_SHORTEST_LEASE:g}s or more.")
-    saves_on, saves_in = _signal(checkpoint_signal), _seconds("--checkpoint-time", checkpoint_time)
+    saves_on, saves_in = _signal(checkpoint_signal), seconds_of("--checkpoint-time", checkpoint_time)
     racks = read_topology(topology).racks if topology else {}
     request = starting.Request(
         command=command,
@@ -109,7 +109,7 @@ def launch(
         labelled=label,
         meeting=Meeting(master_port, address),
         rules=Rules(
-            fault_window=_seconds("--fault-window", fault_window),
+            fault_window=seconds_of("--fault-window", fault_window),
             warm=warm,
             restart_all=restart_all,
             checkpoint_signal=saves_on,
@@ -135,13 +135,6 @@ def _has_server(nats: str | None, config: Path | None, cluster: str | None, data
     except UnreachableError:
         return data_dir is not None
     return True
-
-
-def _seconds(flag: str, text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
 
 
 def _hosts(text: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rackward.cli.durations import seconds_of
 from rackward.cli.screen import note
 from rackward.events.errors import InputError, RackwardError
 
@@ -65,7 +66,7 @@ def read_scenario(
         raise InputError("describe the fleet with --racks N or with --topology FILE, one of the two.")
     if faults is not None and fail_every is not None:
         raise InputError("--faults reads faults and --fail-every draws them: give one of the two.")
-    end = None if until is None else _duration("--until", until)
+    end = None if until is None else seconds_of("--until", until, above_zero=True)
     found = default_config() if config is None else read_config(config)
     physics, sets = _physics(sets or [])
     notes = list(found.notes)
@@ -77,8 +78,9 @@ def read_scenario(
     drawn_until = None
     if fail_every is not None:
         drawn_until = end or _latest_likely_end(history.submissions, len(fleet.nodes))
-        rate = 86_400 / _duration("--fail-every", fail_every)
-        known = draw_faults(fleet.nodes, rate, _duration("--repair-time", repair_time), drawn_until, seed)
+        rate = 86_400 / seconds_of("--fail-every", fail_every, above_zero=True)
+        repair = seconds_of("--repair-time", repair_time, above_zero=True)
+        known = draw_faults(fleet.nodes, rate, repair, drawn_until, seed)
     rules = ((item.spec, first_rule(settings, item.spec)) for item in history.submissions)
     safe = (
         rule.restart_safe if rule and rule.restart_safe is not None else spec.restart_safe
@@ -108,7 +110,7 @@ def read_history(
     from rackward.sim.history import HistoryReader
 
     physics, sets = _physics(sets or [])
-    reader = HistoryReader(physics, None if until is None else _duration("--until", until))
+    reader = HistoryReader(physics, None if until is None else seconds_of("--until", until, above_zero=True))
     found = None if config is None else read_config(config)
     cluster, damage = asyncio.run(read_log(FileSource(log), reader.apply))
     history = reader.finish(cluster)
@@ -144,18 +146,6 @@ def _latest_likely_end(submissions: "Sequence[Submission]", nodes: int) -> float
         drained = max(drained, item.at) + duration * min(item.spec.nodes / nodes, 1)
         latest = max(latest, drained + duration)
     return _SLACK * latest
-
-
-def _duration(flag: str, text: str) -> float:
-    from rackward.events.times import parse_duration
-
-    try:
-        seconds = parse_duration(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
-    if not seconds:
-        raise InputError(f"{flag} {text}: give a time above zero, such as 7d.")
-    return seconds
 
 
 def _physics(sets: list[str]) -> tuple["Physics", list[str]]:

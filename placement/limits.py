@@ -20,18 +20,21 @@ def next_stop_allowed(pool: Pool, now: float) -> float | None:
     return next((at + HOUR for at in pool.stops if at + HOUR > now), None)
 
 
+def why_not_stoppable(job: Job, pool: Pool) -> str:
+    """What the job is, that it, its backend or the administrator forbids a stop. Empty if none does."""
+    if job.spec.kind == "foreign":
+        return "foreign"
+    if not job.spec.restart_safe:
+        return "not restart-safe"
+    if job.spec.interactive and not pool.policy.move_interactive:
+        return "interactive"
+    return "protected by the host" if not job.terms.stoppable or job.terms.repair == "none" else ""
+
+
 def consents(job: Job, pool: Pool, now: float) -> bool:
-    """Whether the job, its backend and the administrator allow it to be stopped now."""
-    return (
-        job.spec.restart_safe
-        and job.phase == "placed"
-        and job.terms.stoppable
-        and job.terms.repair != "none"
-        and (pool.policy.move_interactive or not job.spec.interactive)
-        and job.exit is None
-        and not job.strayed
-        and now >= job.spared_until
-    )
+    """Whether the job may be stopped now."""
+    on_course = job.phase == "placed" and job.exit is None and not job.strayed
+    return on_course and now >= job.spared_until and not why_not_stoppable(job, pool)
 
 
 def running_whole(job: Job) -> bool:

@@ -10,7 +10,7 @@ from rackward.events import decisions as d
 from rackward.events.facts import MaintenanceRequested, RackResumeRequested
 from rackward.events.reasons import because
 from rackward.placement.draft import Draft
-from rackward.placement.limits import consents, running_whole
+from rackward.placement.limits import consents, running_whole, why_not_stoppable
 from rackward.placement.outcome import Outcome
 from rackward.state.cluster import Cluster
 from rackward.state.queue import Need, need_of
@@ -80,15 +80,11 @@ def prospects(cluster: Cluster, rack: str, now: float, opens: float) -> list[Pro
 
 def _bar_to_moving(cluster: Cluster, job: Job) -> str:
     pool = cluster.pool_of(job)
-    bars = {
-        "it is foreign": job.spec.kind == "foreign",
-        "it is not restart-safe": not job.spec.restart_safe,
-        "it is interactive": job.spec.interactive and not pool.policy.move_interactive,
-        "its host does not let it be stopped": not job.terms.stoppable or job.terms.repair == "none",
-        f"pool {pool.name} is only observed": pool.mode == "observe",
-        f"Rackward has stopped acting in pool {pool.name}": not pool.acts or pool.breaker,
-    }
-    return next((why for why, holds in bars.items() if holds), "")
+    if why := why_not_stoppable(job, pool):
+        return f"it is {why}"
+    if pool.mode == "observe":
+        return f"pool {pool.name} is only observed"
+    return f"Rackward has stopped acting in pool {pool.name}" if not pool.acts or pool.breaker else ""
 
 
 def latest_window(draft: Draft) -> float:

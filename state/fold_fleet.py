@@ -52,7 +52,7 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
         )
         # Redrawing pools must not end a pause that an operator set.
         if old.paused and not new.paused:
-            new.paused = True
+            new.paused, new.why_paused = True, old.why_paused
             new.release = new.release or ("asked" if old.release and new.mode == "enforce" else "")
         rack.pool = new.name
     for job in cluster.jobs.values():
@@ -69,7 +69,7 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
 def pause(cluster: Cluster, event: d.Paused, ref: str) -> None:
     for name in event.pools:
         pool = cluster.pools[name]
-        pool.paused = True
+        pool.paused, pool.why_paused = True, event.reason.text
         if event.release and (pool.mode == "enforce" or pool.release):
             pool.release = "asked"
     give_up_intents(cluster, ref)
@@ -78,7 +78,7 @@ def pause(cluster: Cluster, event: d.Paused, ref: str) -> None:
 def resume(cluster: Cluster, event: d.Resumed) -> None:
     for name in event.pools:
         pool = cluster.pools[name]
-        pool.paused, pool.breaker, pool.faults = False, "", {}
+        pool.paused, pool.why_paused, pool.breaker, pool.faults = False, "", "", {}
         if pool.release and pool.mode == "enforce":
             pool.release = "lifting"
     cluster.changes.everything = True

@@ -43,8 +43,10 @@ def index(cluster: Cluster) -> None:
 def _list(members: set[str], name: str, belongs: object) -> None:
     if belongs:
         members.add(name)
-    else:
-        members.discard(name)
+    elif name in members:
+        members.remove(name)
+        if not members:
+            members.clear()  # a set keeps its table, and going through an empty one takes as long as ever
 
 
 def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:

@@ -141,6 +141,7 @@ class Pool(Struct):
     mode: Mode
     policy: Policy
     paused: bool = False
+    why_paused: str = ""
     release: Literal["", "asked", "done", "lifting"] = ""
     breaker: str = ""  # the event that tripped it
     hold: Hold | None = None

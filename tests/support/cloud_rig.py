@@ -1,12 +1,12 @@
 """The contract suite's rig for a cloud: the provider's real SDK against its stand-in, and a log in memory."""
 
 import asyncio
-import time
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from itertools import count
 
 import msgspec
 
+from rackward.adapters.alone import Alone
 from rackward.adapters.cloud.tags import JOB, release_marker, tags_for
 from rackward.adapters.news import news
 from rackward.adapters.protocol import JobIntent
@@ -19,7 +19,7 @@ from rackward.state.cluster import Cluster
 from rackward.state.fold import fold
 
 
-class CloudRig:
+class CloudRig(Alone):
     """It is the adapter's surroundings too. Its log outlives each adapter, as the only record of jobs."""
 
     kinds = frozenset({"placed"})
@@ -35,15 +35,6 @@ class CloudRig:
 
     def open(self):
         return _Logged(self._module.open_backend(self._options, self), self)
-
-    def now(self):
-        return time.time()
-
-    async def wait(self, bell, until):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if until is None else until - self.now()):
-                await bell.wait()
-        bell.clear()
 
     def listen(self, listener):
         self._listeners.append(listener)

@@ -1,13 +1,13 @@
 """A real control plane with stand-in kubelets, under the chart's rights. All tests share it."""
 
 import asyncio
-import time
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import cache
 
 import msgspec
 import pytest
 
+from rackward.adapters.alone import Alone
 from rackward.adapters.kubernetes.identity import first_id
 from rackward.adapters.kubernetes.watchdog import patrol
 from rackward.adapters.registry import backend_module
@@ -19,7 +19,7 @@ from support.kubernetes import kubernetes_lab
 TOKEN = "lab.rackward.dev/job"  # a pod label: it outlasts a restart, which creates the Job anew
 
 
-class KubernetesRig:
+class KubernetesRig(Alone):
     """It is the adapter's surroundings too."""
 
     kinds = frozenset({"placed", "foreign"})
@@ -42,18 +42,6 @@ class KubernetesRig:
         while True:
             await patrol(msgspec.structs.replace(self._options, kubeconfig=own), ungate=False)
             await asyncio.sleep(1)
-
-    def now(self):
-        return time.time()
-
-    async def wait(self, bell, until):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if until is None else until - self.now()):
-                await bell.wait()
-        bell.clear()
-
-    def listen(self, listener):
-        return lambda: None
 
     async def tick(self):
         await asyncio.sleep(0.1)

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-import time
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
 import pytest
 
+from rackward.adapters.alone import Alone
 from rackward.adapters.registry import backend_module
 from rackward.events.jobs import job_id, job_name
 from rackward.state.cluster import Cluster
@@ -16,7 +16,7 @@ from support.slurm import EAGER, IF_WRITE, slurm_lab
 UNTIL_TOLD = 'mkfifo "exit-$SLURM_JOB_ID"; read -r status <"exit-$SLURM_JOB_ID"; exit "$status"'
 
 
-class SlurmRig:
+class SlurmRig(Alone):
     """It is the adapter's surroundings too."""
 
     kinds = frozenset({"hosted", "foreign"})
@@ -32,18 +32,6 @@ class SlurmRig:
     def open(self):
         module = backend_module("slurm")
         return module.open_backend(msgspec.convert({"poll": 0.2}, module.Options), self)
-
-    def now(self):
-        return time.time()
-
-    async def wait(self, bell, until):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if until is None else until - self.now()):
-                await bell.wait()
-        bell.clear()
-
-    def listen(self, listener):
-        return lambda: None
 
     async def tick(self):
         await asyncio.sleep(0.1)

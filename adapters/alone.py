@@ -1,0 +1,25 @@
+"""The surroundings of a backend that follows no log."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rackward.state.cluster import Changes, Cluster
+
+
+class Alone:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def now(self) -> float:
+        return time.time() + self.cluster.ledger.offset
+
+    async def wait(self, bell: asyncio.Event, until: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if until is None else until - self.now()):
+                await bell.wait()
+        bell.clear()
+
+    def listen(self, listener: Callable[[Changes], None]) -> Callable[[], None]:
+        return lambda: None
