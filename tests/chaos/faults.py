@@ -19,6 +19,7 @@ DECKS = [
     ["lease_loss", "user_partition", "process_kill", "process_clock"],
     _PROCESS_DECK,
     _PROCESS_DECK,
+    _PROCESS_DECK,
 ]
 _ANSWERS_BETWEEN = 25
 KINDS = sorted({kind for deck in DECKS for kind in deck})
