@@ -8,7 +8,7 @@ from rackward.events import decisions as d
 from rackward.events.commit import Event
 from rackward.events.jobs import job_name
 from rackward.placement.fit import narrowed, usable
-from rackward.placement.limits import consents, may_move, stop_cost, stops_left
+from rackward.placement.limits import consents, may_move, stop_cost, stops_left, why_not_stoppable
 from rackward.state.cluster import Cluster
 from rackward.state.queue import need_of
 from rackward.state.records import Job, Node
@@ -113,24 +113,20 @@ def _racks(cluster: Cluster, job: Job, chosen: set[str]) -> str:
     return f"no {'other ' * bool(chosen)}rack had room for a slice of {job.slice}{closest}"
 
 
-def unmovable(cluster: Cluster, job: Job, other: Job, now: float) -> str:
+def _unmovable(cluster: Cluster, job: Job, other: Job, now: float) -> str:
     """Why a defrag for `job` may not stop `other`, or nothing."""
     pool = cluster.pool_of(other)
-    bars = {
-        "foreign": other.spec.kind == "foreign",
-        "not restart-safe": not other.spec.restart_safe,
-        "of higher priority": other.spec.priority > job.spec.priority,
-        "interactive": other.spec.interactive and not pool.policy.move_interactive,
-        "protected by the host": not other.terms.stoppable or other.terms.repair == "none",
-        "moved lately, or under way": not may_move(other, pool, now),
-    }
-    return next((why for why, holds in bars.items() if holds), "")
+    if why := why_not_stoppable(other, pool):
+        return why
+    if other.spec.priority > job.spec.priority:
+        return "of higher priority"
+    return "" if may_move(other, pool, now) else "moved lately, or under way"
 
 
 def immovables(cluster: Cluster, job: Job, now: float) -> str:
     """The running jobs of its pool that no defrag for it may stop, counted by the reason."""
     running = (other for other in cluster.jobs.values() if other.present and other.pool == job.pool)
-    reasons = Counter(unmovable(cluster, job, other, now) for other in running if other is not job)
+    reasons = Counter(_unmovable(cluster, job, other, now) for other in running if other is not job)
     return listed([f"{count} {why}" for why, count in reasons.most_common() if why], 9)
 
 

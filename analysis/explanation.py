@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rackward.analysis import outlook
 from rackward.analysis.alternatives import alternatives
+from rackward.analysis.horizon import Horizon
 from rackward.analysis.selection import Subjects
 from rackward.analysis.story import is_routine, sentence_of
 from rackward.events import decisions as d
@@ -44,18 +45,26 @@ class Explanation(Struct, frozen=True):
     history: list[Link]
     earlier: int  # events left out of `history`
     would_change: list[str]
+    history_after: Horizon | None  # `history` and `earlier` know nothing up to here
 
 
 class Explainer:
-    """Fold the log through `apply`. Only at its end is it known what kind of thing has the name."""
+    """Fold the log through `apply`. Only at its end is it known what kind of thing has the name.
 
-    def __init__(self, name: str) -> None:
+    `start` is the state before the first entry. A job that had ended by then is not found.
+    """
+
+    def __init__(self, name: str, start: Cluster) -> None:
         self._name = name
+        self._horizon = Horizon(start.seq, format_time(start.time)) if start.seq else None
         self._links: dict[Kind, deque[Link]] = {kind: deque(maxlen=_KEPT) for kind in KINDS}
         self._counts = dict.fromkeys(KINDS, 0)
-        self._job: Job | None = None  # the state forgets ended jobs, and this does not
-        self._id = ""
-        self._state = ""
+        self._inherited = {job.id: job for job in start.jobs.values() if name in (job.id, job.name)}
+        live = (job for job in self._inherited.values() if job.phase != "ended")
+        # The state forgets ended jobs, and this does not.
+        self._job: Job | None = min(live, key=lambda job: (job.exit is not None, job.order), default=None)
+        self._id = self._job.id if self._job else ""
+        self._state = job_state(self._job) if self._job else ""
 
     def apply(self, cluster: Cluster, entry: Entry) -> None:
         for index, event in enumerate(entry.commit.events):
@@ -125,7 +134,8 @@ class Explainer:
             stands.summary,
             stands.blocked_by,
         )
-        return Explanation(*head, links, self._counts[kind] - len(links), stands.would_change)
+        horizon = None if kind == "job" and self._id not in self._inherited else self._horizon
+        return Explanation(*head, links, self._counts[kind] - len(links), stands.would_change, horizon)
 
 
 def _is_telling(event: Event) -> bool:

@@ -1,5 +1,6 @@
 """Each fault and rack incident in a log: its timeline, the jobs that it hit, and what it cost."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -14,6 +15,7 @@ from rackward.state.records import Job, Node
 from rackward.state.views import job_state
 
 _HOUR = 3600.0
+_REF = re.compile(r"([0-9]{1,19})\.[0-9]+")
 _MOST_STEPS = 200  # of one job's outage
 _REPAIRS = (d.NodeSwapped, d.SliceMoved, d.JobDegraded, d.PlanStarted, d.JobRequeued, d.ActionAdvised)
 _REPAIR_TYPES = {kind.__struct_config__.tag for kind in _REPAIRS}
@@ -87,6 +89,7 @@ class _Case(Struct, eq=False):
     fault: Fault
     began_at: float
     steps: list[Step]
+    opened_at: float = 0.0
     outages: "list[_Outage]" = []
     group: "_Case | None" = None  # the first fault of its rack's incident
 
@@ -109,13 +112,21 @@ class _Outage(Struct, eq=False):
 class Incidents:
     """Call `before` and `after` around the fold of each entry, and then `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: Cluster | None = None) -> None:
+        """`start` is the state before the first entry. If that is not the empty one, see `sure_after`."""
         self._cases: list[_Case] = []
         self._down: dict[str, _Case] = {}  # by node
         self._latest: dict[str, _Case] = {}
         self._groups: dict[str, _Case] = {}  # by rack
         self._outages: dict[str, _Outage] = {}  # those that are open, by job
         self._warnings: dict[str, dict[str, Step]] = {}  # by node: signals and requests, by their refs
+        start = start or Cluster()
+        self._start = (start.seq, start.time)
+        # What may be in the middle of an incident that began unseen, and the faults that have met with it.
+        self._unseen_jobs = {job.id for job in start.jobs.values() if _may_be_out(start, job)}
+        self._unseen_racks = {rack.name for rack in start.racks.values() if rack.incident}
+        self._unseen_down = {n.name for n in start.nodes.values() if n.health == "failed" and n.rack}
+        self._doubted: set[_Case] = set()
 
     def before(self, cluster: Cluster, entry: Entry) -> None:
         for index, event in enumerate(entry.commit.events):
@@ -139,6 +150,7 @@ class Incidents:
         elif isinstance(event, d.NodeFailed) and cluster.nodes[event.node].health != "failed":
             self._fail(cluster, cluster.nodes[event.node], event, ref, step())
         elif isinstance(event, d.Verdict | d.NodeRemoved) and not isinstance(event, d.NodeFailed):
+            self._unseen_down.discard(event.node)
             if case := self._down.pop(event.node, None):
                 case.fault.returned_at = entry.at
                 case.steps.append(step())
@@ -149,22 +161,32 @@ class Incidents:
             self._down[event.node].steps.append(step())
         elif isinstance(event, d.IncidentOpened):
             self._group(cluster, event.rack, step())
-        elif isinstance(event, d.IncidentClosed) and event.rack in self._groups:
-            self._groups.pop(event.rack).steps.append(step())
+        elif isinstance(event, d.IncidentClosed):
+            self._unseen_racks.discard(event.rack)
+            if event.rack in self._groups:
+                self._groups.pop(event.rack).steps.append(step())
         elif isinstance(event, _STEPS):
             if (
                 isinstance(event, d.NodeSwapped)
                 and event.reason.code == "launcher"
                 and event.old not in self._down
+                and event.old not in self._unseen_down
             ):
                 fault = Fault(event.old, event.rack, "its launcher lost it", None, None, entry.at)
                 self._hit(cluster, self._open(ref, fault, entry.at, []), event.job, "repaired", entry.at)
+            if isinstance(event, d.PlanStarted) and event.job in self._unseen_jobs:
+                self._unseen_jobs.update(event.stops)
+                for name in self._outages.keys() & event.stops:
+                    self._doubted.update(self._outages[name].cases)
             if outage := self._outages.get(event.job):
                 self._step(cluster, outage, event, step())
 
     def _open(self, ref: str, fault: Fault, at: float, steps: list[Step]) -> _Case:
         case = self._latest[fault.node] = _Case(ref, fault, at, steps, group=self._groups.get(fault.rack))
+        case.opened_at = steps[-1].at if steps else at
         self._cases.append(case)
+        if fault.rack in self._unseen_racks:
+            self._doubted.add(case)
         return case
 
     def _fail(self, cluster: Cluster, node: Node, event: d.NodeFailed, ref: str, verdict: Step) -> None:
@@ -178,6 +200,9 @@ class Incidents:
         else:
             case = self._open(ref, fault, steps[0].at, steps)
         self._down[node.name] = case
+        seq, at = self._start
+        if seq and (0 < seq_of(event.cause) <= seq or verdict.at <= at + window):
+            self._doubted.add(case)  # its signal was not seen, or its launcher's word may not have been
         foreign = (job for job in node.occupants if cluster.jobs[job].spec.kind == "foreign")
         for job in filter(None, (node.job, *foreign)):
             self._hit(cluster, case, job, "repaired", case.began_at)
@@ -188,6 +213,9 @@ class Incidents:
         cases = sorted(
             (case for case in own if (case.fault.verdict_at or 0) >= since), key=lambda c: c.began_at
         )
+        if self._start[0] and since <= self._start[1]:
+            self._unseen_racks.add(rack)
+            self._doubted.update(cases)
         if cases:
             first = self._groups[rack] = cases[0].group or cases[0]
             first.steps.append(opened)
@@ -198,6 +226,8 @@ class Incidents:
         self, cluster: Cluster, case: _Case, name: str, role: Literal["repaired", "stopped"], at: float
     ) -> None:
         job = cluster.jobs[name]
+        if name in self._unseen_jobs:
+            self._doubted.add(case)
         if name not in self._outages:
             self._outages[name] = _Outage(job, role, at, cluster.pool_of(job).policy.restart_time)
         outage = self._outages[name]
@@ -218,13 +248,15 @@ class Incidents:
                     self._hit(cluster, case, name, "stopped", step.at)
 
     def after(self, cluster: Cluster, entry: Entry) -> None:
+        for name in cluster.changes.jobs & self._unseen_jobs:
+            if name not in cluster.jobs or _runs(cluster, cluster.jobs[name]):
+                self._unseen_jobs.remove(name)
         for name in sorted(cluster.changes.jobs & self._outages.keys()):
             outage = self._outages[name]
             job, index = outage.job, len(entry.commit.events)
-            on_failed = any(node and cluster.nodes[node].health == "failed" for node in job.seen)
             if job.phase == "ended":
                 outage.outcome = f"ended: {job.outcome}"
-            elif job_state(job) == "running" and not (on_failed or job.exit):
+            elif _runs(cluster, job):
                 outage.resumed, outage.outcome = True, outage.outcome or "ran on"
                 outage.steps.append(Step(entry.at, entry.seq, index, "running", f"{job.name} runs again"))
             else:
@@ -233,10 +265,45 @@ class Incidents:
 
     def finish(self, cluster: Cluster, end: float) -> list[Incident]:
         """Oldest first. What is still going on counts up to `end`."""
+        seq, _ = self.sure_after()
+        groups = self._grouped().items()
+        return [_incident(first, cases, end) for first, cases in groups if seq_of(first.id) > seq]
+
+    def sure_after(self) -> tuple[int, float]:
+        """The sequence and time after which each incident is just as the whole log would have it.
+
+        `finish` leaves out the others, since a part of an incident would pass for a smaller one.
+        """
+        groups, doubted, rest = self._grouped(), set(self._doubted), list(self._doubted)
+        while rest:
+            case = rest.pop()
+            sharing = {*groups[case.group or case], *(c for outage in case.outages for c in outage.cases)}
+            rest += sharing - doubted
+            doubted |= sharing
+        return max([self._start, *((seq_of(case.id), case.opened_at) for case in doubted)])
+
+    def _grouped(self) -> dict[_Case, list[_Case]]:
         groups: dict[_Case, list[_Case]] = {}
         for case in self._cases:
             groups.setdefault(case.group or case, []).append(case)
-        return [_incident(first, cases, end) for first, cases in groups.items()]
+        return groups
+
+
+def seq_of(ref: str) -> int:
+    """Of an event's `SEQ.INDEX`, such as an incident's id. 0 for any other text."""
+    return int(found[1]) if (found := _REF.fullmatch(ref)) else 0
+
+
+def _runs(cluster: Cluster, job: Job) -> bool:
+    on_failed = any(node and cluster.nodes[node].health == "failed" for node in job.seen)
+    return job_state(job) == "running" and not (on_failed or job.exit)
+
+
+def _may_be_out(cluster: Cluster, job: Job) -> bool:
+    """An outage ends only with a change to its job, so one can outlast the return of its node."""
+    seen = seq_of(job.seen_ref)
+    verdicts = filter(None, (cluster.nodes[name].verdict_ref for name in job.seen if name))
+    return job.phase != "ended" and (not _runs(cluster, job) or any(seq_of(ref) > seen for ref in verdicts))
 
 
 def _earliest(times: Iterable[float | None]) -> float | None:

@@ -29,6 +29,7 @@ def _without_spare(cluster: Cluster, pool: Pool) -> list[str]:
         rack
         for rack, room in sorted(cluster.rooms[pool.name].by_rack.items())
         if room.protected
+        and not room.free
         and not any(is_spare(cluster, cluster.nodes[name]) for name in cluster.racks[rack].nodes)
     ]
 

@@ -32,7 +32,7 @@ class RemedyStatus(Struct):
     running: bool
 
 
-class NodeStatus(Struct):
+class NodeStatus(Struct, frozen=True):
     rack: str
     health: Health
     job: str | None
@@ -82,6 +82,7 @@ class HoldStatus(Struct):
 class PoolStatus(Struct):
     mode: Mode
     paused: bool
+    why_paused: str
     release: str
     breaker: bool
     hold: HoldStatus | None
@@ -174,18 +175,17 @@ def _nodes(
 
     pool = cluster.pools[rack.pool]
     held = dict.fromkeys(held_nodes(cluster, pool, rack.name), pool.hold.job) if pool.hold else {}
-    statuses = {}
-    for name in rack.nodes:
-        node = cluster.nodes[name]
+
+    def status(node: Node) -> NodeStatus:
         health, user, spare = health_of(cluster, node), _user(cluster, node), is_spare(cluster, node)
-        statuses[name] = NodeStatus(
+        return NodeStatus(
             rack=rack.name,
             health=health,
             job=key(user),
             spare=spare,
             lent=spare and bool(user) and cluster.jobs[user].borrower,
-            fenced=name in fenced,
-            held_for=key(node.promised or held.get(name, "")),
+            fenced=node.name in fenced,
+            held_for=key(node.promised or held.get(node.name, "")),
             reason=_why_out(node, health, rack),
             flagged=node.flagged,
             remedy=RemedyStatus(format_time(node.remedy.at), bool(node.remedy.runner))
@@ -193,6 +193,20 @@ def _nodes(
             else None,
             unusable=_unusable(node) if health == "healthy" else "",
         )
+
+    statuses = {}
+    shared: dict[
+        str, NodeStatus
+    ] = {}  # by user: most of a large fleet's nodes are just like their neighbours
+    for name in rack.nodes:
+        node = cluster.nodes[name]
+        user = node.user
+        marked = node.signals or node.reason or node.flagged or node.remedy or node.promised
+        picked = name in fenced or name in held or (user and cluster.jobs[user].terms.standbys)
+        if marked or picked or node.health != "healthy" or not node.listed_rack:
+            statuses[name] = status(node)
+        else:
+            statuses[name] = shared.get(user) or shared.setdefault(user, status(node))
     return statuses
 
 
@@ -258,7 +272,9 @@ def _rack(cluster: Cluster, rack: Rack, nodes: dict[str, NodeStatus]) -> RackSta
 def _pool(cluster: Cluster, pool: Pool, last_fact_at: str | None) -> PoolStatus:
     hold = HoldStatus(job_name(pool.hold.job), dict(pool.hold.racks)) if pool.hold else None
     quality = quality_of(cluster, pool)
-    return PoolStatus(pool.mode, pool.paused, pool.release, bool(pool.breaker), hold, last_fact_at, quality)
+    return PoolStatus(
+        pool.mode, pool.paused, pool.why_paused, pool.release, bool(pool.breaker), hold, last_fact_at, quality
+    )
 
 
 def _plan(plan: Plan) -> PlanStatus:

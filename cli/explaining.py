@@ -8,7 +8,7 @@ import typer
 from rackward.analysis.text import counted, plain
 from rackward.cli.changing import typed
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
-from rackward.cli.reading import Everything, Json, LogFile
+from rackward.cli.reading import Json, LogFile, WholeLog
 from rackward.cli.screen import note, paint, say, say_json
 from rackward.events.errors import InputError
 from rackward.files.messages import did_you_mean, shown
@@ -35,7 +35,7 @@ def explain(
     ] = None,
     log: LogFile = None,
     as_json: Json = False,
-    everything: Everything = False,
+    everything: WholeLog = False,
     nats: NatsUrl = None,
     config: ConfigFile = None,
     cluster: ClusterName = None,
@@ -47,16 +47,24 @@ def explain(
     from rackward.analysis.explanation import KINDS, Explainer
     from rackward.cli.log_reading import read_log
     from rackward.cli.log_source import open_log, parse_moment
+    from rackward.cli.log_starts import ever_earlier
+    from rackward.runtime.collector import no_collection
 
     if kind not in (None, *KINDS):
         raise InputError(f"--kind {shown(kind or '')}: use job, node or rack.")
-    explainer = Explainer(name := typed(name))
+    name = typed(name)
 
     async def work() -> None:
         async with open_log(log, lambda: find_server(nats, config, cluster, data_dir)) as source:
             until = None if at is None else parse_moment("--at", at, source.now)
-            state, damage = await read_log(source, explainer.apply, until)
-        if not (kinds := [each for each in explainer.kinds(state) if kind in (None, each)]):
+            async for start in ever_earlier(source, until=until, whole=everything):
+                explainer, skipped = Explainer(name, start), start.seq
+                state, damage = await read_log(source, explainer.apply, until, start=start)
+                if kinds := [each for each in explainer.kinds(state) if kind in (None, each)]:
+                    break
+                if skipped:
+                    note(f"Nothing has that name after sequence {skipped}: reading further back.")
+        if not kinds:
             names = [*state.racks, *state.names, *state.nodes][:_MOST_NAMES]
             when = "" if at is None else " at that moment"
             raise damage or InputError(
@@ -68,11 +76,16 @@ def explain(
         now = max(state.time, source.now) if log is None and until is None else state.time
         now = until.at if until and until.seq is None and not damage else now
         found = explainer.explain(state, kinds[0], now, None if everything else _LATEST)
+        if found.history_after:
+            note(
+                f"The log is long, so only what happened after {found.history_after.text} is told; see --all."
+            )
         say_json(found) if as_json else say(_lines(found))
         if damage is not None:
             raise damage
 
-    asyncio.run(work())
+    with no_collection():
+        asyncio.run(work())
 
 
 def _lines(found: "Explanation") -> Iterator[str]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackward.analysis.text import counted, listed, plain, to_the_second
+from rackward.analysis.text import counted, host_list, listed, plain, to_the_second
 from rackward.cli.connect import ClusterName, ConfigFile, DataDir, NatsUrl, find_server
-from rackward.cli.reading import Everything, Json, LogFile
-from rackward.cli.screen import paint, say, say_json
+from rackward.cli.reading import Json, LogFile, WholeLog
+from rackward.cli.screen import note, paint, say, say_json
 from rackward.events.errors import InputError
 from rackward.events.jobs import job_name
 from rackward.events.times import rough_duration
@@ -18,8 +18,7 @@ from rackward.files.messages import shown
 if TYPE_CHECKING:
     from rackward.analysis.incidents import Incident
     from rackward.analysis.post_mortem import Tariff
-    from rackward.events.commit import Entry
-    from rackward.state.cluster import Cluster
+    from rackward.cli.incident_search import Found
 
 _LATEST = 20
 
@@ -43,7 +42,7 @@ def incidents(
     ] = False,
     log: LogFile = None,
     as_json: Json = False,
-    everything: Everything = False,
+    everything: WholeLog = False,
     nats: NatsUrl = None,
     config: ConfigFile = None,
     cluster: ClusterName = None,
@@ -53,48 +52,43 @@ def incidents(
     import asyncio
 
     from rackward.analysis import post_mortem
-    from rackward.analysis.incidents import Incidents
-    from rackward.cli.log_reading import read_log
+    from rackward.cli.incident_search import find_incidents
     from rackward.cli.log_source import open_log, parse_moment
-    from rackward.state.fold import fold
+    from rackward.runtime.collector import no_collection
 
     if markdown and (which is None or as_json):
         raise InputError("--markdown is for one incident, in place of --json: give its id, or `last`.")
     if price is not None and not math.isfinite(price * 1e15):
         raise InputError(f"--price {price:g}: give the price of one GPU-hour.")
-    tracker, tariff = Incidents(), post_mortem.Tariff(gpus_per_node, price)
+    tariff = post_mortem.Tariff(gpus_per_node, price)
 
-    def apply(state: "Cluster", entry: "Entry") -> None:
-        tracker.before(state, entry)
-        fold(state, entry)
-        tracker.after(state, entry)
-
-    async def work() -> None:
+    async def find() -> "Found":
         async with open_log(log, lambda: find_server(nats, config, cluster, data_dir)) as source:
             start = None if since is None else parse_moment("--since", since, source.now)
-            state, damage = await read_log(source, apply)
-        found = tracker.finish(state, state.time if log is not None else max(state.time, source.now))
-        if start is not None:
-            found = [
-                each
-                for each in found
-                if (each.began_at >= start.at if start.seq is None else float(each.id) >= start.seq)
-            ]
-        if which is not None:
-            found = [each for each in found if which in (each.id, "last", *each.nodes)][-1:]
-            if not found:
-                raise damage or InputError(
-                    f"the log has no incident {shown(which)}: `rackward incidents` lists them."
-                )
-        if as_json:
-            documents = [post_mortem.document(each, tariff) for each in found]
-            say_json({"seq": state.seq, "totals": _totals(found, tariff), "incidents": documents})
-        else:
-            say(post_mortem.markdown(found[0], tariff) if markdown else _lines(found, tariff, everything))
-        if damage is not None:
-            raise damage
+            return await find_incidents(source, which, start, everything)
 
-    asyncio.run(work())
+    with no_collection():
+        result = asyncio.run(find())
+    found, state, damage, horizon = result
+    if which is not None and not found:
+        raise damage or InputError(
+            f"the log has no incident {shown(which)}: `rackward incidents` lists them."
+        )
+    earlier = result.failed_earlier
+    if horizon:
+        note(f"The log is long, so only incidents after {horizon.text} are counted; see --since and --all.")
+    if earlier:
+        note(f"Still failed from before that: {host_list(earlier)}; see `rackward incidents NODE`.")
+    if as_json:
+        documents = [post_mortem.document(each, tariff) for each in found]
+        left_out = {"history_after": horizon, "failed_earlier": earlier}
+        say_json({"seq": state.seq, "totals": _totals(found, tariff), "incidents": documents, **left_out})
+    elif not found:
+        say([f"No node has failed{f' after {horizon.text}' if horizon else ''}."])
+    else:
+        say(post_mortem.markdown(found[0], tariff) if markdown else _lines(found, tariff, everything))
+    if damage is not None:
+        raise damage
 
 
 def _totals(found: Sequence["Incident"], tariff: "Tariff") -> dict[str, float | None]:
@@ -123,9 +117,7 @@ def _lines(found: Sequence["Incident"], tariff: "Tariff", everything: bool) -> I
         ]
         lost = f"; lost {tariff.text(incident.lost_node_hours)}"
         yield from (f"  Hit {plain(listed(hits, 12))}{lost}." if hits else "  No job was hit.", "")
-    if not found:
-        yield "No node has failed."
-    elif len(found) > 1:
+    if len(found) > 1:
         faults, lost_hours = (
             sum(len(each.faults) for each in found),
             sum(each.lost_node_hours for each in found),

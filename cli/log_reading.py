@@ -8,22 +8,33 @@ from rackward.cli.screen import Progress
 from rackward.events.commit import Entry
 from rackward.events.errors import BrokenLogError, InputError, RackwardError
 from rackward.events.times import format_time
+from rackward.runtime.collector import no_collection
 from rackward.state.cluster import Cluster
-from rackward.state.fold import fold
+from rackward.state.fold import fold, fold_records
+from rackward.state.indexes import index
 from rackward.state.snapshot import dump, restore
 
 Apply = Callable[[Cluster, Entry], object]
 
-_COMMITS_A_COPY = 5000
+_COMMITS_A_COPY = 5000  # on a large fleet more, since a copy costs more there
 
 
 async def read_log(
-    source: LogSource, apply: Apply, until: Moment | None = None, doing: str = "reading"
+    source: LogSource,
+    apply: Apply | None,
+    until: Moment | None = None,
+    doing: str = "reading",
+    start: Cluster | None = None,
 ) -> tuple[Cluster, RackwardError | None]:
-    """With what ended the reading early, to raise once the result is shown. With no result, it raises."""
-    reading = _Reading(source, apply, until)
+    """With what ended the reading early, to raise once the result is shown. With no result, it raises.
+
+    `start` is the state, not yet indexed, that the source has been moved to. With no `apply` only the records
+    are folded, and indexed at the end, which is quicker.
+    """
+    reading = _Reading(source, apply, until, start or Cluster())
     try:
-        await reading.run(doing)
+        with no_collection():
+            await reading.run(doing)
     except (InputError, BrokenLogError) as error:
         if not reading.cluster.seq:
             raise
@@ -34,14 +45,23 @@ async def read_log(
 
 
 class _Reading:
-    def __init__(self, source: LogSource, apply: Apply, until: Moment | None) -> None:
-        self._source, self._apply, self._until = source, apply, until
-        self.cluster = Cluster()
+    def __init__(self, source: LogSource, apply: Apply | None, until: Moment | None, start: Cluster) -> None:
+        self._source, self._apply, self._until = source, apply or fold_records, until
+        self.cluster, self._indexed = start, apply is not None
         # A commit that does not fit leaves the state half changed, and standard input cannot be read twice.
-        self._copy = b""
+        self._copy = dump(start)
         self._since_copy: list[Entry] = []
 
     async def run(self, doing: str) -> None:
+        if self._indexed:
+            index(self.cluster)
+        try:
+            await self._read(doing)
+        finally:
+            if not self._indexed:
+                index(self.cluster)
+
+    async def _read(self, doing: str) -> None:
         until = self._until
         with Progress(doing, self._source.last) as progress:
             async with aclosing(self._source.batches()) as batches:
@@ -67,10 +87,10 @@ class _Reading:
             with folding(entry):
                 self._apply(self.cluster, entry)
         except BrokenLogError as error:
-            self.cluster = restore(self._copy) if self._copy else Cluster()
+            self.cluster, self._indexed = restore(self._copy), True
             for sound in self._since_copy:
                 fold(self.cluster, sound)
             raise BrokenLogError(self._source.locate(error)) from None
         self._since_copy.append(entry)
-        if len(self._since_copy) == _COMMITS_A_COPY:
+        if len(self._since_copy) >= max(_COMMITS_A_COPY, len(self.cluster.nodes) // 4):
             self._copy, self._since_copy = dump(self.cluster), []

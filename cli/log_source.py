@@ -71,6 +71,10 @@ class StreamSource:
     def locate(self, problem: object) -> str:
         return str(problem)
 
+    def move_to(self, seq: int, at: float, offset: float) -> None:
+        """Goes on after `seq`, where the log had that time and offset."""
+        self.position, self._time, self._offset = seq, at, offset
+
     async def skip_gap(self) -> range:
         """Moves on to the next message that is stored, and returns the sequences that are missing."""
         jetstream, wanted = self.stream.jetstream, self.position + 1
@@ -144,8 +148,8 @@ class Moment(NamedTuple):
     def precedes(self, entry: Entry) -> bool:
         return self.at < entry.at if self.seq is None else self.seq < entry.seq
 
-    def follows(self, entry: Entry) -> bool:
-        return self.at > entry.at if self.seq is None else self.seq > entry.seq
+    def is_after(self, seq: int, at: float) -> bool:
+        return self.at > at if self.seq is None else self.seq > seq
 
 
 def parse_moment(flag: str, text: str, now: float) -> Moment:

@@ -1,6 +1,7 @@
 """`status` for people: the racks, one line each and one character a node, and then the tables."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from string import ascii_uppercase
 from typing import NamedTuple
@@ -19,6 +20,8 @@ _LEGEND = "A job  a lent spare  + spare  = standby  . idle  # held  ! failed  ~ 
 _COLOURS = {_SPARE: "green", _STANDBY: "green", _HELD: "magenta", "!": "red", "~": "yellow", "?": "yellow"}
 _JOB_COLOURS = ("blue", "cyan", "bright_blue", "bright_cyan")
 
+MAX_RACKS = 300  # beyond it, only those that need attention are drawn
+_MOST_IN_TROUBLE = 50
 _JOBS_A_RACK = 5
 _ALIGNED_CELLS = 72
 _NODES_WIDTH = 40
@@ -68,7 +71,32 @@ def fleet_summary(status: Status) -> str:
 
 
 def _rack_map(status: Status, everything: bool) -> list[str]:
-    rows = rack_rows(status, everything)
+    if everything or len(status.racks) <= MAX_RACKS:
+        return _drawn(status, rack_rows(status, everything))
+    troubled = _in_trouble(status)
+    worst = sorted(troubled[:_MOST_IN_TROUBLE])
+    rest = [status.racks[name] for name in status.racks.keys() - troubled]
+    empty = sum(rack.free == rack.size for rack in rest)
+    full = sum(rack.free <= rack.spares and rack.free < rack.size for rack in rest)
+    use = f"{full:,} full, {len(rest) - full - empty:,} partly used, {empty:,} empty"
+    more = f"{len(troubled) - len(worst):,} more that need attention, and " * (len(troubled) > len(worst))
+    summary = f"Not drawn: {more}{counted(len(rest), 'rack')} in order ({use}); --all draws them"
+    return [*_drawn(status, rack_rows(status, everything, worst)), summary]
+
+
+def _in_trouble(status: Status) -> list[str]:
+    """The worst first."""
+    odd = {node.rack for node in status.nodes.values() if node.unusable or node.held_for}
+    weights = {
+        # Maintenance takes a whole rack out, but on purpose.
+        name: (rack.incident, bool(rack.refusal), 0 if rack.window else rack.size - rack.healthy)
+        for name, rack in status.racks.items()
+        if rack.incident or rack.refusal or rack.window or rack.healthy < rack.size or name in odd
+    }
+    return sorted(weights, key=weights.__getitem__, reverse=True)
+
+
+def _drawn(status: Status, rows: list[RackRow]) -> list[str]:
     if not rows:
         return []
     name_width = max(len(plain(row.name)) for row in rows)
@@ -84,11 +112,12 @@ def _rack_map(status: Status, everything: bool) -> list[str]:
     return [*lines, "", legend(status)]
 
 
-def rack_rows(status: Status, everything: bool) -> list[RackRow]:
+def rack_rows(status: Status, everything: bool, only: Sequence[str] | None = None) -> list[RackRow]:
     """By pool, and then by name. Their text is not yet safe to print."""
-    racks: dict[str, dict[str, NodeStatus]] = {name: {} for name in status.racks}
+    racks: dict[str, dict[str, NodeStatus]] = {name: {} for name in (status.racks if only is None else only)}
     for name, node in status.nodes.items():
-        racks[node.rack][name] = node
+        if node.rack in racks:
+            racks[node.rack][name] = node
     rows: list[RackRow] = []
     letters: dict[str, str] = {}
     foreign = {name for name, job in status.jobs.items() if job.kind == "foreign"}

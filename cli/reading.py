@@ -12,6 +12,7 @@ _RECENT_EVENTS = 20
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Everything = Annotated[bool, typer.Option("--all", help="Cut no list short.")]
+WholeLog = Annotated[bool, typer.Option("--all", help="Cut no list short, and read a long log whole.")]
 LogFile = Annotated[
     Path | None,
     typer.Option("--log", metavar="FILE", help="Read this export, or - for standard input, with no server."),
@@ -45,6 +46,7 @@ def status(
     from rackward.cli.rack_map import print_status
     from rackward.cli.screen import say_json
     from rackward.runtime.client import following
+    from rackward.runtime.collector import no_collection
 
     if watch:
         from rackward.cli.live_status import LiveStatus
@@ -61,7 +63,8 @@ def status(
         else:
             print_status(log.cluster, now, everything)
 
-    asyncio.run(show())
+    with no_collection():
+        asyncio.run(show())
 
 
 def hosts(
@@ -188,6 +191,7 @@ def replay(
 
     from rackward.cli.log_source import open_log, parse_moment
     from rackward.cli.replaying import Replay
+    from rackward.runtime.collector import no_collection
 
     _check_moment("--at", at)
 
@@ -197,7 +201,8 @@ def replay(
             await replayed.run_while_sound()
             return replayed
 
-    asyncio.run(fold()).show(as_json, everything)
+    with no_collection():
+        asyncio.run(fold()).show(as_json, everything)
 
 
 def show_topology(

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from rackward.analysis.text import counted, plain
 from rackward.cli.fences import status_with_fences
 from rackward.cli.log_reading import read_log
-from rackward.cli.log_source import LogSource, Moment
+from rackward.cli.log_source import LogSource, Moment, StreamSource
+from rackward.cli.log_starts import skip_to
 from rackward.cli.rack_map import print_status
 from rackward.cli.screen import note, say, say_json
 from rackward.events.commit import Entry
@@ -28,9 +29,14 @@ class Replay:
 
     async def run_while_sound(self) -> None:
         """Stops before any damage, which `show` then raises."""
-        doing = "checking" if self.verify else "replaying"
-        apply = self._check if self.verify else fold
-        self.cluster, self._damage = await read_log(self.source, apply, self.until, doing)
+        source, until = self.source, self.until
+        if self.verify:
+            self.cluster, self._damage = await read_log(source, self._check, until, "checking")
+            return
+        # An export can be edited, and only a fold with indexes names the line that does not fit them.
+        apply = None if isinstance(source, StreamSource) else fold
+        start = await skip_to(source, until)
+        self.cluster, self._damage = await read_log(source, apply, until, "replaying", start)
 
     def _check(self, cluster: Cluster, entry: Entry) -> None:
         self.violations += map(self.source.locate, fold_checked(cluster, entry)[1])

@@ -75,6 +75,7 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
     for name, pool in status.pools.items():
         fenced = sum(rack.fenced for rack in status.racks.values() if rack.pool == name)
         lines.append(f"pool {name}: {_pool(pool)}, {facts}")
+        lines += [f"  paused: {pool.why_paused}"] if pool.why_paused else []
         lines += [f"  {counted(fenced, 'spare')} fenced from the host"] if fenced else []
         lines += [f"  {line}" for line in _quality(pool.quality)]
     if status.backend and status.backend.lost:

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 from rackward.analysis.selection import Selection
 from rackward.analysis.story import tell
 from rackward.cli.log_source import LogSource, Moment, StreamSource, folding
+from rackward.cli.log_starts import skip_to
 from rackward.cli.screen import Progress, note, say
 from rackward.events.commit import Entry
 from rackward.events.errors import BrokenLogError, InputError, UnreachableError
 from rackward.files import hostlist
 from rackward.files.export import LINE_TYPES, export_lines
 from rackward.files.messages import did_you_mean, shown
+from rackward.runtime.collector import no_collection
 from rackward.state.cluster import Cluster
 from rackward.state.fold import fold
+from rackward.state.indexes import index
 
 if TYPE_CHECKING:
     from rackward.runtime.stream import Stream
@@ -71,6 +74,10 @@ class Tail:
         """Prints what is stored: the `last` lines that match, or with None all of them."""
         if last is not None and self._selection == Selection():
             await self._skip_ahead(last)
+        elif self._since is not None:
+            with no_collection():
+                self._cluster = await skip_to(self._source, self._since)
+                index(self._cluster)
         kept: deque[tuple[Entry, int]] = deque(maxlen=last)
         matched = False
         try:
@@ -129,8 +136,8 @@ class Tail:
     def _pick(self, batch: list[Entry]) -> list[tuple[Entry, int]]:
         picked: list[tuple[Entry, int]] = []
         for entry in batch:
-            if self._since is None or not self._since.follows(entry):
-                picked += ((entry, index) for index in self._selection.picks(entry, self._cluster))
+            if self._since is None or not self._since.is_after(entry.seq, entry.at):
+                picked += ((entry, line) for line in self._selection.picks(entry, self._cluster))
             needs_state = self._selection.by_subject or not self._json
             if needs_state and self._folding and entry.seq > self._cluster.seq:
                 try:
@@ -148,10 +155,10 @@ class Tail:
     def _print(self, picked: Iterable[tuple[Entry, int]]) -> None:
         lines, seq = [], 0
         told: list[str] = []
-        for entry, index in picked:
+        for entry, line in picked:
             if entry.seq != seq:
                 seq, told = entry.seq, export_lines(entry) if self._json else tell(entry, self._cluster)
-            lines += told[index : index + 1]  # the story has no line for an empty commit
+            lines += told[line : line + 1]  # the story has no line for an empty commit
         say(lines)
 
     def _hint(self) -> str:
