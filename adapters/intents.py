@@ -51,6 +51,7 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
     barred, lent, busy = {}, [], []
     for node in (cluster.nodes[node] for node in rack.nodes):
         job = cluster.jobs.get(node.job)
+        job = None if job is None or job.strayed else job  # one that strayed is about to lose these nodes
         if node.health in ("failed", "draining", "suspect") or (rack.incident and not node.job):
             barred[node.name] = node.reason or f"{name} has an incident"
         elif node.remedy is not None:

@@ -23,6 +23,7 @@ from benchmarks.parts import (
     slurm,
     speed,
     standby,
+    streams,
     week,
 )
 from benchmarks.scenarios import DATA, Options
@@ -40,6 +41,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "crowd": crowd.measure,
     "rebuild": rebuild.measure,
     "memory": memory.measure,
+    "streams": streams.measure,
     "agent": agent.measure,
     "slurm": slurm.measure,
     "standby": standby.measure,
@@ -59,8 +61,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             rows.append(row if options.length == 1 else replace(row, met=None))
     print(render(rows))
     print()
-    if set(parts) - {"slurm", "standby", "launch", "kubernetes"}:
-        print("Fleets are simulated, unless the row names Slurm or Kubernetes.")
+    if {"backlog", "week", "churn", "defrag", "speed"} & set(parts):
+        print("The rows that name a scenario are simulated.")
+    if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "agent"} & set(parts):
+        print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
     if {"slurm", "standby"} & set(parts):
         print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
     if "launch" in parts:

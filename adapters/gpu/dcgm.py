@@ -65,14 +65,6 @@ def is_dcgm(text: str) -> bool:
     return re.search(r"^[ \t]*(?:# (?:HELP|TYPE) )?DCGM_", text[: 64 * 1024], re.MULTILINE) is not None
 
 
-def parse_samples(data: bytes) -> list[Sample]:
-    """DCGM's samples on a page. A damaged page has none, as a part would look like fewer GPUs."""
-    try:
-        return _parse(data)
-    except _DamagedError:
-        return []
-
-
 def read_dcgm(data: bytes, rules: Rules, before: Reading | None = None) -> Reading:
     """One node's page. With no `before`, the Xid gauge is taken at its word, however old."""
     try:

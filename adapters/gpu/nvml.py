@@ -23,10 +23,6 @@ _MAX_LINKS = 64
 _LOST, _RESET_REQUIRED, _UNKNOWN_ERROR = 15, 16, 999  # NVML_ERROR_*
 
 
-def read_nvml(rules: Rules, before: Reading | None = None) -> Reading:
-    return _judged(_survey(), rules, before)
-
-
 def read_printed(data: bytes, rules: Rules, before: Reading | None = None) -> Reading:
     """What this module printed in a child process."""
     try:

@@ -21,7 +21,7 @@ RACKS, TRAINING = 128, 96
 WAITING = 10_000
 ROUNDS = 4
 TARGET = 5
-_PLANNED_WITHIN = 0.3
+_PLANNED_WITHIN = 0.1  # as a rule; the bench is idle until then
 # So that the same jobs may be in a plan again and again.
 _POLICY = {"defrag_after": 0, "move_cooldown": 0, "max_moves_per_day": 10_000, "max_stops_per_hour": 100_000}
 
@@ -59,7 +59,9 @@ async def _both(length: float) -> tuple[list[float], list[float], list[float]]:
             await asyncio.sleep(random.uniform(0.003, 0.015))
             await fault
             await asyncio.sleep(_PLANNED_WITHIN)
-            await paced(crowded.send(CancelRequested(blocked.job)))
+            await crowded.settle(lambda: crowded.log.cluster.jobs[blocked.job].plans)
+            await crowded.send(CancelRequested(blocked.job))
+            await paced(crowded.settle(lambda: not crowded.log.cluster.plans))
 
         delays: list[Delay] = []
         for rank in range(ROUNDS):

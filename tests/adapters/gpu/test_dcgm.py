@@ -1,6 +1,6 @@
 import pytest
 
-from rackward.adapters.gpu.dcgm import Sample, parse_samples, read_dcgm
+from rackward.adapters.gpu.dcgm import Sample, _parse, read_dcgm
 from rackward.adapters.gpu.findings import verdict_of
 from rackward.adapters.gpu.rules import load_rules
 
@@ -63,4 +63,4 @@ def test_a_page_that_is_cut_or_of_two_hosts_is_unknown(data):
 
 def test_a_label_can_hold_anything():
     data = rb'DCGM_X{pod="a\"} 79, gpu=\"3",gpu="0"} 1.5e1 1700000000' + b"\n"
-    assert parse_samples(data) == [Sample("DCGM_X", {"pod": 'a"} 79, gpu="3', "gpu": "0"}, 15.0)]
+    assert _parse(data) == [Sample("DCGM_X", {"pod": 'a"} 79, gpu="3', "gpu": "0"}, 15.0)]

@@ -2,14 +2,20 @@
 
 import ctypes
 
+import msgspec
 import pynvml
 import pytest
 
 from rackward.adapters.gpu.findings import verdict_of
-from rackward.adapters.gpu.nvml import read_nvml
+from rackward.adapters.gpu.nvml import _survey, read_printed
 from rackward.adapters.gpu.rules import load_rules
 
 RULES = load_rules()
+
+
+def read_nvml(rules):
+    """As the child process and its parent do between them."""
+    return read_printed(msgspec.json.encode(_survey()), rules)
 
 
 class Driver:
