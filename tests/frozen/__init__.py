@@ -1,0 +1,1 @@
+"""What every later release must keep: the stored formats and the public surface."""

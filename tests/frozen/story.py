@@ -1,0 +1,227 @@
+"""A log with every event type, as the real controllers write it on a small emulated fleet."""
+
+from hashlib import sha256
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from rackward.events import facts as f
+from rackward.events.commit import FORMAT, Commit, Restored, decode, encode
+from rackward.events.jobs import JobSpec, Terms
+from rackward.events.message import Message
+from rackward.events.reasons import because
+from rackward.events.settings import Rule, Settings, WorkloadClass
+from rackward.events.subjects import decision_subject, fact_subject, restore_subject
+from rackward.runtime.high_water import pause_everything
+from rackward.runtime.snapshots import Snapshot
+from rackward.state.snapshot import FOLD_VERSION, dump
+from support.scenario import Scenario, pool, span
+
+CLUSTER = "default"
+
+_START = 1_767_225_600.25  # 2026-01-01
+_TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+_RACKS = {"rack_size": 6, "max_slice": 4, "spares": 2, "protect_from": 4}
+
+
+class Story(Scenario):
+    """Each commit becomes a message, and what is folded is that message, decoded."""
+
+    def __init__(self):
+        self.messages, self.entries, self.snapshot = [], [], None
+        self.restoring, self.offset, self.trace = True, 0.0, ""
+        settings = Settings(
+            pools={"lab": pool("d", mode="observe", **_RACKS)},
+            classes=(WorkloadClass(name="wide", slice=4, from_nodes=64),),
+            rules=(Rule(match={"account": ("ml",)}, slice=4, priority=2, restart_safe=True),),
+        )
+        with patch("support.scenario.START", _START):
+            super().__init__(
+                {"a": 6, "b": 6, "d": 5},
+                switches={"a": "s1"},
+                settings=settings,
+                incident_size=3,
+                remediation="rackward",
+                max_remedies=1,
+                **_RACKS,
+            )
+
+    def _fold(self, cluster, entry):
+        commit = replace(entry.commit, id=sha256(b"%d" % entry.seq).hexdigest()[:16], trace=self.trace)
+        if self.restoring:
+            subject, commit = restore_subject(CLUSTER), replace(commit, restored=Restored(entry.at))
+        elif commit.by == "agent":
+            subject, commit = fact_subject(CLUSTER, "agent", commit.events[0].node), replace(commit, seen=0)
+        else:
+            subject = fact_subject(CLUSTER, "cli" if commit.by == "operator" else commit.by)
+            commit = replace(commit, offset=self.offset)
+        subject = decision_subject(CLUSTER) if entry.decision else subject
+        return self._store(cluster, subject, encode(commit), entry.at)
+
+    def _store(self, cluster, subject, data, at):
+        self.messages.append(Message(cluster.seq + 1, round(at - self.offset, 6), subject, data))
+        self.entries.append(decode(self.messages[-1], cluster.time, cluster.ledger.offset))
+        return super()._fold(cluster, self.entries[-1])
+
+    def raw(self, subject, data):
+        self._store(self.cluster, subject, data, self.world.now)
+
+    def ask(self, job, nodes, racks="", **spec):
+        asked = JobSpec(name=job.partition("#")[0], nodes=nodes, **spec)
+        self.tell(f.JobSubmitted(job, asked, Terms(racks=tuple(racks.split()) or None)))
+
+    def agent(self, *facts):
+        self.tell(*facts, by="agent")
+
+    def backend(self, *facts):
+        self.tell(*facts, by="emulated")
+
+    def save(self):
+        ledger = self.cluster.ledger
+        self.snapshot = Snapshot(ledger.seq, ledger.commit_id, FOLD_VERSION, dump(self.cluster))
+
+
+def told() -> Story:
+    story = Story()
+    for chapter in (_restore, _repairs, _agents, _queue, _host, _outage):
+        chapter(story)
+    return story
+
+
+def _restore(s):
+    spec = JobSpec(
+        name="llm",
+        nodes=4,
+        slice=4,
+        workload_class="wide",
+        spread=True,
+        pool="default",
+        priority=5,
+        restart_safe=True,
+        interactive=True,
+        labels={"team": "Zoë"},
+        signal="USR1",
+        checkpoint_time=20.0,
+        confirms=True,
+        time_limit=864_000.0,
+        duration=432_000.0,
+        checkpoint_interval=60.0,
+    )
+    submitted = f.JobSubmitted("llm#1", spec, Terms(excluded=("d01",)), note='the "big" run ✓')
+    s.tell(submitted, f.ScriptPlayed("demo", 1, _START))
+    skipped = Restored(s.world.now, "JSON is malformed", b"\xff{")
+    s.raw(restore_subject(CLUSTER), encode(Commit(FORMAT, "", (), restored=skipped)))
+    s.restoring = False
+    s.wait(100.000123)
+    why = because("restored", who="ada", seq=s.cluster.seq, at="2026-01-01T00:00:00Z")
+    s.world.decide("restore", pause_everything(s.cluster, why))
+    s.tell(f.ResumeRequested(note="checked"))
+
+
+def _repairs(s):
+    """A crash and a swap, then a reclaim that fails, and so a slice move."""
+    s.ask("eval#2", 1, "a", restart_safe=True)
+    s.crash("llm#1")
+    s.trace = _TRACE
+    s.tell(f.VerdictRequested("a01", "fail", note="smoke"))
+    s.trace = ""
+    s.host.refusing["eval#2"] = "it cannot be killed"
+    s.fail("a02")
+    s.wait(400)
+    s.host.refusing.clear()
+    s.bring_back("a01", "a02", "zz")
+    s.tell(f.CancelRequested("eval#2", note="done"), f.CancelRequested("llm#1"))
+
+
+def _agents(s):
+    s.agent(f.NodeBooted("a06", "boot-1", 9000.0), f.NodeChecked("a06", "agent"))
+    s.agent(f.SignalRaised("a06", "agent:xid-79", "fatal", "GPU 0 fell off the bus", latched=True))
+    order = s.cluster.nodes["a06"].remedy.order
+    s.tell(f.RemedyStarted("a06", order, "p1"), by="remedy")
+    s.tell(f.RemedyFinished("a06", order, True, "exit status 0"), by="remedy")
+    s.agent(f.NodeChecked("a06", "agent"))
+    s.backend(*(f.CliqueSeen(node, "B.1") for node in ("a05", *span("b", 1, 6))))
+    s.backend(*(f.CliqueSeen(node, "A.1") for node in span("a", 1, 6)))
+    s.backend(f.NodeSeen("x.1", "d", "s2", rough=True), f.PlaceSeen("x.1", "block-7", ("s2", "s0")))
+    s.agent(f.SignalRaised("x.1", "agent:nvlink", "flaky", link=True))
+    s.agent(f.SignalCleared("x.1", "agent:nvlink"), f.SignalRaised("x.1", "agent:driver", "silent"))
+    s.backend(f.NodeGone("x.1"))
+
+
+def _queue(s):
+    """A hold and a defrag. The snapshot is taken in their midst, with a request not yet answered."""
+    s.offset = 3600.0
+    s.ask("odd#3", 5, slice=4)
+    s.ask("fixed#4", 3, "a")
+    s.ask("tune#5", 3, "b", restart_safe=True, checkpoint_time=900.0)
+    s.set_terms("tune#5", Terms())
+    s.ask("moe#6", 4)
+    s.ask("next#7", 4)
+    s.hosted("lab#8", span("d", 1, 4), pool="lab", labels={"account": "ml"})
+    s.break_nodes("d01")
+    s.backend(f.SignalRaised("d05", "emulated:retirement", "drain", due=s.world.now + 864_000))
+    s.tell(f.MaintenanceRequested("d", s.world.now + 1500, note="firmware"))
+    s.wait(700)
+    s.world.report("operator", [f.VerdictRequested("d05", "drain")])
+    s.save()
+    s.raw(fact_subject(CLUSTER, "script"), b'{"v":1,"id":"x","events":[{"type":"node_seen"}]}')
+    s.raw(decision_subject(CLUSTER), b'{"stream":"rackward-default","seq":7}')
+    s.raw(fact_subject(CLUSTER, "script"), encode(Commit(FORMAT, "nothing", ())))
+    s.wait(900)
+    s.tell(f.RackResumeRequested("d", note="flashed"))
+    s.cancel("next#7", "fixed#4", "tune#5")
+
+
+def _host(s):
+    """A host that refuses, and work that is not Rackward's."""
+    s.host.refusing["slow#9"] = "no answer"
+    s.ask("slow#9", 1)
+    s.wait(300)
+    s.cancel("slow#9")
+    s.host.refusing.clear()
+    s.backend(f.ActionRefused("overlaps a reservation", rack="a"))
+    s.host.delay = 10.0
+    rack = s.nodes("moe#6")[0][0]
+    s.drain(f"{rack}01")
+    s.fail(f"{rack}02")
+    s.foreign("other#10", [s.cluster.jobs["moe#6"].nodes[1]], partial=True)
+    s.wait(60)
+    s.host.delay = 0.0
+    s.finish("other#10")
+    nodes = tuple(span("a" if rack == "b" else "b", 1, 2))
+    terms = Terms(
+        stoppable=False,
+        repair="none",
+        standbys=nodes[1:],
+        launcher="present",
+        requeues=True,
+        blocked_by="resources",
+    )
+    spec = JobSpec(name="ssh", nodes=1, kind="hosted", external=True)
+    s.tell(
+        f.JobSubmitted("ssh#11", spec, terms),
+        f.AllocationSeen("ssh#11", 0, 1, nodes[:1]),
+        f.RanksLaunched("ssh#11", "p2", 0, "running"),
+        by="launch",
+    )
+
+
+def _outage(s):
+    """Silence, incidents, the breaker and a release. Jobs are left in several states."""
+    s.lose_source()
+    s.sync()
+    broken = [*span("a", 3, 6), *span("b", 3, 6)]
+    s.fail(*broken)
+    s.bring_back(*broken)
+    s.wait(120)
+    s.signal("b06", "fatal", "psu")
+    s.tell(f.PauseRequested("default", release=True, note="upgrade"))
+    s.resume("default")
+    settings = s.cluster.settings
+    s.tell(f.PolicyRequested(replace(settings, policy=replace(settings.policy, hot_swap=False)), note="try"))
+    s.fail(s.nodes("moe#6")[0])
+    s.ask("fill#12", 1, "a")
+    s.ask("big#13", 4, priority=9)
+    s.wait(600)
+    s.pause()
+    s.tell(f.MaintenanceRequested("d"))
