@@ -9,12 +9,12 @@ from benchmarks.lab import LabError
 from benchmarks.site import RACKWARD
 
 
-def timed(config: Path, commands: Sequence[str]) -> dict[str, float]:
+def timed(server: Sequence[str | Path], commands: Sequence[str]) -> dict[str, float]:
     seconds = {}
     for command in commands:
         began = time.perf_counter()
         done = subprocess.run(
-            [RACKWARD, *command.split(), "--config", config],
+            [RACKWARD, *command.split(), *server],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )

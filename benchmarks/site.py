@@ -54,14 +54,17 @@ class Site:
             owed = cluster.inbox or cluster.submitted or cluster.unsettled or cluster.unracked or cluster.hurt
             return cluster.ready and not owed and condition()
 
+        await self.read_until(at_rest)
+
+    async def read_until(self, condition: Callable[[], object]) -> None:
         try:
             async with asyncio.timeout(PATIENCE), tasks() as start:
                 start(self.log.follow())
                 start(self._mind_processes())
                 await self.log.catch_up()
-                await until(self.log, at_rest)
+                await until(self.log, condition)
         except TimeoutError:
-            raise LabError(f"the fleet did not come to rest in {PATIENCE:.0f} s") from None
+            raise LabError(f"what the bench waited for did not happen in {PATIENCE:.0f} s") from None
 
     def events(self, kind: type[E]) -> Iterator[tuple[float, E]]:
         for entry in self.entries:

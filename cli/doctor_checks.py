@@ -14,7 +14,11 @@ from rackward.events.settings import Settings
 from rackward.runtime.client import following
 from rackward.runtime.config import EMULATED, Config, read_config
 from rackward.runtime.config_display import differences
+from rackward.runtime.connection import OLDEST_CLUSTER, is_sound_in_a_cluster
+from rackward.runtime.jetstream import REPLY_TIMEOUT
 from rackward.runtime.lease import is_held
+from rackward.runtime.log import TOLERATED_SKEW
+from rackward.runtime.nats_link import Link
 from rackward.runtime.nats_options import redact
 from rackward.runtime.remedy_provider import RemedyProvider
 from rackward.runtime.server import is_embedded
@@ -67,6 +71,9 @@ async def _check_server(
         async with following(*target) as log:
             where = f"cluster {log.stream.cluster} at {redact(target.options.url)}"
             checks.append(Check("nats", "ok", f"the log of {where} is readable."))
+            checks += _cluster_checks(
+                await log.stream.jetstream.connection.link(REPLY_TIMEOUT), log.clock.lead
+            )
             # An `up` takes no lease, and has no server without its process.
             if config is not None and config.kind != EMULATED and not is_embedded(target.options.url):
                 checks.append(_process_check(await is_held(log.stream, "backend")))
@@ -90,6 +97,15 @@ def _process_check(held: bool | None) -> Check:
         return Check("process", "ok", "a Rackward process drives the backend.")
     found = "no Rackward process drives the backend, so nothing is repaired and the log is out of date."
     return Check("process", "failed", found, "Start `rackward run`, or read why it stopped in its output.")
+
+
+def _cluster_checks(link: Link, lead: float) -> Iterator[Check]:
+    if link.clustered and not is_sound_in_a_cluster(link.server_version):
+        found = f"in a cluster of nats-server {link.server_version}, a server's crash can corrupt the log."
+        yield Check("nats", "warning", found, f"Upgrade to {'.'.join(map(str, OLDEST_CLUSTER))} or later.")
+    if lead > TOLERATED_SKEW:
+        found = f"the log's time is {lead:,.0f} s ahead of the server's clock, and timers wait for that."
+        yield Check("nats", "warning", found, "Keep the NATS servers' clocks on NTP.")
 
 
 def _log_checks(cluster: Cluster, config: Config | None) -> Iterator[Check]:

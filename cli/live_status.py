@@ -25,7 +25,7 @@ from rackward.events.errors import InputError, UnreachableError
 from rackward.files.export import ascii_json
 from rackward.runtime.client import following
 from rackward.runtime.log import Log
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 
 _FRAME_SECONDS = 0.5
 # After a frame it rests this many times as long as the frame took, so a huge fleet still gets folded.

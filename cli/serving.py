@@ -1,6 +1,7 @@
 """The life of a process that serves a log, which `up` and `run` share."""
 
 import asyncio
+import gc
 import math
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -60,6 +61,7 @@ async def loaded(
         async with tasks() as start:
             start(show_progress(measure))
             await log.load()
+        gc.freeze()  # so that no later collection holds up a repair to go through the modules and the state
         yield log
     finally:
         await stream.close()

@@ -102,6 +102,8 @@ def export_lines(entry: Entry) -> list[str]:
 
 def ascii_json(value: object) -> str:
     text = msgspec.json.encode(value).decode()
+    if text.isascii() and "\x7f" not in text:
+        return text
     return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 

@@ -22,7 +22,7 @@ from rackward.node.readings import Readings
 from rackward.node.uplink import Uplink, connected
 from rackward.runtime.heartbeats import AGENT, Heartbeat
 from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 
 _POLL = 0.1
 _SAVE_EVERY = 1.0

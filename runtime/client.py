@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks
 from rackward.runtime.stream import Stream
+from rackward.runtime.tasks import tasks
 
 
 @asynccontextmanager

@@ -34,7 +34,7 @@ EMULATED = "emulated"
 _TOP_KEYS = ("cluster", "mode", "nats", "backend", "policy", "pools", "classes", "rules", "sources", "remedy")
 _SOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 # These write facts or signals already.
-_TAKEN_NAMES = (*(BACKENDS.keys() - SOURCES.keys()), "agent", "cli", "launch", "remedy", "report")
+_TAKEN_NAMES = (*(BACKENDS.keys() - SOURCES.keys()), "agent", "cli", "launch", "remedy", "report", "restore")
 _HOMES = {
     **dict.fromkeys(POLICY_KEYS, "under [policy]"),
     **dict.fromkeys(NatsOptions.__struct_fields__, "under [nats]"),

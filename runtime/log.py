@@ -1,10 +1,9 @@
 """A process's copy of the cluster, kept up with the stream, and its way of writing to it."""
 
 import asyncio
-import gc
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
 
 import msgspec
 import structlog
@@ -14,6 +13,7 @@ from rackward.events.facts import Fact
 from rackward.events.message import Message
 from rackward.events.subjects import fact_subject
 from rackward.runtime.clock import Clock
+from rackward.runtime.collector import no_collection
 from rackward.runtime.snapshots import Snapshot, load_snapshot, save_snapshot
 from rackward.runtime.stream import ConflictError, Stream
 from rackward.runtime.tracing import Tracing
@@ -62,7 +62,7 @@ class Log:
         No listener hears of these commits.
         """
         snapshot = await load_snapshot(self.stream)
-        with _no_collection():
+        with no_collection():
             if snapshot is not None and snapshot.fold_version == FOLD_VERSION:
                 await self._restore(snapshot)
             try:
@@ -210,15 +210,3 @@ class Log:
 
 def _warn_of_snapshot(error: Exception) -> None:
     logger.warning("the snapshot is damaged, so the state is rebuilt from the log", why=repr(error)[:200])
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """A rebuild makes no cycles, and the collector would walk the growing state again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -18,7 +18,7 @@ from rackward.runtime.heartbeats import mind_agents
 from rackward.runtime.lease import hold_lease
 from rackward.runtime.log import Log
 from rackward.runtime.remedies import Remedies, Remedy
-from rackward.runtime.tasks import tasks as tasks
+from rackward.runtime.tasks import tasks
 
 PARTS = (*CONTROLLERS, "backend")
 SNAPSHOT_EVERY = 5000  # events; on a large fleet more, since a snapshot holds up its process for longer

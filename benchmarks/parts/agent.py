@@ -17,8 +17,9 @@ from benchmarks.table import Row
 from rackward.runtime.folders import read_url
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks, until
+from rackward.runtime.service import until
 from rackward.runtime.stream import Stream
+from rackward.runtime.tasks import tasks
 
 RACKWARD = Path(sys.executable).with_name("rackward")
 RACKS = 6  # each has two spares, for one swap with the flood and one without

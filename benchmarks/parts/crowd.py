@@ -59,7 +59,7 @@ async def _both(length: float) -> tuple[list[float], list[float], list[float]]:
             await asyncio.sleep(random.uniform(0.003, 0.015))
             await fault
             await asyncio.sleep(_PLANNED_WITHIN)
-            await crowded.settle(lambda: crowded.log.cluster.jobs[blocked.job].plans)
+            await crowded.read_until(lambda: crowded.log.cluster.jobs[blocked.job].plans)
             await crowded.send(CancelRequested(blocked.job))
             await paced(crowded.settle(lambda: not crowded.log.cluster.plans))
 

@@ -12,15 +12,19 @@ import nats
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig
 
+from benchmarks.commands import compared, timed
 from benchmarks.lab import LabError
-from benchmarks.long_log import Stored, long_log, store
+from benchmarks.long_log import long_log, store
 from benchmarks.scenarios import Options
 from benchmarks.table import Row
+from rackward.runtime.client import opened
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
 from rackward.runtime.server import embedded_server
+from rackward.runtime.service import SNAPSHOT_EVERY, until
 from rackward.runtime.stream import Stream
 from rackward.runtime.stream_reader import PULL_MESSAGES
+from rackward.runtime.tasks import tasks
 
 EVENTS = 1_000_000
 RUNS = 3
@@ -28,14 +32,40 @@ RUNS = 3
 
 def measure(options: Options) -> Iterator[Row]:
     events = max(round(EVENTS * options.length), 12_000)
-    with tempfile.TemporaryDirectory(prefix="rackward-bench-") as folder:
-        yield from asyncio.run(_rows(events, long_log(events, options.data), Path(folder)))
+    log = long_log(events, options.data)
+    with tempfile.TemporaryDirectory(prefix="rackward-bench-") as name:
+        long, short, tenth = Path(name, "long"), Path(name, "short"), len(log) // 10
+        asyncio.run(store(log, long))
+        asyncio.run(store(log[:tenth], short))
+        commits = len(log)
+        del log  # or the collector would walk it during the measurement
+        yield from asyncio.run(_rows(events, commits, long))
+        measured = compared(asyncio.run(_commands(long)), asyncio.run(_commands(short)))
+        yield Row(f"commands on {events:,} events", "against a tenth of them", measured, None)
 
 
-async def _rows(events: int, log: list[Stored], folder: Path) -> list[Row]:
-    await store(log, folder)
-    name, commits = f"{events:,} events in {len(log):,} commits", len(log)
-    log.clear()
+async def _commands(folder: Path) -> dict[str, float]:
+    """With the snapshots that a process would have saved along the way."""
+    async with embedded_server(folder) as url:
+        async with opened(NatsOptions(url=url), "default") as stream, tasks() as start:
+            log, last = Log(stream), await stream.last_seq()
+            start(log.follow())
+            while log.cluster.seq < last:
+                await until(log, lambda: log.unsaved >= SNAPSHOT_EVERY or log.cluster.seq == last)
+                await log.save()
+        job = max((job for job in log.cluster.jobs.values() if job.nodes), key=lambda job: job.order)
+        reads = (
+            "status",
+            f"explain {job.name}",
+            "incidents",
+            f"replay --at {last * 9 // 10}",
+            "tail --no-follow",
+        )
+        return timed(("--nats", url), reads)
+
+
+async def _rows(events: int, commits: int, folder: Path) -> list[Row]:
+    name = f"{events:,} events in {commits:,} commits"
     async with embedded_server(folder) as url:
         stream = await Stream.open(NatsOptions(url=url), "default", create=False)
         try:
@@ -43,11 +73,11 @@ async def _rows(events: int, log: list[Stored], folder: Path) -> list[Row]:
             for _ in range(RUNS):
                 whole = Log(stream)
                 reads = (_read_raw(url, stream.name, commits), _read(stream), whole.load())
-                runs.append([await _timed(read) for read in reads])
+                runs.append([await _took(read) for read in reads])
             raw, read, rebuilt = map(median, zip(*runs, strict=True))
             await whole.save()
             quick = [Log(stream) for _ in range(RUNS)]
-            restored = median([await _timed(each.load()) for each in quick])
+            restored = median([await _took(each.load()) for each in quick])
         finally:
             await stream.close()
     if whole.cluster.seq != commits or quick[0].cluster.ledger != whole.cluster.ledger:
@@ -68,7 +98,7 @@ async def _rows(events: int, log: list[Stored], folder: Path) -> list[Row]:
     ]
 
 
-async def _timed(work: Awaitable[None]) -> float:
+async def _took(work: Awaitable[None]) -> float:
     began = time.perf_counter()
     await work
     return time.perf_counter() - began

@@ -42,7 +42,9 @@ async def _rows(racks: int, length: float) -> list[Row]:
             target = f"median at most {TARGET} times that on {SMALL}"
             measured = f"{ratio:.2f} times: {many} against {few}"
             rows.append(Row(f"{what} on {racks:,} racks", target, measured, ratio <= TARGET))
-        commands = compared(*(timed(fleet.config, _commands(fleet)) for fleet in (large, small)))
+        commands = compared(
+            *(timed(("--config", fleet.config), _commands(fleet)) for fleet in (large, small))
+        )
         return [*rows, Row(f"commands on {racks:,} racks", f"against {SMALL} racks", commands, None)]
 
 

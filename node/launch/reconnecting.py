@@ -9,7 +9,7 @@ from rackward.node.launch.output import tell
 from rackward.runtime.client import following
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 
 FindServer = Callable[[], tuple[NatsOptions, str | None]]
 

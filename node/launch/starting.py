@@ -23,7 +23,7 @@ from rackward.node.launch.output import tell
 from rackward.node.launch.running import ENDING, PASSING, Launch, NoStandbyError, Rules
 from rackward.node.launch.slurm import Allocation, find_allocation, srun
 from rackward.node.launch.step import Work
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 
 if TYPE_CHECKING:
     from rackward.node.launch.server import Link

@@ -11,7 +11,7 @@ from rackward.events.errors import InputError
 from rackward.files.messages import shown
 from rackward.runtime.log import Log
 from rackward.runtime.pages import Page
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 from rackward.runtime.tracing import Tracing
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from chaos.processes import RACK_SIZE, RACKS, Process
 from chaos.replicas import read_replicas
 from chaos.servers import CLUSTER, Servers
 from injection.checker import require
-from rackward.runtime.service import PARTS, tasks
+from rackward.runtime.service import PARTS
+from rackward.runtime.tasks import tasks
 from support.cli import COMMAND
 
 _USERS = 3

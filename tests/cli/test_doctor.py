@@ -10,7 +10,7 @@ from msgspec import Struct
 from rackward.adapters.checkup import Check
 from rackward.adapters.registry import BACKENDS
 from rackward.cli.connect import find_server
-from rackward.cli.doctor_checks import examine
+from rackward.cli.doctor_checks import _cluster_checks, examine
 from rackward.runtime.config import read_config
 from rackward.runtime.log import Log
 from rackward.runtime.service import PARTS, serving, until
@@ -111,3 +111,18 @@ async def test_a_silent_backend_fails_with_its_error(toy, stream):
         await until(log, lambda: log.cluster.ledger.silent)
         found = (await examined(toy))["backend"]
     assert found.result == "failed" and "the host is away" in found.found
+
+
+@pytest.mark.parametrize(
+    ("clustered", "version", "lead", "words"),
+    [
+        (False, "2.10.27", 0, []),
+        (True, "2.11.0", 4, []),
+        (True, "2.10.27", 0, ["2.11"]),
+        (True, "2.15.1", 90, ["NTP"]),
+    ],
+)
+def test_an_old_nats_cluster_and_a_skewed_clock_are_warnings(clustered, version, lead, words):
+    found = list(_cluster_checks(SimpleNamespace(clustered=clustered, server_version=version), lead))
+    assert [check.result for check in found] == ["warning"] * len(words)
+    assert all(word in check.remedy for word, check in zip(words, found, strict=True))

@@ -10,7 +10,7 @@ from rackward.events.subjects import heartbeat_subject
 from rackward.runtime.deciding import decide_forever, seed
 from rackward.runtime.heartbeats import Heartbeat, mind_agents
 from rackward.runtime.log import Log
-from rackward.runtime.service import tasks
+from rackward.runtime.tasks import tasks
 from support.nats import eventually, open_stream
 
 SOON, NEVER = 0.5, 3600

@@ -12,7 +12,8 @@ from rackward.events import facts as f
 from rackward.events.commit import decode
 from rackward.events.jobs import JobSpec
 from rackward.runtime.log import Log
-from rackward.runtime.service import PARTS, tasks, until
+from rackward.runtime.service import PARTS, until
+from rackward.runtime.tasks import tasks
 from rackward.state.cluster import Cluster
 from rackward.state.guarantees import fold_checked
 from support.nats import eventually, open_stream, read_all

@@ -10,7 +10,8 @@ from rackward.events.commit import decode
 from rackward.events.errors import InputError
 from rackward.runtime.config import read_config
 from rackward.runtime.log import Log
-from rackward.runtime.service import tasks, until
+from rackward.runtime.service import until
+from rackward.runtime.tasks import tasks
 from support.aws import aws_cloud
 from support.cloud_config import cloud_table
 from support.gcp import gcp_cloud

@@ -14,7 +14,8 @@ from rackward.events.commit import decode
 from rackward.runtime.log import Log
 from rackward.runtime.remedies import Remedies
 from rackward.runtime.remedy_command import RemedyCommand
-from rackward.runtime.service import tasks, until
+from rackward.runtime.service import until
+from rackward.runtime.tasks import tasks
 from rackward.state.records import Node
 from support.nats import eventually, read_all
 

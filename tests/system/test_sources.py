@@ -8,7 +8,8 @@ import pytest
 from rackward.events import facts as f
 from rackward.events.jobs import JobSpec
 from rackward.runtime.log import Log
-from rackward.runtime.service import tasks, until
+from rackward.runtime.service import until
+from rackward.runtime.tasks import tasks
 from rackward.state.views import job_state
 from support.exporters import exporters, metrics
 from support.nats import eventually

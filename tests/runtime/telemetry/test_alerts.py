@@ -70,7 +70,10 @@ def promtool():
 def firing(alert, labels):
     rule = RULES[alert]
     summary = re.sub(r"{{ \$labels\.(\w+) }}", lambda match: labels[match[1]], rule["annotations"]["summary"])
-    expected = {"exp_labels": labels | rule["labels"], "exp_annotations": rule["annotations"] | {"summary": summary}}
+    expected = {
+        "exp_labels": labels | rule["labels"],
+        "exp_annotations": rule["annotations"] | {"summary": summary},
+    }
     return {"eval_time": "6h", "alertname": alert, "exp_alerts": [expected]}
 
 
