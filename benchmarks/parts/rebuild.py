@@ -17,14 +17,18 @@ from benchmarks.lab import LabError
 from benchmarks.long_log import long_log, store
 from benchmarks.scenarios import Options
 from benchmarks.table import Row
+from rackward.events.commit import decode
 from rackward.runtime.client import opened
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
 from rackward.runtime.server import embedded_server
-from rackward.runtime.service import SNAPSHOT_EVERY, until
+from rackward.runtime.service import SNAPSHOT_EVERY
+from rackward.runtime.snapshots import Snapshot, save_snapshot
 from rackward.runtime.stream import Stream
 from rackward.runtime.stream_reader import PULL_MESSAGES
-from rackward.runtime.tasks import tasks
+from rackward.state.cluster import Cluster
+from rackward.state.fold import fold_records
+from rackward.state.snapshot import FOLD_VERSION, dump
 
 EVENTS = 1_000_000
 RUNS = 3
@@ -45,15 +49,11 @@ def measure(options: Options) -> Iterator[Row]:
 
 
 async def _commands(folder: Path) -> dict[str, float]:
-    """With the snapshots that a process would have saved along the way."""
     async with embedded_server(folder) as url:
-        async with opened(NatsOptions(url=url), "default") as stream, tasks() as start:
-            log, last = Log(stream), await stream.last_seq()
-            start(log.follow())
-            while log.cluster.seq < last:
-                await until(log, lambda: log.unsaved >= SNAPSHOT_EVERY or log.cluster.seq == last)
-                await log.save()
-        job = max((job for job in log.cluster.jobs.values() if job.nodes), key=lambda job: job.order)
+        async with opened(NatsOptions(url=url), "default") as stream:
+            cluster = await _save_along(stream)
+        last = cluster.seq
+        job = max((job for job in cluster.jobs.values() if job.nodes), key=lambda job: job.order)
         reads = (
             "status",
             f"explain {job.name}",
@@ -62,6 +62,22 @@ async def _commands(folder: Path) -> dict[str, float]:
             "tail --no-follow",
         )
         return timed(("--nats", url), reads)
+
+
+async def _save_along(stream: Stream) -> Cluster:
+    """Leaves the snapshots that a process would have saved as the log grew."""
+    cluster, unsaved = Cluster(), 0
+    ledger = cluster.ledger
+    async for batch in stream.read(0, follow=False):
+        for message in batch:
+            entry = decode(message, ledger.time, ledger.offset)
+            fold_records(cluster, entry)
+            if (unsaved := unsaved + len(entry.commit.events)) >= SNAPSHOT_EVERY:
+                await save_snapshot(
+                    stream, Snapshot(ledger.seq, ledger.commit_id, FOLD_VERSION, dump(cluster))
+                )
+                unsaved = 0
+    return cluster
 
 
 async def _rows(events: int, commits: int, folder: Path) -> list[Row]:
