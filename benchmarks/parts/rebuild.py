@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Awaitable, Iterator
@@ -43,7 +44,7 @@ def measure(options: Options) -> Iterator[Row]:
         asyncio.run(store(log[:tenth], short))
         commits = len(log)
         del log  # or the collector would walk it during the measurement
-        yield from asyncio.run(_rows(events, commits, long))
+        yield from asyncio.run(_rows(events, commits, shutil.copytree(long, Path(name, "copy"))))
         measured = compared(asyncio.run(_commands(long)), asyncio.run(_commands(short)))
         yield Row(f"commands on {events:,} events", "against a tenth of them", measured, None)
 
