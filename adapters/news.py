@@ -8,7 +8,8 @@ from rackward.state.fold_health import has_room_for
 from rackward.state.records import Place
 
 
-def news(cluster: Cluster, facts: Sequence[f.Fact]) -> list[f.Fact]:
+def news(cluster: Cluster, facts: Sequence[f.Fact], *, afresh: bool = False) -> list[f.Fact]:
+    """A full report that comes `afresh`, after a start or a gap, is news even if nothing has changed."""
     if facts and isinstance(last := facts[-1], f.SourceSynced):
         facts = [*facts[:-1], *_left_out(cluster, facts, last.source), last]
     fresh: list[f.Fact] = []
@@ -16,7 +17,8 @@ def news(cluster: Cluster, facts: Sequence[f.Fact]) -> list[f.Fact]:
     for fact in facts:
         subject = _subject(fact)
         follows = subject[:1] in (("terms",), ("report",)) and ("job", subject[1]) in touched
-        if (subject and subject in touched) or follows or _is_new(cluster, fact):
+        back = afresh and isinstance(fact, f.SourceSynced)
+        if (subject and subject in touched) or follows or back or _is_new(cluster, fact):
             fresh.append(fact)
             touched.add(subject)
     return fresh

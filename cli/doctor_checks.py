@@ -132,6 +132,9 @@ def _log_checks(cluster: Cluster, config: Config | None) -> Iterator[Check]:
         if pool.breaker:
             found = "too many nodes failed at once, so the breaker has stopped repairs."
             yield Check(name, "failed", found, f"Find the common cause, then run {resume}.")
+        elif pool.release == "asked":
+            found = "its release has not finished, so what Rackward set may still be on the backend."
+            yield Check(name, "warning", found, "If this lasts, read the output of `rackward run`.")
         elif pool.release and pool.mode == "enforce":  # turning a pool to observe releases it too
             yield Check(name, "warning", "it is released: no spares, no repairs.", f"To act, run {resume}.")
         elif pool.paused:

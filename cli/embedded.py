@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rackward.adapters.emulated.demo import demo_script
-from rackward.adapters.emulated.script import Script
+from rackward.adapters.emulated.script import PLAYER, Script
 from rackward.cli import narration
 from rackward.cli.changing import say
 from rackward.cli.connect import local_url
@@ -17,7 +17,7 @@ from rackward.cli.progress import show_progress
 from rackward.cli.screen import note
 from rackward.cli.serving import loaded, served
 from rackward.cli.setup import Setup
-from rackward.events.facts import PolicyRequested
+from rackward.events.facts import PolicyRequested, ScriptPlayed
 from rackward.files.faults import read_faults
 from rackward.files.jobs import JobsFile
 from rackward.files.topology import Topology
@@ -25,7 +25,7 @@ from rackward.runtime.folders import URL_FILE
 from rackward.runtime.log import Log
 from rackward.runtime.nats_options import NatsOptions
 from rackward.runtime.pages import Address
-from rackward.runtime.playing import is_done, play
+from rackward.runtime.playing import SOURCE, is_done, play
 from rackward.runtime.probes import probed
 from rackward.runtime.server import embedded_server, has_store, publish_url
 from rackward.runtime.service import PARTS, until
@@ -104,10 +104,23 @@ def _is_ready(cluster: Cluster) -> bool:
 async def _perform(log: Log, script: Script, show: Show, flag: str, stop: Stop) -> None:
     """`flag` is what another command needs to find this `up`."""
 
+    over = asyncio.Event()
+
+    async def pace() -> None:
+        async with tasks() as start:
+            start(log.clock.pace(show.speed))
+            await over.wait()
+
     async def finish() -> None:
         while not is_done(log, script):  # noqa: ASYNC110 (coming to rest writes no commit to wait for)
             await asyncio.sleep(_POLL_SECONDS)
         if show.demo:
+            # A command's request is stamped with the last offset in the log, and would seem to have waited
+            # for every jump since. So from here time passes as it is, with the offset on record.
+            over.set()
+            await asyncio.sleep(_POLL_SECONDS)  # for the pacing to end
+            played = log.cluster.ledger.scripts[script.name]
+            await log.report(SOURCE, [ScriptPlayed(script.name, played.steps, played.origin)], PLAYER)
             narration.close_demo(log, None if show.exit_when_done else flag)
         if show.exit_when_done:
             stop.ask()
@@ -126,7 +139,7 @@ async def _perform(log: Log, script: Script, show: Show, flag: str, stop: Stop) 
         start(play(log, script))
         await asyncio.sleep(0)  # time must not jump before the script has taken its origin
         if show.speed > 1:
-            start(log.clock.pace(show.speed))
+            start(pace())
         if len(script) or show.exit_when_done:
             start(finish())
         await stop.wait()

@@ -11,7 +11,7 @@ from rackward.placement.draft import Draft
 from rackward.placement.limits import next_limit_ends
 from rackward.placement.outcome import Outcome
 from rackward.placement.plans import advance_plans, start_plan
-from rackward.placement.rearranging import Defrag as Plan
+from rackward.placement.rearranging import DefragPlan
 from rackward.placement.repair import reserve_repairs
 from rackward.placement.walk import first_blocked
 from rackward.state.cluster import Changes, Cluster
@@ -33,13 +33,23 @@ class _Attempt(Struct):
         job = cluster.jobs.get(self.job)
         if job is None or job.ref != self.ref or job.plans or _advised(cluster.pool_of(job), job):
             return False
-        return now < self.at + SEARCH_AGAIN_AFTER
+        return not self.search.done or now < self.at + SEARCH_AGAIN_AFTER
+
+
+class _Failure(Struct):
+    at: float
+    seq: int  # of the state that was searched
+
+    def again_at(self, draft: Draft) -> float | None:
+        """Only a change, or the end of a limit, can make a plan possible."""
+        at = self.at if self.seq != draft.cluster.seq else next_limit_ends(draft.cluster, draft.pool, self.at)
+        return None if at is None else max(at, self.at + SEARCH_AGAIN_AFTER)
 
 
 class Defrag:
     def __init__(self) -> None:
         # When a search last found no plan. Losing this in a restart costs one early search.
-        self._failed_at: dict[str, float] = {}
+        self._failed: dict[str, _Failure] = {}
         # By pool. One is kept until its plan is in the log, so a write that loses costs no new search.
         self._attempts: dict[str, _Attempt] = {}
 
@@ -48,7 +58,7 @@ class Defrag:
         outcome = advance_plans(cluster, ("defrag",), now)
         if outcome.groups or not cluster.ready:
             return outcome
-        self._failed_at = {job: at for job, at in self._failed_at.items() if now < at + SEARCH_AGAIN_AFTER}
+        self._failed = {job: last for job, last in self._failed.items() if now < last.at + SEARCH_AGAIN_AFTER}
         for pool in cluster.pools.values():
             idle = not (pool.minded and pool.policy.defrag)
             if (
@@ -62,21 +72,17 @@ class Defrag:
 
     def _serve(self, draft: Draft, now: float, outcome: Outcome) -> None:
         for job, firsts in _candidates(draft, now, outcome):
-            if job.id in self._failed_at:
-                outcome.wake_at(self._failed_at[job.id] + SEARCH_AGAIN_AFTER)
-                continue
-            attempt, plan = self._search(draft, job, firsts, now)
-            if not attempt.search.done:
-                outcome.work = attempt.search.work
-                return
+            plan = None
+            if job.id not in self._failed:
+                attempt, plan = self._search(draft, job, firsts, now)
+                if not attempt.search.done:
+                    outcome.work = attempt.search.work
+                    return
+                if plan is None or not plan.stops:
+                    self._failed[job.id] = _Failure(now, attempt.seq)
+                    del self._attempts[draft.pool.name]
             if plan is None or not plan.stops:
-                self._failed_at[job.id] = now
-                del self._attempts[draft.pool.name]
-                if attempt.seq != draft.cluster.seq:
-                    outcome.wake_at(now + SEARCH_AGAIN_AFTER)
-                # Otherwise only a change can make a plan possible.
-                elif (at := next_limit_ends(draft.cluster, draft.pool, now)) is not None:
-                    outcome.wake_at(max(at, now + SEARCH_AGAIN_AFTER))
+                outcome.wake_at(self._failed[job.id].again_at(draft))
                 continue
             cause = job.lost[min(job.lost)].ref if job.lost else job.ref
             why = because("defrag", racks=", ".join(plan.racks), job=job.name, cost=round(plan.cost / 60))
@@ -94,9 +100,13 @@ class Defrag:
                 )
             return
 
-    def _search(self, draft: Draft, job: Job, firsts: list[int], now: float) -> tuple[_Attempt, Plan | None]:
+    def _search(
+        self, draft: Draft, job: Job, firsts: list[int], now: float
+    ) -> tuple[_Attempt, DefragPlan | None]:
         overtaken, attempt = 0, self._attempts.get(draft.pool.name)
         if attempt is not None and attempt.job == job.id:
+            if now >= attempt.at + SEARCH_AGAIN_AFTER:  # other work has left it no time
+                attempt.search.finish()
             if not attempt.search.done or attempt.search.sketch is None:
                 return attempt, None
             plan = attempt.search.plan(draft, job, firsts, now)

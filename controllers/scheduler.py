@@ -5,7 +5,7 @@ from rackward.events.reasons import because
 from rackward.events.times import rough_duration
 from rackward.placement.admission import admit, admit_again, never_fits
 from rackward.placement.draft import Draft
-from rackward.placement.lifecycle import answer_cancels, follow_backend
+from rackward.placement.lifecycle import Reprieve, answer_cancels, follow_backend
 from rackward.placement.outcome import AT_ONCE, Outcome
 from rackward.placement.repair import reserve_repairs
 from rackward.placement.walk import walk
@@ -14,11 +14,14 @@ from rackward.state.records import Job, Pool
 
 
 class Scheduler:
+    def __init__(self) -> None:
+        self._reprieve = Reprieve()  # losing this in a restart only puts a withdrawal off again
+
     def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
         outcome = Outcome()
         answer_cancels(cluster, outcome)
         if not outcome.groups:
-            follow_backend(cluster, now, outcome)
+            follow_backend(cluster, self._reprieve, now, outcome)
         if not outcome.groups:
             _apply_new_rules(cluster, changes, outcome)
         # The queue is walked only once the nodes that these free are in the state.

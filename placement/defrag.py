@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator, Sequence
 from rackward.placement.clearing import Tenant, could_rearrange, ways_to_clear, without
 from rackward.placement.draft import Draft
 from rackward.placement.fit import slices_in, usable
-from rackward.placement.rearranging import Defrag, Rearrangement, Slice, Step
+from rackward.placement.rearranging import DefragPlan, Rearrangement, Slice, Step
 from rackward.state.queue import Need
 from rackward.state.records import Job
 from rackward.state.rooms import Room
@@ -23,13 +23,6 @@ MAX_DEPTH = 400
 _STEPS_A_SLICE = 100  # beyond the budget, so that the first descent of a large job ends
 
 _Choice = tuple[float, str | None, Sequence[Tenant]]
-
-
-def plan_defrag(draft: Draft, job: Job, firsts: Sequence[int], now: float) -> Defrag | None:
-    """A plan that gives a rack to the slices of `job` that start at the ranks `firsts`."""
-    search = Search(draft, job, firsts, now)
-    search.finish()
-    return search.plan(draft, job, firsts, now)
 
 
 class Search:
@@ -52,7 +45,7 @@ class Search:
         for _ in self.work:
             pass
 
-    def plan(self, draft: Draft, job: Job, firsts: Sequence[int], now: float) -> Defrag | None:
+    def plan(self, draft: Draft, job: Job, firsts: Sequence[int], now: float) -> DefragPlan | None:
         """None if the search found nothing, or the state has since changed under what it found."""
         if self.sketch is None:
             return None

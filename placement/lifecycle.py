@@ -11,10 +11,23 @@ from rackward.placement.outcome import Outcome
 from rackward.placement.standbys import launchers_swaps
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
-from rackward.state.standing import rival_on
+from rackward.state.standing import UNATTENDED, rival_on
 from rackward.state.views import crashed_with_fault, may_come_back
 
 MAX_WITHDRAWAL_WAIT = 3600.0
+REPRIEVE = 60.0
+
+
+class Reprieve:
+    """After an outage, the backend gets time to be heard before a placement is withdrawn."""
+
+    def __init__(self) -> None:
+        self._back_at = float("-inf")
+
+    def extend(self, deadline: float, now: float) -> float:
+        if self._back_at < deadline < now - UNATTENDED:
+            self._back_at = now
+        return self._back_at + REPRIEVE if deadline <= self._back_at else deadline
 
 
 def answer_cancels(cluster: Cluster, outcome: Outcome) -> None:
@@ -38,7 +51,7 @@ def answer_cancels(cluster: Cluster, outcome: Outcome) -> None:
             outcome.add(d.RequestDeclined(cause=ref, reason=because("left_to_host")))
 
 
-def follow_backend(cluster: Cluster, now: float, outcome: Outcome) -> None:
+def follow_backend(cluster: Cluster, reprieve: Reprieve, now: float, outcome: Outcome) -> None:
     """Brings each job's intent in line with what has happened to it, with one decision for a job at most."""
     adopted: set[str] = set()
     for job in cluster.in_order(cluster.watched | cluster.unsettled):
@@ -56,7 +69,7 @@ def follow_backend(cluster: Cluster, now: float, outcome: Outcome) -> None:
             if outcome.due(job.not_before, now):
                 event = d.JobRequeued(job.id, cause=job.ref, reason=because("retry"))
         elif cluster.ready:
-            event = _withdraw(cluster, job, now, outcome)
+            event = _withdraw(cluster, job, reprieve, now, outcome)
         if event is not None:
             outcome.add(event)
     if not outcome.groups:
@@ -92,12 +105,14 @@ def _adopt(cluster: Cluster, job: Job, adopted: set[str]) -> d.Decision | None:
     return d.JobAdopted(job.id, nodes, cause=job.seen_ref, reason=because("host_placed"))
 
 
-def _withdraw(cluster: Cluster, job: Job, now: float, outcome: Outcome) -> d.Decision | None:
+def _withdraw(
+    cluster: Cluster, job: Job, reprieve: Reprieve, now: float, outcome: Outcome
+) -> d.Decision | None:
     pool = cluster.pool_of(job)
     if job.phase != "placed" or job.lost or job.stop is not None or not pool.writes:
         return None
     timeout = pool.policy.start_timeout
-    if not outcome.due(max(job.intent_at, cluster.ledger.heard_at) + timeout, now):
+    if not outcome.due(reprieve.extend(max(job.intent_at, cluster.ledger.heard_at) + timeout, now), now):
         return None
     # The wait doubles, so that a job that never starts does not keep taking nodes from those that do.
     until = now + min(timeout * 2 ** min(job.withdrawals, 16), MAX_WITHDRAWAL_WAIT)

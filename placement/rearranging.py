@@ -13,7 +13,7 @@ from rackward.state.queue import Need, need_of
 from rackward.state.records import Job
 
 
-class Defrag(Struct, frozen=True):
+class DefragPlan(Struct, frozen=True):
     moves: tuple[Move, ...]
     stops: tuple[Job, ...]
     requeues: tuple[Job, ...]
@@ -91,7 +91,7 @@ class Rearrangement:
             if not self.stopped[tenant.job.id]:
                 del self.stopped[tenant.job.id]
 
-    def retrace(self, sketch: Sequence[Step]) -> Defrag | None:
+    def retrace(self, sketch: Sequence[Step]) -> DefragPlan | None:
         """The plan that these steps give now, if each is still allowed and needed, and they are complete."""
         homeless = {(wanted.job.id, wanted.first): wanted for wanted in self.slices}
         for step in sketch:
@@ -167,7 +167,7 @@ class Rearrangement:
                 )
                 self.draft.give(node.rack, 1, [name] if clear else [], self.need)
 
-    def _plan(self) -> Defrag:
+    def _plan(self) -> DefragPlan:
         job, cluster = self.job, self._cluster
         requeued = {step.slice.job.id for step in self.path if step.rack is None}
         steps = [step for step in self.path if step.slice.job.id not in requeued]
@@ -181,7 +181,7 @@ class Rearrangement:
             stops.append(cluster.jobs[job.id])  # it must leave its old nodes before others can have them
         racks = tuple(dict.fromkeys(step.rack for step in own if step.rack))
         cost = sum({tenant.job.id: tenant.cost for step in self.path for tenant in step.lifted}.values())
-        return Defrag(tuple(moves), tuple(stops), tuple(cluster.in_order(requeued)), cost, racks)
+        return DefragPlan(tuple(moves), tuple(stops), tuple(cluster.in_order(requeued)), cost, racks)
 
 
 def _copy(job: Job) -> Job:

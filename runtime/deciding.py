@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from rackward.controllers.roster import Roster
 from rackward.events.decisions import PolicySet
@@ -43,21 +44,23 @@ async def decide_forever(log: Log, names: Iterable[str]) -> None:
                     won = await log.decide(name, events)
                     log.on_decision(name, won, log.now() - since)
                 elif roster.work is not None:
-                    await _work_until(bell, roster.work)
+                    await _work_until(
+                        bell, roster.work, inf if roster.wake is None else roster.wake - log.now()
+                    )
                 else:
                     await log.wait(bell, roster.wake)
     finally:
         stop_listening()
 
 
-async def _work_until(bell: asyncio.Event, work: Iterator[None]) -> None:
-    """Runs `work` until it ends or the bell rings, so that no repair waits for a search."""
+async def _work_until(bell: asyncio.Event, work: Iterator[None], seconds: float) -> None:
+    """Runs `work` until it ends, the bell rings or the time is up, so that no repair waits for a search."""
     real = asyncio.get_running_loop().time
-    pause_at = real() + _SEARCH_SECONDS
+    pause_at, end = real() + _SEARCH_SECONDS, real() + seconds
     for _ in work:
         if real() >= pause_at:
             for _ in range(_TURNS_TO_ARRIVE):
                 await asyncio.sleep(0)
-                if bell.is_set():
+                if bell.is_set() or real() >= end:
                     return
             pause_at = real() + _SEARCH_SECONDS

@@ -14,11 +14,15 @@ logger = structlog.get_logger()
 
 async def drive_forever(log: Log, name: str, backend: Backend) -> None:
     """`log` has caught up."""
+    slack = 1
     while True:
-        sight = Sight(log)
+        sight = Sight(log, slack)
         async with tasks() as start:
             start(watch_forever(log, name, backend, sight))
             start(reconcile_forever(log, name, backend, sight))
             await sight.until_lost()
         logger.warning("this process or NATS was away; reading the backend afresh", backend=name)
-        await log.catch_up()
+        # The reading itself may be what holds this process up, and it must end some time.
+        slack = 2 * sight.slack
+        with log.clock.working():
+            await log.catch_up()

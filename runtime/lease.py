@@ -1,4 +1,4 @@
-"""Lets one copy of a controller work while the others wait.
+"""Lets one copy of the backend work while the others wait.
 
 A lease only reduces contention. Two copies can overlap, and compare-and-append keeps that safe. The holder
 keeps rewriting a key, and a rival takes a key that it has watched stand still, so no clocks are compared.

@@ -7,7 +7,7 @@ import structlog
 
 from rackward.adapters.driver import Driver, Release, Resume, Work
 from rackward.adapters.news import news
-from rackward.adapters.protocol import Backend, JobIntent, RefusedError, ReleasedError
+from rackward.adapters.protocol import Backend, JobIntent, RackFence, RefusedError, ReleasedError
 from rackward.events.facts import BackendReleased, Fact
 from rackward.runtime.log import Log
 from rackward.runtime.sight import Sight
@@ -30,7 +30,8 @@ class _Reconciler:
     def __init__(self, log: Log, name: str, backend: Backend, sight: Sight) -> None:
         self._log, self._name, self._backend, self._sight = log, name, backend, sight
         self._driver, self._bell = Driver(), sight.bell
-        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        # A start or a renewal sends a fence for every rack, and no repair may have to wait behind them.
+        self._slots = {routine: asyncio.Semaphore(CALLS_AT_ONCE) for routine in (False, True)}
         self._real = asyncio.get_running_loop().time
         self._heard = float("-inf")
         self._answered: list[tuple[Work, Sequence[Fact], str]] = []
@@ -77,7 +78,10 @@ class _Reconciler:
         refusal = ""
         with self._log.clock.working():
             try:
-                async with self._slots, asyncio.timeout(CALL_DEADLINE):
+                async with (
+                    self._slots[isinstance(work, RackFence) and not work.held],
+                    asyncio.timeout(CALL_DEADLINE),
+                ):
                     facts = await self._ask(work)
             except ReleasedError:
                 facts, refusal = [BackendReleased(work.pool)], "the pool is released"

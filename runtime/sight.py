@@ -8,25 +8,30 @@ from rackward.runtime.log import Log
 
 LONGEST_GAP = 10.0
 _SHORTEST_GAP = 2.0
+_LOOKS = 4  # at the clock, within a gap
 
 
 class Sight:
     """It is lost for good at a gap: a write that hung, or a time in which this process did not run."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, slack: int = 1) -> None:
+        """Until the first full report, a gap must be `slack` times as long."""
         self.bell = asyncio.Event()  # for whoever acts on what is seen
         self._log, self._real = log, asyncio.get_running_loop().time
-        self._synced = self._lost = False
+        self.synced = self._lost = False
+        self.slack = slack
         self._ran = self._real()
         self._writing_since: float | None = None
 
     @property
     def current(self) -> bool:
-        return self._synced and not self._is_lost()
+        return self.synced and not self._is_lost()
 
     def sync(self, synced: bool) -> None:
-        if synced != self._synced:
-            self._synced = synced
+        if synced and not self._is_lost():
+            self._ran, self.slack = self._real(), 1
+        if synced != self.synced:
+            self.synced = synced
             self.bell.set()
 
     @contextmanager
@@ -42,11 +47,11 @@ class Sight:
     async def until_lost(self) -> None:
         while not self._is_lost():
             self._ran = self._real()
-            await asyncio.sleep(self._gap() / 2)
+            await asyncio.sleep(self._gap() / _LOOKS)
 
     def _is_lost(self) -> bool:
         since = self._ran if self._writing_since is None else min(self._ran, self._writing_since)
-        self._lost = self._lost or self._real() - since > self._gap()
+        self._lost = self._lost or self._real() - since > self._gap() * self.slack
         return self._lost
 
     def _gap(self) -> float:

@@ -38,7 +38,7 @@ async def watch_forever(log: Log, name: str, source: Source, sight: Sight) -> No
                         break
                     pause = FIRST_RETRY
                     with sight.writing():
-                        await log.report(name, news(log.cluster, facts))
+                        await log.report(name, news(log.cluster, facts, afresh=not sight.synced))
                     if facts and isinstance(facts[-1], SourceSynced):
                         sight.sync(True)
             finally:

@@ -61,7 +61,7 @@ def fold_records(cluster: Cluster, entry: Entry) -> None:
 
 def _misfit(seq: int, error: Exception) -> BrokenLogError:
     return BrokenLogError(
-        f"the decision at sequence {seq} does not fit the log before it ({error!r}). "
+        f"the commit at sequence {seq} does not fit the log before it ({error!r}). "
         "Restore the log from a whole copy."
     )
 

@@ -145,7 +145,7 @@ def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExite
         else:
             # A placement that did start after all is adopted, where withdrawing it would stop the job.
             late = answers and job.not_before is not None
-            job.strayed = (late or (not answers and job.seen != before)) and differs(job)
+            job.strayed = (job.strayed or late or (not answers and job.seen != before)) and differs(job)
 
 
 def give_up_intents(cluster: Cluster, ref: str) -> None:

@@ -86,6 +86,8 @@ def requeue(cluster: Cluster, event: d.JobRequeued | d.PlacementWithdrawn, ref: 
     if isinstance(event, d.PlacementWithdrawn):
         job.withdrawals += 1
         job.not_before = event.until
+        # The report of its start may have come just ahead of this decision.
+        job.strayed |= job.settled and bool(job.seen) and None not in job.seen
     elif event.front:
         job.front = True
     if job.exit is not None and job.exit.outcome == "requeued":

@@ -9,7 +9,7 @@ from rackward.state.records import Job, Plan, Rack
 
 # How long after its checkpoint time a job may take to be reported stopped.
 STOP_GRACE = 30.0
-UNATTENDED = 60.0  # a deadline that is past by this much was met by no controller
+UNATTENDED = 10.0  # a deadline that is past by this much was met by no controller
 
 
 def void_plans(cluster: Cluster, now: float) -> set[str]:
@@ -50,9 +50,8 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
     if owner.exit is not None and owner.exit.outcome in ("finished", "cancelled"):
         yield because("job_changed", job=owner.name)
     for job in (cluster.jobs[name] for name in started.stops):
-        # Nobody was deciding, so the job may never have been told to save.
-        unforced = job.stop is not None and not job.stop.force and job.id not in plan.dropped
-        if job.stop and unforced and not job.settled and now > job.stop.due + STOP_GRACE + UNATTENDED:
+        has_work_to_save = job.id not in plan.dropped and not (job is owner and job.lost)
+        if has_work_to_save and _may_be_untold(cluster, job, now):
             yield because("unattended", job=job.name)
     for move in live_moves(plan):
         job = cluster.jobs[move.job]
@@ -71,6 +70,17 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
                 yield because("node_unusable", node=name)
             if any(other != move.job and other not in started.stops for other in node.occupants):
                 yield because("node_unusable", node=name)
+
+
+def _may_be_untold(cluster: Cluster, job: Job, now: float) -> bool:
+    """Whether the job's time to save has gone by in an outage, of the backend or of the controllers."""
+    stop, ledger = job.stop, cluster.ledger
+    if stop is None or job.settled:
+        return False
+    if ledger.heard_at > max(job.intent_at, stop.due):
+        return True
+    was_away = ledger.heard_at > job.intent_at or (ledger.source is not None and ledger.source.lost)
+    return not stop.force and now >= stop.due + STOP_GRACE + (0 if was_away else UNATTENDED)
 
 
 def _shut(rack: Rack, move: d.Move) -> bool:

@@ -7,7 +7,7 @@ from rackward.adapters.emulated.host import Host
 from rackward.events.facts import Fact, JobChanged, JobSubmitted, VerdictRequested
 from rackward.events.jobs import JobSpec, Terms
 from rackward.events.settings import DEFAULT_POOL, Policy, Settings
-from rackward.placement.defrag import plan_defrag
+from rackward.placement.defrag import Search
 from rackward.placement.draft import Draft
 from rackward.sim.world import World
 
@@ -17,7 +17,9 @@ def planned(puzzle: Puzzle) -> Plan | None:
     cluster = world.cluster
     with Draft(cluster, cluster.pools[DEFAULT_POOL]) as draft:
         firsts = range(0, blocked.nodes, blocked.slice)
-        plan = plan_defrag(draft, cluster.jobs[blocked.name], firsts, world.now)
+        search = Search(draft, cluster.jobs[blocked.name], firsts, world.now)
+        search.finish()
+        plan = search.plan(draft, cluster.jobs[blocked.name], firsts, world.now)
     if plan is None:
         return None
     requeues = frozenset(job.id for job in plan.requeues)

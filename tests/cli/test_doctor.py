@@ -10,10 +10,11 @@ from msgspec import Struct
 from rackward.adapters.checkup import Check
 from rackward.adapters.registry import BACKENDS
 from rackward.cli.connect import find_server
-from rackward.cli.doctor_checks import _cluster_checks, examine
+from rackward.cli.doctor_checks import _cluster_checks, _log_checks, examine
 from rackward.runtime.config import read_config
 from rackward.runtime.log import Log
 from rackward.runtime.service import PARTS, serving, until
+from support.scenario import Scenario
 
 
 def checks(cli, *arguments, status=0):
@@ -126,3 +127,11 @@ def test_an_old_nats_cluster_and_a_skewed_clock_are_warnings(clustered, version,
     found = list(_cluster_checks(SimpleNamespace(clustered=clustered, server_version=version), lead))
     assert [check.result for check in found] == ["warning"] * len(words)
     assert all(word in check.remedy for word, check in zip(words, found, strict=True))
+
+
+def test_a_release_that_has_not_finished_is_a_warning():
+    fleet = Scenario("a")
+    fleet.host.refuse = 1.0
+    fleet.set_mode("observe")
+    *_, pool = _log_checks(fleet.cluster, None)
+    assert (pool.result, "has not finished" in pool.found) == ("warning", True)

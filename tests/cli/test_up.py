@@ -1,5 +1,6 @@
 """`up` and `run`, as processes on real servers."""
 
+import json
 import signal
 import stat
 
@@ -68,6 +69,9 @@ def test_the_demo_starts_fresh_is_found_and_leaves_a_real_log_alone(cli: Cli) ->
     with cli.up("--demo", "--speed", 1000) as demo:
         demo.wait_for_output("second terminal")
         assert cli.run("submit", "mine", "--nodes", 1).stdout.startswith("cluster demo: ")
+        events = map(json.loads, cli.run("tail", "--json", "--from-start", "--no-follow").stdout.splitlines())
+        offsets = {e["type"]: e["commit"]["offset"] for e in events if "commit" in e}
+        assert offsets["job_submitted"] == offsets["job_admitted"]  # so it does not seem to have waited
     again = cli.run("up", "--demo", "--speed", 1000, "--exit-when-done").stdout
     assert "0 of 4 jobs finished" in again
     assert "mine" not in again

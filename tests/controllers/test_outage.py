@@ -1,9 +1,12 @@
 """What was decided before an outage, and is out of date after it."""
 
+import pytest
+
 from rackward.adapters.driver import Driver, Release
 from rackward.adapters.protocol import JobIntent
 from rackward.events import decisions as d
 from rackward.events import facts as f
+from rackward.placement.lifecycle import REPRIEVE
 from support.scenario import Scenario
 
 
@@ -23,9 +26,10 @@ def intents(s, **options):
     return {each.job: each.want for each in work if isinstance(each, JobIntent)}
 
 
-def test_a_stop_whose_deadline_passed_unattended_is_ordered_afresh_and_not_forced():
+@pytest.mark.parametrize("seconds", [75, 100, 1000])
+def test_a_stop_whose_deadline_passed_unattended_is_ordered_afresh_and_not_forced(seconds):
     s = untold()
-    s.down_for(1000)
+    s.down_for(seconds)
     s.host.refusing.clear()
 
     assert intents(s) == {}
@@ -70,12 +74,21 @@ def test_while_blind_only_a_release_goes_out():
     assert Driver().next_work(s.cluster, s.world.now, blind=True) == [Release("default")]
 
 
-def test_a_job_that_started_during_the_outage_is_adopted_though_its_placement_was_withdrawn():
+@pytest.mark.parametrize("order", ["withdraw", "report withdraw", "withdraw report report"])
+def test_a_job_that_started_during_the_outage_is_adopted_though_its_placement_was_withdrawn(order):
     s = Scenario("a", delay=10)
     s.submit("llm", 16)
     s.down_for(1000)
     began = s.fleet.jobs["llm"].run_began
-    s.world.decide(*s.world.roster.propose(s.cluster, s.world.now))  # before the host is heard
+    assert s.world.roster.propose(s.cluster, s.world.now) is None
+    s.world.now += REPRIEVE  # and the host is still not heard
+    withdrawal = s.world.roster.propose(s.cluster, s.world.now)
+    for step in order.split():
+        if step == "withdraw":
+            s.world.decide(*withdrawal)
+        else:
+            s.fleet.tell(s.fleet.jobs["llm"], s.world.now)
+            s.world.report("emulated", s.host.advance(s.world.now))
     assert s.log.one(d.PlacementWithdrawn)
 
     s.restart()
@@ -83,3 +96,38 @@ def test_a_job_that_started_during_the_outage_is_adopted_though_its_placement_wa
 
     assert s.state("llm") == "running"
     assert s.fleet.jobs["llm"].run_began == began
+
+
+def test_a_stop_is_not_forced_while_the_backend_cannot_be_read():
+    s = untold()
+    s.lose_source()
+
+    assert s.wait(100).one(d.PlanAbandoned).reason.code == "unattended"
+    assert not any(stop.force for stop in s.log.of(d.StopOrdered))
+
+
+@pytest.mark.parametrize("seconds", [40, 100])
+def test_a_stop_that_fell_due_while_only_the_backends_process_was_down_is_not_carried_out(seconds):
+    s = untold()
+    s.wait(seconds)
+    s.host.refusing.clear()
+    s.host.calls.clear()
+
+    assert s.restart().one(d.PlanAbandoned).reason.code == "unattended"
+    assert all(intent.due > at for at, intent in s.host.calls if intent.want == "stop")
+
+
+def test_a_swap_that_was_not_sent_before_the_outage_is_made_after_it():
+    s = Scenario("a")
+    s.submit("llm", 16)
+    s.host.refusing["llm"] = "busy"
+    s.fail("a01")
+    s.down_for(400)
+    s.host.refusing.clear()
+    s.run_only("scheduler")
+    assert s.world.roster.propose(s.cluster, s.world.now) is None  # before the host is heard
+
+    s.restart()
+
+    assert (s.state("llm"), s.nodes("llm")[0]) == ("running", "a17")
+    assert not s.log.of(d.PlacementWithdrawn)

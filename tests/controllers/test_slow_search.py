@@ -9,7 +9,8 @@ from rackward.controllers.roster import Roster
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
-from support.scenario import Scenario
+from rackward.events.settings import Settings
+from support.scenario import Scenario, pool
 
 
 def searching() -> Scenario:
@@ -150,3 +151,21 @@ def test_a_search_in_steps_finds_what_one_at_once_does(mode):
         logs.append(s.log)
     assert logs[0] == logs[1]
     assert logs[0].of(d.PlanStarted if mode == "enforce" else d.ActionAdvised)
+
+
+def test_a_search_that_gets_no_time_runs_at_once_in_the_end():
+    s = searching()
+    assert not s.wait(SEARCH_AGAIN_AFTER)
+    assert s.tell().one(d.PlanStarted)
+
+
+def test_searches_that_fail_in_two_pools_do_not_wake_each_other():
+    s = Scenario("a b c d", settings=Settings(pools={"other": pool("c", "d")}))
+    for rack, name in zip("abcd", ("default", "default", "other", "other"), strict=True):
+        s.running(f"fixed-{rack}", 6, rack, pool=name)
+    s.submit("llm", 16, pool="default")
+    s.submit("moe", 16, pool="other")
+
+    s.wait(3600)
+
+    assert s.world.roster.wake is None

@@ -93,3 +93,39 @@ def test_a_timer_waits_in_one_go_while_the_servers_clock_is_behind_the_log():
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         runner.run(main())
+
+
+class HoldsTheLoop(SlowToRead):
+    async def watch(self):
+        await asyncio.sleep(1)
+        asyncio.get_running_loop()._clock.now += 25
+        async for batch in super().watch():
+            yield batch
+
+
+class SlowToFence(SlowToRead):
+    async def watch(self):
+        yield [*(f.NodeSeen(f"n{rack}", f"r{rack}") for rack in range(200)), f.SourceSynced("test")]
+        await asyncio.Event().wait()
+
+    async def reconcile(self, intent):
+        if not isinstance(intent, JobIntent):
+            await asyncio.sleep(10)
+        return await super().reconcile(intent)
+
+
+@pytest.mark.parametrize("backend", [HoldsTheLoop, SlowToFence])
+def test_a_slow_backend_is_still_given_its_intents(backend):
+    async def main(backend):
+        store = Store(Weather(0), lambda _: None)
+        store.weather.stormy = False
+        log = StoredLog(Connection(store))
+        await log.load()
+        async with serving(log, Settings(mode="enforce"), PARTS, "test", lambda _: backend, alone=True):
+            await asyncio.sleep(5)
+            await log.report("test", [f.JobSubmitted("j", JobSpec(name="j", nodes=1))])
+            await asyncio.sleep(120)
+        assert "asked" in backend.story
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(main(backend()))

@@ -176,8 +176,10 @@ class Scenario:
     def lose_source(self) -> Decisions:
         return self.tell(f.SourceLost(SOURCE, "timed out"), by=SOURCE)
 
-    def sync(self) -> Decisions:
-        return self.tell(*news(self.cluster, self.fleet.full_report(self.world.now)), by=SOURCE)
+    def sync(self, afresh: bool = False) -> Decisions:
+        return self.tell(
+            *news(self.cluster, self.fleet.full_report(self.world.now), afresh=afresh), by=SOURCE
+        )
 
     def down_for(self, seconds: float) -> None:
         """Time passes for the host alone, and nobody hears what it reports."""
@@ -190,7 +192,7 @@ class Scenario:
     def restart(self) -> Decisions:
         """Rackward starts afresh from its log."""
         self.world.roster, self.world.driver = Roster(), Driver()
-        return self.sync()
+        return self.sync(afresh=True)
 
     def set_terms(self, name: str, terms: Terms) -> Decisions:
         return self.tell(f.JobChanged(name, self.cluster.jobs[name].terms_revision + 1, terms), by=SOURCE)
