@@ -120,10 +120,16 @@ async def _resume(log: "Log", pool: str | None, reason: str, patience: float) ->
     from rackward.runtime.asking import within
 
     pools = await switch(log, ResumeRequested(known_pool(log, pool), note=reason))
-    if not await within(patience, log, lambda: not pools_at(log.cluster, pools, "lifting")):
+
+    def marked() -> list[str]:
+        releasing = pools_at(log.cluster, pools, "asked")  # a release under way is finished first
+        enforced = [name for name in releasing if log.cluster.pools[name].mode == "enforce"]
+        return enforced + pools_at(log.cluster, pools, "lifting")
+
+    if not await within(patience, log, lambda: not marked()):
         raise UnreachableError(
             f"the resume is recorded in cluster {log.stream.cluster}, but the backend still has the marker "
-            f"of a release for {named(pools_at(log.cluster, pools, 'lifting'))}.\n"
+            f"of a release for {named(marked())}.\n"
             "Rackward acts once that is lifted: check that `rackward run` is running, with its backend."
         )
     say(log, f"resumed {named(pools)}.")

@@ -67,7 +67,9 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
             pool = cluster.pools.get(fact.pool)
             # Unasked, it tells of a release made without NATS.
             if pool is not None and pool.release != "lifting":
-                pool.release = "done"
+                # A resume waits for the release before it, or what that was to let go would stay held.
+                resumed = pool.release == "asked" and pool.mode == "enforce" and not pool.paused
+                pool.release = "lifting" if resumed else "done"
                 give_up_intents(cluster, ref)
         case f.BackendResumed():
             pool = cluster.pools.get(fact.pool)

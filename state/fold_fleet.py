@@ -41,7 +41,7 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
         pool = cluster.pools[name] = before.get(name) or Pool(name, own.mode, own.policy)
         if pool.writes and own.mode == "observe":
             pool.release = "asked"  # the last write takes back all the others
-        elif pool.release and not pool.paused and (pool.mode, own.mode) == ("observe", "enforce"):
+        elif pool.release == "done" and not pool.paused and (pool.mode, own.mode) == ("observe", "enforce"):
             pool.release = "lifting"
         pool.mode, pool.policy = own.mode, own.policy
     map_racks(cluster)
@@ -79,7 +79,7 @@ def resume(cluster: Cluster, event: d.Resumed) -> None:
     for name in event.pools:
         pool = cluster.pools[name]
         pool.paused, pool.why_paused, pool.breaker, pool.faults = False, "", "", {}
-        if pool.release and pool.mode == "enforce":
+        if pool.release == "done" and pool.mode == "enforce":
             pool.release = "lifting"
     cluster.changes.everything = True
 

@@ -7,7 +7,7 @@ from rackward.adapters.protocol import JobIntent
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.placement.lifecycle import REPRIEVE
-from support.scenario import Scenario
+from support.scenario import Scenario, span
 
 
 def untold() -> Scenario:
@@ -131,3 +131,21 @@ def test_a_swap_that_was_not_sent_before_the_outage_is_made_after_it():
 
     assert (s.state("llm"), s.nodes("llm")[0]) == ("running", "a17")
     assert not s.log.of(d.PlacementWithdrawn)
+
+
+@pytest.mark.parametrize("way", ["release", "observe"])
+def test_a_release_that_a_resume_has_overtaken_still_lets_a_held_job_go(way):
+    s = Scenario("a", repair="requeue")
+    s.hosted("llm", span("a", 1, 16), restart_safe=True)
+    s.fail("a01", "a17", "a18")
+    s.wait(120)
+    assert s.fleet.jobs["llm"].state == "held"
+    s.host.refuse = 1.0
+    s.release() if way == "release" else s.set_mode("observe")
+    s.resume() if way == "release" else s.set_mode("enforce")
+
+    s.host.refuse = 0.0
+    s.wait(60)
+
+    assert s.fleet.jobs["llm"].state == "pending"
+    assert s.cluster.pools["default"].acts
