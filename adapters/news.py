@@ -9,7 +9,7 @@ from rackward.state.records import Place
 
 
 def news(cluster: Cluster, facts: Sequence[f.Fact], *, afresh: bool = False) -> list[f.Fact]:
-    """A full report that comes `afresh`, after a start or a gap, is news even if nothing has changed."""
+    """A full report that comes `afresh`, after a start or a gap, is news to any deadline that is running."""
     if facts and isinstance(last := facts[-1], f.SourceSynced):
         facts = [*facts[:-1], *_left_out(cluster, facts, last.source), last]
     fresh: list[f.Fact] = []
@@ -17,7 +17,7 @@ def news(cluster: Cluster, facts: Sequence[f.Fact], *, afresh: bool = False) -> 
     for fact in facts:
         subject = _subject(fact)
         follows = subject[:1] in (("terms",), ("report",)) and ("job", subject[1]) in touched
-        back = afresh and isinstance(fact, f.SourceSynced)
+        back = afresh and cluster.unsettled and isinstance(fact, f.SourceSynced)
         if (subject and subject in touched) or follows or back or _is_new(cluster, fact):
             fresh.append(fact)
             touched.add(subject)
