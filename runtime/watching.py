@@ -8,15 +8,22 @@ from rackward.adapters.driver import FIRST_RETRY, LONGEST_RETRY
 from rackward.adapters.news import news
 from rackward.adapters.protocol import Source
 from rackward.events.errors import RackwardError
-from rackward.events.facts import SourceLost, SourceSynced
+from rackward.events.facts import BackendReleased, Fact, SourceLost, SourceSynced
 from rackward.runtime.log import Log
 from rackward.runtime.sight import Sight
+from rackward.state.cluster import Cluster
 
 logger = structlog.get_logger()
 
 
 def describe(error: Exception) -> str:
     return (str(error) or type(error).__name__)[:300]
+
+
+def _is_early(cluster: Cluster, fact: Fact) -> bool:
+    """A release sets its marker first, so only the call that makes it can tell when it has finished."""
+    pool = cluster.pools.get(fact.pool) if isinstance(fact, BackendReleased) else None
+    return pool is not None and pool.release == "asked"
 
 
 async def watch_forever(log: Log, name: str, source: Source, sight: Sight) -> None:
@@ -37,6 +44,7 @@ async def watch_forever(log: Log, name: str, source: Source, sight: Sight) -> No
                         sight.sync(False)
                         break
                     pause = FIRST_RETRY
+                    facts = [fact for fact in facts if not _is_early(log.cluster, fact)]
                     with sight.writing():
                         await log.report(name, news(log.cluster, facts, afresh=not sight.synced))
                     if facts and isinstance(facts[-1], SourceSynced):

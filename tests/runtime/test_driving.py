@@ -12,7 +12,7 @@ from rackward.events import facts as f
 from rackward.events.jobs import JobSpec
 from rackward.events.settings import Settings
 from rackward.runtime.clock import Clock
-from rackward.runtime.service import PARTS, serving
+from rackward.runtime.service import PARTS, serving, until
 
 READING = 3.0
 
@@ -129,3 +129,26 @@ def test_a_slow_backend_is_still_given_its_intents(backend):
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         runner.run(main(backend()))
+
+
+class SlowToRelease(SlowToRead):
+    async def release(self, pool):
+        self.news.put_nowait(f.BackendReleased(pool))  # its reading meets the marker
+        await asyncio.sleep(5)
+        self.story.append("undone")
+
+
+def test_a_release_is_done_when_all_is_undone_and_not_when_its_marker_is_seen():
+    async def main():
+        store, backend = Store(Weather(0), lambda _: None), SlowToRelease()
+        store.weather.stormy = False
+        log = StoredLog(Connection(store))
+        await log.load()
+        async with serving(log, Settings(mode="enforce"), PARTS, "test", lambda _: backend, alone=True):
+            await until(log, lambda: log.cluster.ready)
+            await log.report("test", [f.PauseRequested("", release=True)])
+            await until(log, lambda: log.cluster.pools["default"].release == "done")
+            assert "undone" in backend.story
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(main())

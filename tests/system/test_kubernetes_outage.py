@@ -144,10 +144,11 @@ def test_the_host_schedules_by_itself_and_nothing_stale_is_done_afterwards(
         with refusing(lab, f"{EVICTING} || {UNGATING}"):
             spare = begin_three_changes(site, llm, big)
             held = sorted(set(lab.racks["r003"]) - set(lab.running("small", 4)))
-            lab.wait(lambda: {spare, *held} <= lab.tainted().keys(), "the fences")
+            lab.wait(lambda: {spare, llm[7], *held} <= lab.tainted().keys(), "the fences")
             down.enter_context(getattr(installation, outage)())
             # Each change loses its purpose. Where the gates go, `large` starts without its plan.
-            taken = others_take(lab, [spare, *held[: 3 * (gates == "kept")]])
+            # The failed node is taken then too, or kube-scheduler might put the rank back on it.
+            taken = others_take(lab, [spare, *(held[:3] if gates == "kept" else [llm[7]])])
             lab.api.delete(path("jobs", "big", "default"), propagationPolicy="Background")
             with installation.watchdog() as watchdog:
                 taken()
