@@ -11,10 +11,10 @@ from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event, type_name
 from rackward.state.cluster import Cluster
+from rackward.state.fold_jobs import HOUR
 from rackward.state.records import Job, Node
 from rackward.state.views import job_state
 
-_HOUR = 3600.0
 _REF = re.compile(r"([0-9]{1,19})\.[0-9]+")
 _MOST_STEPS = 200  # of one job's outage
 _REPAIRS = (d.NodeSwapped, d.SliceMoved, d.JobDegraded, d.PlanStarted, d.JobRequeued, d.ActionAdvised)
@@ -319,7 +319,7 @@ def _hit_of(outage: _Outage, cases: list[_Case], end: float) -> Hit:
     held = (until if outage.freed_at is None else outage.freed_at) - outage.since
     restarts = outage.resumed and outage.outcome != "ran on"
     share = sum(case in cases for case in outage.cases) / len(outage.cases)
-    lost = job.spec.nodes * (held + restarts * outage.restart_time) * share / _HOUR
+    lost = job.spec.nodes * (held + restarts * outage.restart_time) * share / HOUR
     waits = "left to the host" if job.spec.kind == "foreign" else job_state(job)
     outcome = outage.outcome if outage.until is not None else f"still {waits}"
     running_at = outage.until if outage.resumed else None
@@ -356,5 +356,5 @@ def _incident(first: _Case, cases: list[_Case], end: float) -> Incident:
         jobs=hits,
         timeline=sorted(steps),
         lost_node_hours=sum(hit.lost_node_hours for hit in hits),
-        down_node_hours=down / _HOUR,
+        down_node_hours=down / HOUR,
     )

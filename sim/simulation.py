@@ -24,8 +24,8 @@ from rackward.sim.replay import Replay, ReplayHost
 from rackward.sim.stopped import Stopped, Stops
 from rackward.sim.world import World
 from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold_jobs import HOUR
 
-HOUR = 3600.0
 _REJECTIONS_KEPT = 3
 
 

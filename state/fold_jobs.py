@@ -38,7 +38,7 @@ def admit(cluster: Cluster, event: d.JobAdmitted, ref: str) -> None:
     if job.phase != "placed" or event.kind == "foreign":
         vacate(cluster, job)
         job.phase, job.ref = "queued", ref
-        job.strayed = bool(job.seen) and None not in job.seen and event.kind != "foreign"
+        job.strayed = job.seen_whole and event.kind != "foreign"
     cluster.changes.nodes.update(filter(None, job.nodes))
     classify(job, cluster.pool_of(job).policy, cluster.settings.scatter)
     cluster.changes.nodes.update(job.present)
@@ -64,7 +64,7 @@ def adopt(cluster: Cluster, event: d.JobAdopted, ref: str) -> None:
     _start(cluster, job, event.nodes, ref)
     job.started = True
     # The host may have moved it again, or stopped it, since the scheduler looked.
-    job.strayed = bool(job.seen) and None not in job.seen and job.seen != event.nodes
+    job.strayed = job.seen_whole and job.seen != event.nodes
     job.spec = replace(job.spec, nodes=len(event.nodes))
     job.slice = gcd(job.slice, len(event.nodes))
     job.pool = cluster.pool_at(cluster.nodes[event.nodes[0]]).name
@@ -87,7 +87,7 @@ def requeue(cluster: Cluster, event: d.JobRequeued | d.PlacementWithdrawn, ref: 
         job.withdrawals += 1
         job.not_before = event.until
         # The report of its start may have come just ahead of this decision.
-        job.strayed |= job.settled and bool(job.seen) and None not in job.seen
+        job.strayed |= job.settled and job.seen_whole
     elif event.front:
         job.front = True
     if job.exit is not None and job.exit.outcome == "requeued":

@@ -246,6 +246,11 @@ class Job(Struct, omit_defaults=True, gc=False):
         return self.acked >= self.generation
 
     @property
+    def seen_whole(self) -> bool:
+        """Whether the backend has it on a node at every rank."""
+        return bool(self.seen) and None not in self.seen
+
+    @property
     def is_over(self) -> bool:
         """Ended, with nothing left for the backend to do or to report."""
         return self.phase == "ended" and self.settled and not self.present

@@ -6,22 +6,10 @@ import json
 import pytest
 
 from rackward.cli import dry_run
-from rackward.events.commit import encode
 from rackward.events.facts import SourceSynced
 from rackward.events.jobs import JobSpec
-from rackward.events.subjects import fact_subject
 from rackward.runtime.log import Log
-from support.recording import Recording
-
-
-async def store(stream, entries):
-    decided = 0
-    for entry in entries:
-        data, commit = encode(entry.commit), entry.commit
-        if entry.decision:
-            decided = await stream.append_decision(data, commit.id, decided)
-        else:
-            await stream.append_fact(fact_subject(stream.cluster, "test"), data, commit.id)
+from support.recording import Recording, store
 
 
 @pytest.mark.parametrize(("backend", "kind"), [("slurm", "hosted"), ("kubernetes", "placed")])

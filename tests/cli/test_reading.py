@@ -11,7 +11,7 @@ from rackward.events.times import format_time
 from rackward.runtime.log import Log
 from support.cli import wait_for
 from support.nats import administer, open_stream
-from support.recording import Recording, eventful, exported
+from support.recording import Recording, eventful, exported, store
 
 
 @pytest.fixture
@@ -21,17 +21,6 @@ def log(tmp_path):
 
 def events(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
-
-
-async def store(stream, entries):
-    decided = 0
-    for entry in entries:
-        data, commit = encode(entry.commit), entry.commit
-        if entry.decision:
-            decided = await stream.append_decision(data, commit.id, decided)
-        else:
-            await stream.append_fact(fact_subject(stream.cluster, "test"), data, commit.id)
-    return decided
 
 
 def test_a_replay_of_an_export_equals_the_status_of_its_time_and_watchers_see_the_swap(cli):

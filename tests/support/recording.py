@@ -6,10 +6,11 @@ from typing import Any
 
 from rackward.events import decisions as d
 from rackward.events import facts as f
-from rackward.events.commit import Entry, Event
+from rackward.events.commit import Entry, Event, encode
 from rackward.events.jobs import JobSpec, Terms
 from rackward.events.reasons import because
 from rackward.events.settings import Settings
+from rackward.events.subjects import fact_subject
 from rackward.files.export import export_file, write_entry
 from rackward.state.cluster import Changes, Cluster
 from support.scenario import Scenario
@@ -46,6 +47,17 @@ def exported(path: Path, entries: Iterable[Entry]) -> Path:
         for entry in entries:
             write_entry(file, entry)
     return path
+
+
+async def store(stream, entries):
+    decided = 0
+    for entry in entries:
+        data, commit = encode(entry.commit), entry.commit
+        if entry.decision:
+            decided = await stream.append_decision(data, commit.id, decided)
+        else:
+            await stream.append_fact(fact_subject(stream.cluster, "test"), data, commit.id)
+    return decided
 
 
 def one_of_each(text: str = "x") -> list[Event]:
