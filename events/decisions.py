@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rackward.events.alternatives import Alternative
-from rackward.events.facts import snake_case
+from rackward.events.facts import Fabric, snake_case
 from rackward.events.jobs import Kind, NodeCount, Outcome
 from rackward.events.progress import Blamed, Culprit, HangReason
 from rackward.events.reasons import Reason
 from rackward.events.roles import Roles
 from rackward.events.settings import Settings
+from rackward.events.validation import Occasion, Result
 
 Rank = Annotated[int, Meta(ge=0)]
 Purpose = Literal["reclaim", "drain", "defrag"]
@@ -93,6 +94,49 @@ class RemedyAbandoned(BaseDecision, frozen=True):
     node: str
 
 
+class ValidationQueued(BaseDecision, frozen=True):
+    """The node is to be tested as soon as fewer than `max_at_once` tests run."""
+
+    node: str
+
+
+class ValidationOrdered(BaseDecision, frozen=True):
+    """The site's test is to run on the node, or on these nodes of one rack together."""
+
+    test: str
+    nodes: tuple[str, ...]
+    occasion: Occasion
+
+
+class ValidationEnded(BaseDecision, frozen=True):
+    """The test is over. With no result it was called off. Its verdicts follow in the same commit."""
+
+    test: str
+    nodes: tuple[str, ...]
+    result: Result | None = None
+
+
+class RackTested(BaseDecision, frozen=True):
+    """These nodes have passed their test together. Or else they have failed it, and no node is to blame."""
+
+    rack: str
+    nodes: tuple[str, ...]
+    passed: bool
+
+
+class ValidationBreakerTripped(BaseDecision, frozen=True):
+    """The test is broken. Its failures on these nodes count for nothing, and nodes return without it."""
+
+    pool: str
+    nodes: tuple[str, ...]
+
+
+class ValidationBreakerReset(BaseDecision, frozen=True):
+    """The test has passed again, so nodes are proved again."""
+
+    pool: str
+
+
 class MaintenanceSet(BaseDecision, frozen=True):
     """The rack is to be empty from `opens` on."""
 
@@ -138,6 +182,19 @@ class NodeFailed(Verdict, frozen=True):
 
     by_operator: bool = False  # so it does not count toward `recurrence`
     confirmed: bool = False  # so a tripped breaker does not doubt it
+    by_test: bool = False  # so it counts toward no incident, nor toward the pool's breaker
+
+
+class NodeQuarantined(Verdict, frozen=True):
+    """The node keeps failing, so it is drained for `quarantine_for`, or until an operator returns it."""
+
+
+class ProvingStarted(Verdict, frozen=True):
+    """Nothing is known to be wrong with the node, but it takes no work until the site's test has passed."""
+
+
+class NodeProved(Verdict, frozen=True):
+    """The site's test has passed on the node, so it is healthy."""
 
 
 class NodeReturned(Verdict, frozen=True):
@@ -162,6 +219,18 @@ class IncidentClosed(BaseDecision, frozen=True):
     """The rack takes work again."""
 
     rack: str
+
+
+class SwitchBlamed(BaseDecision, frozen=True):
+    """These nodes have lost links together, so a switch has failed, and it counts against none of them.
+
+    For NVLink, it is the switch trays of their rack. Nodes that are reported later join an `incident`, which
+    is the first such event.
+    """
+
+    fabric: Fabric
+    nodes: tuple[str, ...]
+    incident: str = ""
 
 
 class BreakerTripped(BaseDecision, frozen=True):
@@ -410,6 +479,12 @@ Decision = (
     | SignalDropped
     | RemedyOrdered
     | RemedyAbandoned
+    | ValidationQueued
+    | ValidationOrdered
+    | ValidationEnded
+    | RackTested
+    | ValidationBreakerTripped
+    | ValidationBreakerReset
     | MaintenanceSet
     | MaintenanceOpened
     | MaintenanceEnded
@@ -417,11 +492,15 @@ Decision = (
     | NodeSilenced
     | NodeDrained
     | NodeFailed
+    | NodeQuarantined
+    | ProvingStarted
+    | NodeProved
     | NodeReturned
     | SilenceNoticed
     | SilenceEnded
     | IncidentOpened
     | IncidentClosed
+    | SwitchBlamed
     | BreakerTripped
     | BreakerReset
     | JobDecision

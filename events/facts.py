@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from rackward.events.jobs import MAX_JOB_NODES, Figures, JobSpec, Moment, Name, Seconds, Terms
 from rackward.events.progress import Activity, Evidence, Passed, StepAt
 from rackward.events.settings import Settings
+from rackward.events.validation import Result
 
 JobId = Annotated[str, Meta(min_length=1, max_length=1024)]
 Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -14,6 +15,8 @@ Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # cordon: no new work, and nobody is stopped. watch: suspect, and no worse. silent: unknown.
 Severity = Literal["fatal", "flaky", "drain", "cordon", "watch", "silent"]
 GRAVEST_FIRST: tuple[Severity, ...] = get_args(Severity)
+# The switches that a fault may lie in, if many nodes show it at once: a rack's trays, or the network's.
+Fabric = Literal["nvlink", "network"]
 Memo = dict[str, float | tuple[float, ...]]
 LaunchState = Literal["running", "stopped", "finished", "failed"]
 
@@ -67,6 +70,7 @@ class SignalRaised(BaseFact, frozen=True):
     latched: bool = False
     due: Moment | None = None  # the node is to go down then, so work is moved off it only shortly before
     expected_gpus: Counter = 0  # where GPUs are missing, how many the node had
+    fabric: Fabric | None = None
 
 
 class SignalCleared(BaseFact, frozen=True):
@@ -113,6 +117,15 @@ class RemedyFinished(BaseFact, frozen=True):
     order: Name
     succeeded: bool
     detail: str = ""
+
+
+class ValidationFinished(BaseFact, frozen=True):
+    """The test has ended, or could not run. Only the first report of a test counts."""
+
+    test: Name
+    result: Result
+    detail: Annotated[str, Meta(max_length=1024)] = ""
+    bandwidth: Annotated[float, Meta(ge=0, le=1e9)] = 0.0  # in GB/s, if it measured any
 
 
 class SourceSynced(BaseFact, frozen=True):
@@ -267,6 +280,14 @@ class VerdictRequested(Request, frozen=True):
 
     node: Name
     verdict: Literal["fail", "drain", "return"]
+    untested: bool = False  # the return skips the site's test
+    repaired: bool = False  # the return only says that the fault is over, so it overrules no quarantine
+
+
+class ValidationRequested(Request, frozen=True):
+    """An operator wants the site's test run on an idle node."""
+
+    node: Name
 
 
 class MaintenanceRequested(Request, frozen=True):
@@ -308,6 +329,7 @@ ProgressFact = ProgressSeen | JobStalled | WatchEnded
 AnyRequest = (
     CancelRequested
     | VerdictRequested
+    | ValidationRequested
     | MaintenanceRequested
     | RackResumeRequested
     | PauseRequested
@@ -323,6 +345,7 @@ Fact = (
     | NodeFact
     | RemedyStarted
     | RemedyFinished
+    | ValidationFinished
     | SourceSynced
     | SourceLost
     | JobSubmitted

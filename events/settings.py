@@ -112,6 +112,19 @@ class Policy(Struct, frozen=True, kw_only=True):
         ),
     ] = 3
     recurrence_window: Annotated[Seconds, about("How long a failure counts for `recurrence`.")] = 86_400.0
+    prefer_reliable: Annotated[
+        bool,
+        about("A rack's riskiest nodes are its spares, and a node that keeps failing is quarantined."),
+    ] = True
+    quarantine_faults: Annotated[
+        Positive, about("Faults of a node in 28 days, spread over a week or more, that quarantine it.")
+    ] = 4
+    quarantine_for: Annotated[Seconds, about("How long a quarantine lasts, from the node's last fault.")] = (
+        14 * 86_400.0
+    )
+    max_quarantined: Annotated[
+        float, Meta(ge=0, le=1), about("The share of a pool that may be quarantined. With 0, no node is.")
+    ] = 0.01
     incident_size: Annotated[
         Positive, about("Faults in one rack within `fault_window` that open an incident.")
     ] = 5
@@ -166,6 +179,15 @@ class LineFormat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     exiting: Annotated[Patterns, about("The training is over.")] = ()
 
 
+class ValidationSettings(Struct, frozen=True, kw_only=True):
+    """What the log has of `[validation]`. The commands stay in the config."""
+
+    timeout: Annotated[Seconds, about("A test that runs for longer has failed. Above 0.")] = 1800.0
+    max_at_once: Annotated[Positive, about("Tests that run at a time in one pool.")] = 3
+    spares_every: Annotated[Seconds, about("How often an idle spare is tested. With 0, never.")] = 86_400.0
+    tests_racks: bool = False  # the config has a `rack_command`
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """`mode` and `policy` are those of the default pool, which has every rack that `pools` does not name."""
 
@@ -175,6 +197,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     classes: tuple[WorkloadClass, ...] = ()
     rules: tuple[Rule, ...] = ()
     progress: tuple[LineFormat, ...] = ()
+    validation: ValidationSettings | None = None
 
     @property
     def all_pools(self) -> dict[str, PoolSettings]:

@@ -20,6 +20,7 @@ from rackward.state.records import (
     Silence,
     Skipped,
     SourceState,
+    Validation,
     Window,
 )
 
@@ -67,6 +68,8 @@ class Ledger(Struct):
     jobs: dict[str, Job] = {}
     ended: dict[str, None] = {}  # oldest first
     plans: dict[str, Plan] = {}
+    tests: dict[str, Validation] = {}
+    validating_since: float = 0.0  # when the settings last gained a `[validation]`
     inbox: dict[str, OpenRequest] = {}  # by the request's "SEQ.INDEX", in log order
     source: SourceState | None = None
     silent: bool = False  # the backend has stopped reporting, so every node's health is unknown
@@ -106,6 +109,7 @@ class Cluster:
         self.incidents: set[str] = set()
         self.windows: set[str] = set()
         self.remedies: set[str] = set()
+        self.to_test: set[str] = set()  # nodes that are proving, or whose test an operator has asked for
         self.to_flag: set[str] = set()
         self.submitted: set[str] = set()
         self.unsettled: set[str] = set()  # jobs whose intent the backend has yet to carry out

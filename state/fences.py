@@ -22,6 +22,7 @@ class RackFence(Struct, frozen=True, kw_only=True):
     held: dict[str, str] = {}  # node: the one job that may use it
     barred: dict[str, str] = {}  # node: why nothing new may use it
     faulty: tuple[str, ...] = ()  # of those, the ones that stay out when the fence lapses or is released
+    proving: tuple[str, ...] = ()  # of those barred, the ones that must be able to run Rackward's own test
     lapse_after: float = 0.0  # unless it is sent again
     # A maintenance window: the host starts nothing in the rack that may still run then. It does not lapse.
     closes_at: float | None = None
@@ -49,7 +50,8 @@ def next_fence(
         spares = tuple(node for node in fence.spares if node in applied.spares)
         barred = {node: why for node, why in fence.barred.items() if node in applied.barred}
         faulty = tuple(node for node in fence.faulty if node in applied.faulty)
-        return replace(fence, spares=spares, barred=barred, faulty=faulty)
+        proving = tuple(node for node in fence.proving if node in barred)
+        return replace(fence, spares=spares, barred=barred, faulty=faulty, proving=proving)
     return fence
 
 
@@ -99,7 +101,7 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
         if node.health == "suspect" and job is not None and not node.planned_for:
             # One fault makes all its peers suspect, and their job must restart there.
             held[node.name] = job.id
-        elif node.health in ("failed", "draining", "suspect") or (rack.incident and not node.job):
+        elif node.health in ("failed", "draining", "suspect", "proving") or (rack.incident and not node.job):
             barred[node.name] = node.reason or f"{name} has an incident"
         elif node.remedy is not None:
             barred[node.name] = "its remedy is running"
@@ -132,6 +134,7 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
         held=held,
         barred=barred,
         faulty=tuple(node for node in barred if stays_out(cluster, cluster.nodes[node])),
+        proving=tuple(node for node in barred if cluster.nodes[node].health == "proving"),
         lapse_after=pool.policy.fail_open_after,
         closes_at=rack.window.opens if rack.window else None,
     )

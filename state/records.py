@@ -6,14 +6,23 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rackward.events.decisions import JobHung, PlanStarted
-from rackward.events.facts import AnyRequest, JobStalled, PlaceSeen, RanksLaunched, Severity
+from rackward.events.facts import (
+    AnyRequest,
+    Fabric,
+    JobStalled,
+    PlaceSeen,
+    RanksLaunched,
+    Severity,
+    ValidationFinished,
+)
 from rackward.events.jobs import Figures, JobSpec, Limits, Outcome, Terms
 from rackward.events.progress import Culprit
 from rackward.events.reasons import Reason
 from rackward.events.roles import Roles, limits_at, limits_of, one_role, slice_at, slices_of
 from rackward.events.settings import Mode, Policy
+from rackward.events.validation import Occasion, Result
 
-Health = Literal["healthy", "suspect", "draining", "failed", "unknown"]
+Health = Literal["healthy", "suspect", "draining", "failed", "proving", "unknown"]
 Phase = Literal["submitted", "queued", "placed", "ended"]
 Release = Literal["", "asked", "done", "lifting"]
 
@@ -28,6 +37,59 @@ class Signal(Struct, frozen=True):
     over: tuple[Literal["rebooted", "remedied"], str] | None = None  # how, and the fact
     due: float | None = None
     expected_gpus: int = 0
+    fabric: Fabric | None = None
+    switch: str = ""  # the incident, if a switch is blamed for it
+
+
+class Fault(Struct, frozen=True, gc=False):
+    at: float
+    ref: str
+    reason: str
+    # What it was part of, if it counts toward no risk: a failed switch, a rack's incident, a burst that
+    # tripped the breaker, or a broken test.
+    shared: Fabric | Literal["", "rack", "burst", "test"] = ""
+
+
+class Validation(Struct, gc=False):
+    """A test that is ordered, and that no decision has ended."""
+
+    id: str
+    nodes: tuple[str, ...]
+    occasion: Occasion
+    at: float
+    ref: str  # the order, and then the report
+    report: ValidationFinished | None = None
+
+
+class Tested(Struct, frozen=True, gc=False):
+    """A test that has ended with a result."""
+
+    at: float
+    occasion: Occasion
+    nodes: tuple[str, ...]
+    result: Result
+    detail: str
+    bandwidth: float = 0.0
+
+
+class Testing(Struct, omit_defaults=True):
+    """What a pool's latest tests say of the test itself."""
+
+    failed: dict[str, bool] = {}  # the nodes since the last pass, and whether each was in service
+    inconclusive: dict[str, None] = {}  # the nodes since the last other result
+    breaker: str = ""  # the event that tripped it
+    why: str = ""
+    control_at: float = 0.0  # when the test was last tried on a node in service, or the breaker tripped
+
+
+class RackTest(Struct, omit_defaults=True):
+    """The tests of a rack's nodes together, since its maintenance."""
+
+    since: float
+    ref: str
+    tests: list[Tested] = []
+    stuck: str = ""  # why its nodes stay out, though none is to blame
+    not_before: float = 0.0
 
 
 class Remedy(Struct):
@@ -74,6 +136,14 @@ class Node(Struct, omit_defaults=True, gc=False):
     signal_ref: str = ""
     signals: dict[str, Signal] = {}
     failures: tuple[float, ...] = ()  # within `recurrence_window`, those that signals caused
+    faults: tuple[Fault, ...] = ()  # the latest, oldest first
+    quarantined: bool = False  # that is why it is draining
+    unproved: bool = False  # it has been out of service since it last passed its own test
+    awaits_rack_test: bool = False
+    test: str = ""  # that runs on it
+    test_asked: str = ""  # the decision that queued one
+    test_failed: bool = False  # and no decision has said so yet
+    tests: tuple[Tested, ...] = ()  # the latest, oldest first
     blames: tuple[Blame, ...] = ()  # the latest hangs that count against it
     failed_at: float | None = None  # its latest fault, unless that was in planned downtime
     failed_by: str = ""  # on whose word
@@ -96,7 +166,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     def usable(self) -> bool:
         """Healthy, with no signal, request or change of rack that awaits a decision."""
         in_doubt = self.signals or self.open_requests or self.misplaced or self.remedy or not self.listed_rack
-        return self.health == "healthy" and not in_doubt and self.rack == self.seen_rack
+        return self.health == "healthy" and not (in_doubt or self.test_failed) and self.rack == self.seen_rack
 
     @property
     def may_change_rack(self) -> bool:
@@ -149,6 +219,7 @@ class Rack(Struct, omit_defaults=True):
     incident: str = ""  # the event that opened it
     refusal: str = ""
     window: Window | None = None
+    test: RackTest | None = None
 
     @property
     def closed(self) -> bool:
@@ -193,6 +264,7 @@ class Pool(Struct):
     reserve: tuple[str, ...] = ()  # racks
     faults: dict[str, float] = {}  # recently failed nodes, for the breaker
     stops: list[float] = []  # within an hour of the last
+    testing: Testing = field(default_factory=Testing)
 
     @property
     def writes(self) -> bool:

@@ -42,6 +42,9 @@ JOB_LIFE: dict[Phase, dict[type[d.JobDecision] | Literal["opted out"], Phase | L
 # Any verdict may follow any other. A node that becomes "failed" costs its job that rank.
 NODE_HEALTH: dict[type[d.Verdict], Health] = {
     d.NodeReturned: "healthy",
+    d.NodeProved: "healthy",
+    d.ProvingStarted: "proving",
+    d.NodeQuarantined: "draining",
     d.NodeSuspected: "suspect",
     d.NodeSilenced: "unknown",
     d.NodeDrained: "draining",

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from rackward.adapters.base.validation import Tester
 from rackward.events.facts import Fact
 from rackward.events.jobs import JobSpec
 from rackward.events.roles import Roles
@@ -114,6 +115,14 @@ class Backend(Source, Protocol):
 
     async def resume(self, pool: str) -> None:
         """Removes that marker."""
+
+
+@runtime_checkable
+class RunsTests(Protocol):
+    """A backend that can run the site's test on its nodes."""
+
+    @property
+    def tester(self) -> Tester: ...
 
 
 class Runtime(Protocol):

@@ -32,7 +32,9 @@ class Script:
             (fault.start, VerdictRequested(fault.node, "fail")) for fault in faults
         ]
         steps += (
-            (fault.end, VerdictRequested(fault.node, "return")) for fault in faults if fault.end is not None
+            (fault.end, VerdictRequested(fault.node, "return", repaired=True))
+            for fault in faults
+            if fault.end is not None
         )
         for hang in hangs:
             seconds = None if hang.end is None else hang.end - hang.start

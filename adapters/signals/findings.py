@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rackward.events.facts import Severity, SignalRaised, mildness
+from rackward.events.facts import Fabric, Severity, SignalRaised, mildness
 from rackward.events.groups import grouped
 from rackward.files.messages import first_few
 from rackward.state.records import Health
@@ -25,6 +25,7 @@ class Finding(Struct, frozen=True):
     link: bool = False  # a state of NVLink or the fabric, which is normal just after a boot
     latched: bool = False  # it happened, and no later reading will say that it is over
     count: int = 1  # how many lines of a log it stands for
+    fabric: Fabric | None = None  # whose switches it may be a fault of
 
 
 class Reading(Struct, frozen=True):
@@ -70,8 +71,9 @@ def signals_of(node: str, source: str, findings: Iterable[Finding]) -> list[Sign
         worst = min(alike, key=gravest_first)
         if worst.severity is not None:
             latched = any(finding.latched for finding in alike)
+            name, detail = f"{source}:{rule}", describe(alike)
             signals.append(
-                SignalRaised(node, f"{source}:{rule}", worst.severity, describe(alike), worst.link, latched)
+                SignalRaised(node, name, worst.severity, detail, worst.link, latched, fabric=worst.fabric)
             )
     return signals
 

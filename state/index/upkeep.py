@@ -35,7 +35,7 @@ def index(cluster: Cluster) -> None:
         marked = node.signals or node.pinned or node.remedy or node.flagged or node.misplaced or node.evict
         moving = node.rack != node.seen_rack or node.switch != node.seen_switch
         shared = len(node.occupants) > (node.job in node.occupants)
-        if marked or moving or shared or node.health != "healthy":
+        if marked or moving or shared or node.test_asked or node.health != "healthy":
             _index_node(cluster, node, changes)
     for rack in cluster.racks:
         _index_rack(cluster, rack, changes)
@@ -96,6 +96,7 @@ def _index_node(cluster: Cluster, node: Node, changes: Changes) -> None:
     _set_member(cluster.unracked, name, (node.rack, node.switch) != (node.seen_rack, node.seen_switch))
     _set_member(cluster.signalled, name, node.signals or node.health != (node.pinned or "healthy"))
     _set_member(cluster.remedies, name, node.remedy)
+    _set_member(cluster.to_test, name, node.health == "proving" or node.test_asked)
     _set_member(cluster.to_flag, name, node.flagged != node.misplaced or node.may_change_rack)
     _set_member(cluster.evicting, name, node.evict and node.job)
     _set_member(cluster.contested, name, node.contested)
