@@ -1,0 +1,1 @@
+"""What tests of a node print: `dcgmi diag`, nccl-tests and nvbandwidth."""
