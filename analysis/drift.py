@@ -92,7 +92,7 @@ def _unhealthy(cluster: Cluster, job: Job) -> Iterator[Drift]:
     unasked = set(_unintended(job))
     out: dict[str, list[str]] = {}
     for node in (cluster.nodes[name] for name in job.observed.nodes if name):
-        if node.health in ("failed", "draining"):
+        if node.health in ("failed", "draining", "proving"):
             judged_at = int(node.verdict_ref.partition(".")[0])
             if _since(node, job) > judged_at or node.name in unasked:
                 out.setdefault(node.health, []).append(node.name)

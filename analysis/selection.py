@@ -115,6 +115,14 @@ class Subjects:
             case f.ActionRefused():
                 self._whole_job(event.job)
                 self._rack(event.rack)
+            case d.ValidationOrdered() | d.ValidationEnded() | d.ValidationBreakerTripped() | d.RackTested():
+                self.nodes.update(event.nodes)
+            case f.ValidationFinished():
+                if test := cluster.ledger.tests.get(event.test):
+                    self.nodes.update(test.nodes)
+            case d.SwitchBlamed():
+                for node in event.nodes:
+                    self._node(node)
             case d.RequestDeclined():
                 if event.cause in cluster.inbox:
                     self.add(cluster.inbox[event.cause].request)

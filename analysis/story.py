@@ -16,6 +16,7 @@ from rackward.events.reasons import job_called
 from rackward.events.roles import slice_sizes
 from rackward.events.settings import DEFAULT_POOL, Settings
 from rackward.events.times import rough_duration
+from rackward.events.validation import Occasion, Result
 from rackward.files.export import placeholder_type
 from rackward.state.cluster import Cluster
 from rackward.state.views import host_name
@@ -34,6 +35,7 @@ _ROUTINE = (
     f.JobChanged,
     f.JobReport,
     f.MemoKept,
+    f.ValidationFinished,
     f.Request,
     d.NodeRacked,
     d.PolicySet,
@@ -45,6 +47,19 @@ _BLAMES: dict[Blamed, str] = {
     "rank": " (the hang follows the rank, so no node is blamed)",
     "node": "",
     "node_again": " (that node is the culprit again)",
+}
+RESULTS: dict[Result | None, str] = {
+    "passed": "has passed",
+    "failed": "has failed",
+    "inconclusive": "proves nothing",
+    None: "is called off",
+}
+OCCASIONS: dict[Occasion, str] = {
+    "proving": "before it returns",
+    "spare": "as an idle spare",
+    "asked": "on request",
+    "rack": "together, after maintenance",
+    "control": "to check the test itself",
 }
 # The sentences that only fill in the event's fields, who asked (`by`), and Slurm or Kubernetes (`host`).
 _SENTENCES: dict[type[Event], str] = {
@@ -63,6 +78,7 @@ _SENTENCES: dict[type[Event], str] = {
     f.MemoKept: "{by} notes how far it has got, under {key}",
     f.CancelRequested: "{by} asks to cancel {job}",
     f.VerdictRequested: "{by} asks to {verdict} {node}",
+    f.ValidationRequested: "{by} asks to test {node}",
     d.RequestDeclined: "request {cause} changes nothing",
     d.NodeRemoved: "{node} has left the fleet",
     d.SignalDropped: "{signal} on {node} is over",
@@ -74,6 +90,11 @@ _SENTENCES: dict[type[Event], str] = {
     d.NodeDrained: "{node} is draining",
     d.NodeFailed: "{node} has failed",
     d.NodeReturned: "{node} is healthy again",
+    d.NodeQuarantined: "{node} is quarantined",
+    d.ProvingStarted: "{node} is proving",
+    d.NodeProved: "{node} is proved healthy",
+    d.ValidationQueued: "{node} waits for its test",
+    d.ValidationBreakerReset: "the test works again in pool {pool}, so nodes are proved before they return",
     d.SilenceNoticed: "the health of every node is unknown",
     d.SilenceEnded: "the health of the nodes is known again",
     d.IncidentOpened: "{rack} has an incident, so the slices that it hit move out",
@@ -158,6 +179,10 @@ class _Teller:
             case f.RemedyFinished():
                 result = "succeeded" if fact.succeeded else "failed"
                 return f"the remedy for {fact.node} has {result}{_after_colon(fact.detail)}"
+            case f.ValidationFinished():
+                return f"test {fact.test} {RESULTS[fact.result]}{_after_colon(fact.detail)}"
+            case f.VerdictRequested(verdict="return") if fact.untested:
+                return f"{self._by} asks to return {fact.node} untested"
             case f.MaintenanceRequested():
                 when = "now" if fact.opens is None else f"from {to_the_second(fact.opens)}"
                 return f"{self._by} asks to have {fact.rack} empty {when}"
@@ -196,6 +221,20 @@ class _Teller:
         match event:
             case d.NodeFailed() if event.confirmed:
                 return f"{event.node} has failed, and the breaker does not doubt it"
+            case d.ValidationOrdered():
+                return f"test {event.test} is to run on {host_list(event.nodes)}, {OCCASIONS[event.occasion]}"
+            case d.ValidationEnded():
+                return f"test {event.test} of {host_list(event.nodes)} {RESULTS[event.result]}"
+            case d.RackTested():
+                result = "passed their test together" if event.passed else "failed together, and stay out"
+                return f"{counted(len(event.nodes), 'node')} of {event.rack} have {result}"
+            case d.ValidationBreakerTripped():
+                excused = f", and it counts against none of {host_list(event.nodes)}" if event.nodes else ""
+                return f"the test is taken for broken in pool {event.pool}, so nodes return untested{excused}"
+            case d.SwitchBlamed():
+                switch = "an NVLink switch tray" if event.fabric == "nvlink" else "a network switch"
+                also = "also " if event.incident else ""
+                return f"{switch} is {also}blamed for the links of {host_list(event.nodes)}"
             case d.PolicySet():
                 return f"a policy is in force, {_modes(event.settings)}"
             case d.Paused():

@@ -9,8 +9,8 @@ from rackward.state.sharing import jobs_on
 from rackward.state.views import health_of, held_nodes
 
 # The characters of `status`, but for J and j, which stand for any job and any borrower of a spare.
-Cell = Literal["J", "j", "*", "+", ".", "#", "!", "~", "?"]
-_OUT: dict[str, Cell] = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?"}
+Cell = Literal["J", "j", "*", "+", ".", "#", "!", "~", "?", "^"]
+_OUT: dict[str, Cell] = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?", "proving": "^"}
 
 
 class RackView(NamedTuple):

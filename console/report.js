@@ -7,7 +7,7 @@ const slider = byId("slider");
 const map = byId("map");
 const STATES = {
   J: "job", j: "lent spare", "*": "foreign job", "+": "spare", ".": "idle",
-  "#": "held", "~": "draining", "?": "suspect", "!": "failed",
+  "#": "held", "~": "draining", "?": "suspect", "^": "proving", "!": "failed",
 };
 
 let chosen = 0;
@@ -72,6 +72,7 @@ function glyph(state, size, blue = colours.main) {
   if (state === "#") fill("M8 1l7 7-7 7-7-7z", colours.ink);
   if (state === "~") fill("M0 2h16l-8 13z", colours.warn);
   if (state === "?") stroke("M8 3l6 11h-12z", colours.warn, 2);
+  if (state === "^") stroke("M3 2h10l-10 12h10z", colours.warn, 2);
   if (state === "!") {
     fill(square, colours.warn);
     stroke("M3 3l10 10M13 3l-10 10", colours.card, 2.6);

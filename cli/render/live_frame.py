@@ -110,7 +110,7 @@ class Frame:
             return "!"
         if "~" in row.cells:
             return "~"
-        return "?" if "?" in row.cells or "-" in row.cells or rack.refusal or rack.window else ""
+        return "?" if {*row.cells} & {*"?^-"} or rack.refusal or rack.window else ""
 
     def _jobs(self) -> str:
         states = Counter(job.state for job in self._status.jobs.values() if job.outcome is None)

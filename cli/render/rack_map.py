@@ -15,7 +15,8 @@ from rackward.state.cluster import Cluster
 
 # ASCII, and each its own character, so that colour only repeats what they say.
 _IDLE, _SPARE, _STANDBY, _HELD, _FOREIGN, _UNUSABLE = ".", "+", "=", "#", "*", "-"
-_OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?"}
+_PROVING = "^"
+_OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?", "proving": _PROVING}
 _SHARED, _SHARED_SPARE = "%", ":"
 _LEGEND = "A job  a lent spare  + spare  = standby  . idle  # held  ! failed  ~ draining  ? suspect/unknown"
 _COLOURS = {
@@ -26,6 +27,7 @@ _COLOURS = {
     "!": "red",
     "~": "yellow",
     "?": "yellow",
+    _PROVING: "yellow",
 }
 _JOB_COLOURS = ("blue", "cyan", "bright_blue", "bright_cyan")
 
@@ -149,7 +151,14 @@ def legend(status: Status) -> str:
     shared = f"  {_SHARED} shared  {_SHARED_SPARE} shared lent spare" * any(
         map(_is_shared, status.nodes.values())
     )
-    return _LEGEND + shared + f"  {_FOREIGN} foreign" * has_foreign + f"  {_UNUSABLE} unusable" * has_unusable
+    proving = f"  {_PROVING} proving" * any(node.health == "proving" for node in status.nodes.values())
+    return (
+        _LEGEND
+        + proving
+        + shared
+        + f"  {_FOREIGN} foreign" * has_foreign
+        + f"  {_UNUSABLE} unusable" * has_unusable
+    )
 
 
 def _is_lent(node: NodeStatus) -> bool:

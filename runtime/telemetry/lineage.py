@@ -69,6 +69,8 @@ class Lineage:
             if len(step.events) < _KEPT_EVENTS:
                 step.events.append(event)
             _remember(self._by_ref, f"{entry.seq}.{index}", step)
+            if isinstance(event, d.ValidationOrdered):
+                _remember(self._by_ref, f"test {event.test}", step)
             placed.append((event, step))
         if entry.decision:
             self._note_intents(cluster, placed)
@@ -83,6 +85,8 @@ class Lineage:
             return self._intents.get(event.job)
         if isinstance(event, f.RemedyStarted | f.RemedyFinished):
             return self._by_ref.get(event.order)
+        if isinstance(event, f.ValidationFinished):
+            return self._by_ref.get(f"test {event.test}")
         if not isinstance(event, d.BaseDecision):
             return None
         # A restart names the crash, which may have been reported before the fault that it belongs to.

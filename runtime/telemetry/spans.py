@@ -22,8 +22,18 @@ from rackward.state.cluster import Changes, Cluster
 from rackward.state.views import job_state
 
 _IN_FLIGHT = 1024  # commits that are written and not yet folded
-_NAMED = ("node", "job", "rack", "pool", "signal", "old", "new")
-_LOGGED = d.NodeFailed | d.NodeSwapped | d.SliceMoved | d.JobDegraded | d.IncidentOpened | d.BreakerTripped
+_NAMED = ("node", "job", "rack", "pool", "signal", "old", "new", "test", "result")
+_LOGGED = (
+    d.NodeFailed
+    | d.NodeSwapped
+    | d.SliceMoved
+    | d.JobDegraded
+    | d.IncidentOpened
+    | d.BreakerTripped
+    | d.NodeQuarantined
+    | d.ValidationBreakerTripped
+    | d.SwitchBlamed
+)
 
 logger = structlog.get_logger()
 
