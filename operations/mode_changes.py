@@ -84,6 +84,17 @@ def effects_of(cluster: Cluster, settings: Settings) -> Iterator[str]:
                 )
 
 
+def effects_on_tests(old: Settings, new: Settings) -> Iterator[str]:
+    before, after = old.validation, new.validation
+    if before and not after:
+        yield "This ends the testing of nodes, since the file has no [validation]. They then return untested."
+    elif after and (not before or after.tests_racks > before.tests_racks):
+        yield (
+            "The test's commands are not in the log. If the process that has the backend was started "
+            "without them, restart it with them in its config: until then those tests are inconclusive."
+        )
+
+
 def unknown_racks(racks: Container[str], settings: Settings) -> Iterator[str]:
     for name, pool in settings.pools.items():
         if missing := [rack for rack in pool.racks if rack not in racks]:

@@ -11,6 +11,7 @@ from rackward.adapters.registry import SourceSetup
 from rackward.controllers.roster import CONTROLLERS
 from rackward.events.errors import RackwardError
 from rackward.events.settings import Settings
+from rackward.runtime.config.keys import ValidationTable
 from rackward.runtime.log.follower import Log, seed, until
 from rackward.runtime.loops.backend_calls import Reconciler
 from rackward.runtime.loops.controllers import decide_forever
@@ -19,6 +20,7 @@ from rackward.runtime.loops.heartbeats import watch_heartbeats
 from rackward.runtime.loops.notices import tell_owners_forever
 from rackward.runtime.loops.remedies import Remedies, Remedy
 from rackward.runtime.loops.source_reports import watch_backend, watch_source
+from rackward.runtime.loops.validations import Validations
 from rackward.runtime.nats.lease import LeaseTerm, hold_lease
 from rackward.runtime.tasks import tasks
 
@@ -39,6 +41,7 @@ async def serving(
     alone: bool,
     sources: Sequence[SourceSetup] = (),
     remedy: Remedy | None = None,
+    validation: ValidationTable | None = None,
 ) -> AsyncIterator[asyncio.Event]:
     """Runs `parts` on a loaded log for as long as the block lasts.
 
@@ -55,6 +58,7 @@ async def serving(
             async with tasks() as start:
                 start(watch_heartbeats(log))
                 start(remedies.take_orders())
+                start(Validations(log, backend, validation).run(heard))
                 for source in sources:
                     start(watch_source(log, source))
                 start(_drive_forever(log, kind, backend, heard))

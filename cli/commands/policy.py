@@ -18,7 +18,13 @@ from rackward.events.reasons import Reason as Why
 from rackward.events.settings import Settings
 from rackward.files.toml import read_toml
 from rackward.operations.feedback import note
-from rackward.operations.mode_changes import effects_of, pending_settings, refuse_unasked, unknown_racks
+from rackward.operations.mode_changes import (
+    effects_of,
+    effects_on_tests,
+    pending_settings,
+    refuse_unasked,
+    unknown_racks,
+)
 from rackward.runtime.config.display import differences, settings_toml
 from rackward.runtime.config.file import parse_config
 from rackward.runtime.config.table import Table
@@ -81,7 +87,11 @@ async def _apply(log: Log, settings: Settings, dry_run: bool, reason: str) -> No
         return
     if why := why_overfilled(log.cluster, settings):
         raise _refused(why)
-    effects = [*effects_of(log.cluster, settings), *_rejections(log, settings)]
+    effects = [
+        *effects_of(log.cluster, settings),
+        *effects_on_tests(log.cluster.settings, settings),
+        *_rejections(log, settings),
+    ]
     if not dry_run:
         [[answer, *_]] = await ask(log, [PolicyRequested(settings, note=reason)], "topology controller")
         if isinstance(answer, RequestDeclined):

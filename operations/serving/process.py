@@ -86,7 +86,8 @@ async def served(
     """Runs `parts`, and gives an event that is set once the backend has reported or failed to."""
     notes: list[str] = []
     settings = setup.settings(log.cluster, notes)
-    note(*filter(None, (*notes, setup.disagreement(log.cluster))))
+    notes += setup.disagreement(log.cluster), setup.untested(log.cluster) if "backend" in parts else ""
+    note(*filter(None, notes))
     config, opener = setup.config, setup.opener(fleet)
     async with (
         guarded(log, settings),
@@ -99,6 +100,7 @@ async def served(
             alone=alone,
             sources=config.sources,
             remedy=remedy_of(config, log),
+            validation=config.validation,
         ) as heard,
     ):
         # Looked at again, since another process may have seeded the log first.

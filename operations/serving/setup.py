@@ -16,6 +16,7 @@ from rackward.operations.feedback import note
 from rackward.operations.mode_changes import pending_settings
 from rackward.runtime.config.display import differences
 from rackward.runtime.config.file import Config, default_config, read_config
+from rackward.runtime.config.keys import lacking_command
 from rackward.runtime.config.settings import apply_sets, read_sets
 from rackward.state.cluster import Cluster
 
@@ -48,6 +49,21 @@ class Setup:
             f"warning: {self.path} differs from the policy in the log ({shown}). "
             f"Following the log; to change it, run `rackward policy apply {self.path}`."
         )
+
+    def untested(self, cluster: Cluster) -> str:
+        """A warning for the process that has the backend, if it and the log disagree on testing nodes."""
+        logged, own = self.settings(cluster).validation, self.config.validation
+        if logged is None and own is not None:
+            return (
+                f"warning: {self.path} has [validation] and the log's policy has none, so no node is tested. "
+                f"To start testing, run `rackward policy apply {self.path}`."
+            )
+        if logged is not None and (key := lacking_command(logged, own)):
+            return (
+                f"warning: the log's policy tests nodes, and this process has no [validation] {key}, so "
+                "those tests are inconclusive. Add it to the config, or apply a policy without it."
+            )
+        return ""
 
     def fleet(self, cluster: Cluster, elsewhere: str) -> Topology | None:
         """The fleet to emulate, if any. It refuses another than the log's, whose nodes would all be lost.

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from rackward.events.settings import Policy, Rule, Settings, WorkloadClass
+from rackward.events.settings import Policy, Rule, Settings, ValidationSettings, WorkloadClass
 from rackward.events.times import format_duration
 from rackward.files.hostlist import compress
 from rackward.runtime.config.settings import MATCH_KEYS
@@ -14,16 +14,18 @@ from rackward.runtime.config.table import is_duration
 
 def settings_toml(settings: Settings) -> str:
     """A config that reads back as `settings`. A pool lists only the policy that it does not inherit."""
-    policy = _policy(settings.policy)
+    policy = _keys(settings.policy)
     parts = [_pairs({"mode": settings.mode}), "[policy]\n" + _pairs(policy)]
     for name, pool in settings.pools.items():
-        own = {key: value for key, value in _policy(pool.policy).items() if value != policy[key]}
+        own = {key: value for key, value in _keys(pool.policy).items() if value != policy[key]}
         parts.append(
             f"[pools.{_key(name)}]\n" + _pairs({"racks": compress(pool.racks), "mode": pool.mode} | own)
         )
     parts += ("[[classes]]\n" + _pairs(_class(one)) for one in settings.classes)
     parts += ("[[rules]]\n" + _pairs(_rule(rule)) for rule in settings.rules)
     parts += ("[[progress]]\n" + _pairs(msgspec.to_builtins(one)) for one in settings.progress)
+    if settings.validation:
+        parts.append("[validation]  # its commands are not in the log\n" + _pairs(_keys(settings.validation)))
     return "\n".join(parts)
 
 
@@ -42,19 +44,21 @@ def differences(old: Settings, new: Settings) -> list[str]:
 
 def _flat(settings: Settings) -> dict[str, str]:
     flat: dict[str, Any] = {"mode": settings.mode}
-    flat |= {f"policy.{key}": value for key, value in _policy(settings.policy).items()}
+    flat |= {f"policy.{key}": value for key, value in _keys(settings.policy).items()}
     for name, pool in settings.pools.items():
-        own = {"racks": compress(pool.racks), "mode": pool.mode} | _policy(pool.policy)
+        own = {"racks": compress(pool.racks), "mode": pool.mode} | _keys(pool.policy)
         flat |= {f"pools.{name}.{key}": value for key, value in own.items()}
     flat |= {f"class {number}": _class(one) for number, one in enumerate(settings.classes, 1)}
     flat |= {f"rule {number}": _rule(rule) for number, rule in enumerate(settings.rules, 1)}
     flat |= {f"progress {n}": msgspec.to_builtins(one) for n, one in enumerate(settings.progress, 1)}
+    if settings.validation:
+        flat |= {f"validation.{key}": value for key, value in _keys(settings.validation).items()}
     return {key: _value(value) for key, value in flat.items()}
 
 
-def _policy(policy: Policy) -> dict[str, Any]:
-    values = msgspec.structs.asdict(policy)
-    for field in msgspec.structs.fields(Policy):
+def _keys(table: Policy | ValidationSettings) -> dict[str, Any]:
+    values = msgspec.structs.asdict(table)
+    for field in msgspec.structs.fields(table):
         if is_duration(field.type):
             values[field.name] = format_duration(values[field.name])
     return values

@@ -14,17 +14,29 @@ from rackward.events.subjects import check_cluster
 from rackward.files.messages import did_you_mean
 from rackward.files.toml import read_toml
 from rackward.runtime.config.clouds import CloudSetup
-from rackward.runtime.config.keys import RemedyTable, TopLevel
+from rackward.runtime.config.keys import RemedyTable, TopLevel, ValidationTable
 from rackward.runtime.config.settings import HOMES, read_settings
 from rackward.runtime.config.table import Table
 from rackward.runtime.nats.options import NatsOptions
 
 EMULATED = "emulated"
-TABLES = ("nats", "backend", "policy", "pools", "classes", "rules", "progress", "sources", "remedy")
+TABLES = (
+    "nats",
+    "backend",
+    "policy",
+    "pools",
+    "classes",
+    "rules",
+    "progress",
+    "sources",
+    "remedy",
+    "validation",
+)
 
 _SOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 # These write facts or signals already.
-_TAKEN_NAMES = (*(BACKENDS.keys() - SOURCES.keys()), "agent", "cli", "launch", "remedy", "report", "restore")
+_WRITERS = ("agent", "cli", "launch", "remedy", "report", "restore", "validation")
+_TAKEN_NAMES = (*(BACKENDS.keys() - SOURCES.keys()), *_WRITERS)
 _TOP_HOMES = {
     **HOMES,
     **dict.fromkeys(NatsOptions.__struct_fields__, "under [nats]"),
@@ -43,6 +55,7 @@ class Config:
     settings: Settings
     sources: tuple[SourceSetup, ...] = ()
     remedy: RemedyTable | None = None
+    validation: ValidationTable | None = None
     notes: list[str] = field(default_factory=list, compare=False)  # what was adjusted, to show to the user
 
     @property
@@ -74,6 +87,9 @@ def parse_config(top: Table, default_mode: Mode | None = None) -> Config:
         raise backend.error("racks and topology each describe the fleet: keep one of them.")
     mode = keys.mode or default_mode or ("enforce" if kind == EMULATED else "observe")
     notes: list[str] = []
+    validation = (
+        _validation(replace(top.table("validation"), secret=True)) if "validation" in top.values else None
+    )
     config = Config(
         cluster=keys.cluster,
         names_cluster="cluster" in top.values,
@@ -81,8 +97,9 @@ def parse_config(top: Table, default_mode: Mode | None = None) -> Config:
         names_server="url" in nats.values,
         kind=kind,
         options=backend.read(backend_module(kind).Options, ["kind"], HOMES),
-        settings=read_settings(top, mode, notes),
+        settings=read_settings(top, mode, validation.settings if validation else None, notes),
         sources=_sources(top.tables("sources"), kind),
+        validation=validation,
         notes=notes,
     )
     if "remedy" not in top.values:
@@ -112,9 +129,25 @@ def _sources(tables: list[Table], backend: str) -> tuple[SourceSetup, ...]:
     return tuple(sources.values())
 
 
+def _refuse_shell_lines(table: Table, *keys: str) -> None:
+    for key in keys:
+        if isinstance(table.values.get(key), str):
+            raise table.error(f'no shell runs {key}, so give a list: ["/path/to/program", "{{node}}"].')
+
+
+def _validation(table: Table) -> ValidationTable:
+    _refuse_shell_lines(table, "command", "rack_command")
+    keys = table.read(ValidationTable, homes=HOMES)
+    from_the_log = "tests_racks" in table.values
+    if from_the_log and (keys.command or keys.rack_command):
+        raise table.error("tests_racks stands for the commands in the output of `policy show`: remove it.")
+    if not from_the_log and not keys.command:
+        raise table.error('command is missing: add one, such as ["dcgmi", "diag", "--run", "2", "--json"].')
+    return keys
+
+
 def _remedy(table: Table, clouds: list[CloudSetup]) -> RemedyTable:
-    if isinstance(table.values.get("command"), str):
-        raise table.error('no shell runs command, so give a list: ["/path/to/program", "{node}"].')
+    _refuse_shell_lines(table, "command")
     remedy = table.read(RemedyTable, homes=HOMES)
     if remedy.provider and not clouds:
         raise table.error("provider needs an aws or gcp backend or source: add one, or use command.")

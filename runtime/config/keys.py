@@ -6,11 +6,12 @@ from msgspec import Meta, Struct
 
 from rackward.adapters.cloud.provider import RemedyCall
 from rackward.events.jobs import NodeCount, Priority
-from rackward.events.settings import Mode, about
+from rackward.events.settings import Mode, ValidationSettings, about
 
 # An account's number needs no quotes.
 Text = str | bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Texts = Text | Annotated[list[Text], Meta(min_length=1)]
+Bandwidth = Annotated[float, Meta(ge=0, le=1_000_000)]
 
 
 class TopLevel(Struct, frozen=True, kw_only=True):
@@ -48,5 +49,50 @@ class RemedyTable(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.provider and self.command:
             raise ValueError("command and provider each say how to mend a node: keep one of them.")
-        if not self.provider and (not self.command or not self.command[0] or "{node}" in self.command[0]):
+        if not self.provider and not _names_program(self.command):
             raise ValueError('command must start with a program, as in ["/usr/local/bin/mend", "{node}"].')
+
+
+class ValidationTable(ValidationSettings, frozen=True, kw_only=True):
+    """The keys that it adds stay in the process, and never reach the log."""
+
+    tests_racks: Annotated[
+        bool, about("`policy show` writes this in place of the commands: whether there is a `rack_command`.")
+    ] = False
+    command: Annotated[
+        tuple[str, ...], about("The test of one node, run on it with no shell. `{node}` is the node's name.")
+    ] = ()
+    rack_command: Annotated[
+        tuple[str, ...], about("The test of a rack's nodes together, after its maintenance.")
+    ] = ()
+    min_bandwidth: Annotated[Bandwidth, about("A `command` that measures fewer GB/s has failed.")] = 0.0
+    rack_min_bandwidth: Annotated[Bandwidth, about("The same for `rack_command`.")] = 0.0
+
+    def __post_init__(self) -> None:
+        for key, words in (("command", self.command), ("rack_command", self.rack_command)):
+            if words and not _names_program(words):
+                raise ValueError(f'{key} must start with a program, as in ["dcgmi", "diag", "--run", "2"].')
+        if self.rack_min_bandwidth and not self.rack_command:
+            raise ValueError("rack_min_bandwidth judges a rack_command: add one, or remove it.")
+        if not self.timeout:
+            raise ValueError('timeout = 0 leaves no time to test: give a longer one, such as "30m".')
+
+    @property
+    def settings(self) -> ValidationSettings:
+        return ValidationSettings(
+            timeout=self.timeout,
+            max_at_once=self.max_at_once,
+            spares_every=self.spares_every,
+            tests_racks=self.tests_racks or bool(self.rack_command),
+        )
+
+
+def lacking_command(logged: ValidationSettings, table: ValidationTable | None) -> str:
+    """The key of a command that the log's policy needs, and that the config does not have."""
+    if table is None or not table.command:
+        return "command"
+    return "rack_command" if logged.tests_racks and not table.rack_command else ""
+
+
+def _names_program(command: tuple[str, ...]) -> bool:
+    return bool(command and command[0]) and "{node}" not in command[0]

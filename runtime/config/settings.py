@@ -15,11 +15,12 @@ from rackward.events.settings import (
     PoolSettings,
     Rule,
     Settings,
+    ValidationSettings,
     WorkloadClass,
 )
 from rackward.files import hostlist
 from rackward.progress.formats import known_formats
-from rackward.runtime.config.keys import PoolTable, RuleTable, Texts, TopLevel
+from rackward.runtime.config.keys import PoolTable, RuleTable, Texts, TopLevel, ValidationTable
 from rackward.runtime.config.table import Table
 from rackward.state.borrowing import largest_slice
 
@@ -35,7 +36,9 @@ _MAX_POOL_RACKS = 20_000  # settings are one event, which must fit a commit
 _POOL_NAME = re.compile(r"\w[\w.-]{0,62}")
 
 
-def read_settings(top: Table, mode: Mode, notes: list[str]) -> Settings:
+def read_settings(
+    top: Table, mode: Mode, validation: ValidationSettings | None, notes: list[str]
+) -> Settings:
     table = top.table("policy")
     inherited = table.read(Policy, homes=HOMES)
     return Settings(
@@ -45,6 +48,7 @@ def read_settings(top: Table, mode: Mode, notes: list[str]) -> Settings:
         classes=_classes(top.tables("classes")),
         rules=tuple(map(_rule, top.tables("rules"))),
         progress=_line_formats(top),
+        validation=validation,
     )
 
 
@@ -61,7 +65,11 @@ def split_sets(sets: Iterable[str]) -> dict[str, Any]:
 def read_sets(sets: Iterable[str]) -> dict[str, Any]:
     """The policy's values that these KEY=VALUE give, each checked by itself."""
     table = Table(split_sets(sets), "--set")
-    table.refuse_unknown(POLICY_KEYS, {"mode": "in a file for --config or `policy apply`"})
+    in_a_file = "in a file for --config or `policy apply`"
+    tests = (prefix + key for key in ValidationTable.__struct_fields__ for prefix in ("", "validation."))
+    table.refuse_unknown(
+        POLICY_KEYS, {"mode": in_a_file} | dict.fromkeys(tests, f"under [validation], {in_a_file}")
+    )
     return table.stated(Policy)
 
 

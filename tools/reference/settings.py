@@ -8,7 +8,7 @@ from msgspec import NODEFAULT, Struct, inspect, structs
 from rackward.adapters.registry import BACKENDS, SOURCES, backend_module, source_module
 from rackward.events.settings import LineFormat, Policy, WorkloadClass
 from rackward.events.times import format_duration
-from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel
+from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel, ValidationTable
 from rackward.runtime.config.table import is_duration
 from rackward.runtime.nats.options import NatsOptions
 from tools.reference.markdown import bullets, quoted
@@ -54,6 +54,7 @@ def blocks() -> Iterator[str]:
         "`[[progress]]`": LineFormat,
         "`[nats]`": NatsOptions,
         "`[remedy]`": RemedyTable,
+        "`[validation]`": ValidationTable,
     }
     for title, table in tables.items():
         yield f"## {title}"
