@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from heapq import merge
 from itertools import islice
 from math import inf
 from typing import Self
@@ -15,7 +14,7 @@ from rackward.placement.fit import racks_by_shape, slices_that_fit
 from rackward.placement.packing import Demand, pack, worth_trying
 from rackward.placement.rack_choice import RackChoice
 from rackward.placement.role_limits import share_out
-from rackward.placement.room import changed, narrowed, slices_in, usable
+from rackward.placement.room import best_first, changed, narrowed, slices_in, usable
 from rackward.placement.seats import best_seat
 from rackward.state.cluster import Cluster
 from rackward.state.index.queue import Need
@@ -60,6 +59,10 @@ class Draft:
     def room(self, rack: str, need: Need) -> Room:
         return narrowed(self.rooms.by_rack[rack], need)
 
+    def offered(self, rack: str, need: Need) -> Sequence[str]:
+        """The rack's free nodes that the job may use, in the order in which it takes them."""
+        return best_first(self.rooms.by_rack[rack], need, self.room(rack, need).free)
+
     def take(self, rack: str, nodes: Collection[str], need: Need) -> None:
         room = self.rooms.by_rack[rack]
         self._change(room, tuple([name for name in room.free if name not in nodes]), len(nodes), need, nodes)
@@ -67,7 +70,7 @@ class Draft:
     def give(self, rack: str, used: int, freed: Sequence[str], need: Need) -> None:
         """A job leaves `used` nodes of the rack, of which others may use `freed`."""
         room = self.rooms.by_rack[rack]
-        self._change(room, tuple(merge(room.free, sorted(freed))), -used, need)
+        self._change(room, tuple(room.by_risk(sorted([*room.free, *freed]))), -used, need)
 
     def guard(self, racks: Collection[str]) -> None:
         """These racks' spares are also for one more job, which no job after it in the queue outranks."""
@@ -156,8 +159,9 @@ class Draft:
             return True
         return self.rooms.free >= need.nodes and self.capacity(need) >= need.slices
 
-    def take_slice(self, rack: str, need: Need) -> tuple[str, ...]:
-        nodes = self.room(rack, need).free[: need.slice]
+    def take_best(self, rack: str, count: int, need: Need) -> tuple[str, ...]:
+        """Ranks follow the nodes' names, whatever their risks."""
+        nodes = tuple(sorted(self.offered(rack, need)[:count]))
         self.take(rack, nodes, need)
         return nodes
 
@@ -187,8 +191,7 @@ class Draft:
             count = min(slices_in(usable(room.shape, need), need) * need.slice, need.nodes - len(nodes))
             if len(nodes) + count == need.nodes:
                 ruled_out[:] = choice.alternatives()
-            self.take(rack, room.free[:count], need)
-            nodes += room.free[:count]
+            nodes += self.take_best(rack, count, need)
             racks.add(rack)
         return nodes
 
@@ -229,7 +232,5 @@ class Draft:
         by_size: dict[int, list[str]] = {size: [] for size, _ in demand}
         for rack, load in zip([rack for _, racks in by_shape for rack in racks], loads, strict=False):
             for (size, nodes), count in zip(by_size.items(), load, strict=True):
-                taken = self.room(rack, need).free[: size * count]
-                self.take(rack, taken, need)
-                nodes += taken
+                nodes += self.take_best(rack, size * count, need)
         return by_size

@@ -60,7 +60,7 @@ def emptied(cluster: Cluster, pool: Pool, healthy_only: bool) -> Iterator[Room]:
     for name, room in cluster.rooms[pool.name].by_rack.items():
         rack = cluster.racks[name]
         if not (healthy_only and rack.closed):
-            free = sorted(node for node in rack.nodes if not healthy_only or cluster.nodes[node].usable)
+            free = room.by_risk(node for node in rack.nodes if not healthy_only or cluster.nodes[node].usable)
             room = replace(room, reserved=False)  # the reserve gives way to a job that needs it
             headroom = room.size - pool.policy.spares
             yield replace(room, free=tuple(free), headroom=headroom, protected=0, spanned=False)
@@ -95,5 +95,6 @@ def racks_by_shape(rooms: Rooms, need: Need, switch: str = "") -> RacksByShape:
     for rack in rooms.by_rack if need.racks is None else need.racks:
         room = rooms.by_rack.get(rack)
         if room is not None and switch in ("", room.switch):
-            own.add(narrowed(room, need).shape, rack)
+            room = narrowed(room, need)
+            own.add(room.shape, rack, room.risk)
     return own

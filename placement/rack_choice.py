@@ -9,9 +9,9 @@ from rackward.placement.room import narrowed, usable
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import RacksByShape, Rooms
 
-# The least wins: a rack with spares for a borrower, then the fullest, the healthiest, and the first by name.
-_Score = tuple[bool, int, int, str]
-_CRITERIA = ("no_spares", "emptier", "less_healthy", "name")
+# The least wins: a rack with spares for a borrower, then the fullest, the healthiest, the most reliable for a
+# large job or the riskiest for a small one, and the first by name.
+_Score = tuple[bool, int, int, float, str]
 
 
 class RackChoice:
@@ -45,8 +45,10 @@ class RackChoice:
             for shape, racks in by_shape.by_free[free].items():
                 if usable(shape, need) >= need.slice:
                     unlent = need.borrower and not (shape.protected or shape.reserved)
-                    for rack in islice((r for r in racks if r not in avoid), 2) if avoid else racks[:2]:
-                        scores.append((unlent, free, -shape.healthy, rack))
+                    in_turn = racks if need.large or len(racks) == 1 else by_shape.riskiest_first(racks)
+                    for rack in islice((r for r in in_turn if r not in avoid) if avoid else in_turn, 2):
+                        risk = by_shape.order[rack][0]
+                        scores.append((unlent, free, -shape.healthy, risk if need.large else -risk, rack))
                 elif unbeaten:
                     only_spares.append(racks)
             if len(scores) > 1:
@@ -64,7 +66,8 @@ class RackChoice:
             yield Alternative("next_best_rack", (first[-1],), why="other_switch")
         elif len(self._leaders) > 1:
             second = self._leaders[1]
-            why = _CRITERIA[[ours == theirs for ours, theirs in zip(best, second, strict=True)].index(False)]
+            criteria = ("no_spares", "emptier", "less_healthy", "riskier" if need.large else "safer", "name")
+            why = criteria[[ours == theirs for ours, theirs in zip(best, second, strict=True)].index(False)]
             yield Alternative("next_best_rack", (second[-1],), why=why)
         if groups := self._only_spares:
             yield ruled_out(Code.spares_kept, [min(groups)[0]], sum(map(len, groups)))

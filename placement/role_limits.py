@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
-from rackward.placement.room import changed, narrowed, slices_in, usable
+from rackward.placement.room import best_first, changed, narrowed, slices_in, usable
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import Room
 
@@ -54,15 +54,17 @@ def _choose(
 ) -> list[Share]:
     """Takes from `left` as many of the role's slices as fit."""
 
-    def offer(room: Room) -> tuple[tuple[int, int, int], Share, Room]:
+    def offer(room: Room) -> tuple[tuple[int, int, int, float], Share, Room]:
         own, rack = narrowed(room, part), room.rack
-        by_demand = sorted(own.free, key=lambda name: sum(other.allows(rack, name) for other in later))
+        offered = best_first(room, part, own.free)
+        by_demand = sorted(offered, key=lambda name: sum(other.allows(rack, name) for other in later))
         nodes = tuple(sorted(by_demand[: part.slice]))
         free = () if part.spread else tuple(name for name in room.free if name not in nodes)
         after = changed(room, free, part.slice, part)
         lost = sum((_slices(room, other) - _slices(after, other)) * other.slice for other in later)
         to_clear = min(max(busy[rack] + part.slice - usable(own.shape, part), 0), part.slice)
-        return (to_clear, lost, len(own.free)), Share(role, rack, nodes), after
+        risk = room.risk_of(nodes)
+        return (to_clear, lost, len(own.free), risk if part.large else -risk), Share(role, rack, nodes), after
 
     offers = [offer(room) for room in left.values() if _slices(room, part)]
     heapify(offers)

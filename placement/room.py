@@ -1,5 +1,7 @@
 """One rack's room, as one job sees it."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from rackward.events.settings import Policy
@@ -48,6 +50,18 @@ def narrowed(room: Room, need: Need) -> Room:
     allowed = need.racks is None or room.rack in need.racks
     free = tuple(name for name in room.free if name not in need.excluded) if allowed else ()
     return replace(room, free=free)
+
+
+def best_first(room: Room, need: Need, idle: Sequence[str]) -> Sequence[str]:
+    """The order in which the job takes these idle nodes, which are given with the most reliable first.
+
+    A borrower takes the riskiest. Another small job takes the riskiest that are not spares.
+    """
+    if need.large or not room.risks:
+        return idle
+    spares = room.free[max(room.headroom, 0) :] if room.protected and not need.borrower else ()
+    others = room.by_risk((name for name in idle if name not in spares), riskiest_first=True)
+    return [*others, *(name for name in idle if name in spares)]
 
 
 def changed(room: Room, free: tuple[str, ...], taken: int, need: Need) -> Room:

@@ -13,6 +13,7 @@ _REQUEUE = {
     "lend_spares": False,
     "hot_swap": False,
     "defrag": False,
+    "prefer_reliable": False,
     "incident_size": 1_000_000,
     "breaker": 1.0,
     "fault_window": 0.0,  # so a job that times out is requeued at once
@@ -27,6 +28,6 @@ UNWATCHED = ("block", "naive")  # under these, a hang lasts until the job gives 
 
 
 def under(policy: str, settings: Settings) -> Settings:
-    """`settings` as that policy changes them, enforced in every pool."""
+    """`settings` as that policy changes them, enforced in every pool. No node is tested, as nothing could."""
     pools = {name: replace(pool, mode="enforce") for name, pool in settings.pools.items()}
-    return replace(settings, mode="enforce", pools=pools).with_policy(**POLICIES[policy])
+    return replace(settings, mode="enforce", pools=pools, validation=None).with_policy(**POLICIES[policy])

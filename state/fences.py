@@ -117,12 +117,15 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
             lent.append(node.name)  # also before its adoption: a short one would leave it unfenced
         else:
             busy.append(node)
-    # Lent nodes first, so that the fence does not move when a borrower ends.
+    # Lent nodes first, so that the fence does not move when a borrower ends. Then the riskiest idle ones.
+    lent = room.by_risk(lent, riskiest_first=True)
     lendable = [*lent, *(node for node in reversed(room.free or room.kept) if node not in held)]
     spares = lendable[: max(len(lendable) - max(headroom, 0), 0)] if protected else []
     # The host refills a node before a new fence can reach it, so what is owed is fenced while still busy.
     if protected and headroom < 0:
-        spares += [node.name for node in busy if not cluster.jobs[node.tenant].protected][headroom:]
+        spares += room.by_risk(node.name for node in busy if not cluster.jobs[node.tenant].protected)[
+            headroom:
+        ]
     if clearing_for:
         owed = (*lent, *(node.name for node in busy))
         held |= {node: clearing_for for node in owed if node not in spares}

@@ -80,11 +80,15 @@ class Rearrangement:
             self.lifted.add(tenant)
         nodes: tuple[str, ...] = ()
         if rack is not None:
-            free = self.draft.room(rack, wanted.need).free
-            if wanted.job is self.job and (parts := self.need.parts):  # it leaves what other roles can use
-                free = tuple(sorted(free, key=lambda name: sum(part.allows(rack, name) for part in parts)))
             own = wanted.job.nodes[wanted.first : wanted.first + wanted.need.slice]
-            nodes = tuple(sorted(free, key=lambda name: name not in own)[: wanted.need.slice])
+            parts = self.need.parts if wanted.job is self.job else ()
+
+            def order(name: str) -> tuple[bool, int]:
+                """It keeps its own nodes, and leaves what other roles can use."""
+                return name not in own, sum(part.allows(rack, name) for part in parts) if parts else 0
+
+            chosen = sorted(self.draft.offered(rack, wanted.need), key=order)[: wanted.need.slice]
+            nodes = tuple(sorted(sorted(chosen), key=order))
             self.draft.take(rack, nodes, wanted.need)
         self.path.append(Step(wanted, rack, nodes, lifted))
 

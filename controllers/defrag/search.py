@@ -19,6 +19,7 @@ from rackward.placement.room import slices_in, usable
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import Room, Shape
 from rackward.state.records import Job
+from rackward.state.risk import combined
 
 STEP_BUDGET = 4000
 BRIEF_BUDGET = 100  # a brief search only finds out whether a plan is near at hand
@@ -206,7 +207,7 @@ class Search:
                 for shape, racks in self._draft.by_shape(need, 0)
                 if shape.healthy >= need.slice
             )
-            found: list[tuple[float, str]] = []
+            found: list[tuple[float, float, str]] = []
             wanted = RACKS_TRIED + (need.slices if own else 0)
             for seen, rack in enumerate(rack for _, racks in nearest for rack in racks):
                 if self.brief and seen >= 2 * wanted:
@@ -214,12 +215,14 @@ class Search:
                     break
                 ways = self._ways_in(rack, need, own)
                 if ways:
-                    found.append((min(sum({t.job.id: t.cost for t in way}.values()) for way in ways), rack))
+                    cost = min(sum({t.job.id: t.cost for t in way}.values()) for way in ways)
+                    risk = combined([level for _, level in self._draft.rooms.by_rack[rack].risks])
+                    found.append((cost, risk if need.large else -risk, rack))
                 if len(found) >= 3 * wanted:
                     break
                 yield
             # The list outlives this branch, so the racks that the branch has changed cannot be ruled out.
-            cheapest = [rack for _, rack in sorted(found)[:wanted]]
+            cheapest = [rack for _, _, rack in sorted(found)[:wanted]]
             self._shortlists[need, own] = cheapest + changed[:RACKS_TRIED]
         # A job that is stopped already gives up its other slices for nothing.
         racks = [rack for job in plan.stopped if (movable := plan.movable[job]) for rack in movable.racks]

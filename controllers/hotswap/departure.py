@@ -54,7 +54,7 @@ class _Departure(Struct):
                 return False
             lost = list(choice.alternatives()) if first == firsts[-1] else []
             beside.add(choice.rack)
-            moves.append(d.Move("slice", self.job.id, first, draft.take_slice(choice.rack, need)))
+            moves.append(d.Move("slice", self.job.id, first, draft.take_best(choice.rack, need.slice, need)))
         self.moves += moves
         self.alternatives = lost
         return True

@@ -21,15 +21,19 @@ def reclaim_spares(repairs: RepairRound, broken: BrokenSlice, idle: list[str]) -
         return None
     short = len(broken.ranks) - len(idle)
     lent, barred = _lent_nodes(repairs, broken)
-    borrowers = sorted(map(repairs.cluster.jobs.__getitem__, lent), key=lambda other: _cost(repairs, other))
+    room = repairs.draft.rooms.by_rack[rack]
+    costs = {
+        name: _cost(repairs, repairs.cluster.jobs[name], room.risk_of(own)) for name, own in lent.items()
+    }
+    borrowers = [repairs.cluster.jobs[name] for name in sorted(costs, key=costs.__getitem__)]
     chosen = _fewest(borrowers, lent, short)
-    nodes = [name for other in chosen for name in lent[other.id]]
+    nodes = room.by_risk(name for other in chosen for name in lent[other.id])
     stopped = _with_sharers(repairs, chosen)
     new_stops = {other.id for other in stopped if other.stop is None} - repairs.stopping
     if len(nodes) < short or (new_stops and len(new_stops) > repairs.stops_left()):
         repairs.record(broken, _no_reclaim(rack, stopped, barred, len(nodes) >= short))
         return None
-    repairs.record(broken, _others_kept(repairs, borrowers, chosen, barred))
+    repairs.record(broken, _others_kept(repairs, costs, chosen, barred))
     repairs.stopping |= new_stops
     swaps = repairs.take(job, rack, broken.ranks, idle)
     later = repairs.take(job, rack, broken.ranks[len(idle) :], nodes)
@@ -82,14 +86,15 @@ def _bar_to_reclaim(repairs: RepairRound, need: Need, job: Job, node: Node) -> B
     return "nodes_unusable" if spoken_for or not need.allows(node.rack, node.name) else ""
 
 
-_CRITERIA = ("other_is_stopping", "higher_priority", "costs_more", "older")
+_CRITERIA = ("other_is_stopping", "higher_priority", "costs_more", "on_riskier_nodes", "older")
+_Cost = tuple[bool, int, float, float, int]
 
 
-def _cost(repairs: RepairRound, job: Job) -> tuple[bool, int, float, int]:
+def _cost(repairs: RepairRound, job: Job, risk: float) -> _Cost:
     jobs = _with_sharers(repairs, [job])
     stopping = all(each.stop is not None or each.id in repairs.stopping for each in jobs)
     cost = sum(stop_cost(repairs.cluster, each) for each in jobs)
-    return (not stopping, max(each.spec.priority for each in jobs), cost, -job.order)
+    return (not stopping, max(each.spec.priority for each in jobs), cost, risk, -job.order)
 
 
 def _fewest(borrowers: list[Job], lent: dict[str, list[str]], short: int) -> list[Job]:
@@ -115,12 +120,11 @@ def _no_reclaim(
 
 
 def _others_kept(
-    repairs: RepairRound, borrowers: list[Job], chosen: list[Job], barred: dict[str, tuple[str, str]]
+    repairs: RepairRound, costs: dict[str, _Cost], chosen: list[Job], barred: dict[str, tuple[str, str]]
 ) -> Iterator[Alternative]:
-    costliest, causes = _cost(repairs, chosen[-1]), dict(barred)
-    for job in borrowers:
-        if job not in chosen:
-            cost = _cost(repairs, job)
+    costliest, causes = costs[chosen[-1].id], dict(barred)
+    for name, cost in sorted(costs.items(), key=lambda each: each[1]):
+        if (job := repairs.cluster.jobs[name]) not in chosen:
             criterion = next(why for why, a, b in zip(_CRITERIA, costliest, cost, strict=True) if a != b)
             for each in _with_sharers(repairs, [job]):
                 causes[each.id] = (criterion if cost > costliest else "not_needed", "")

@@ -34,7 +34,7 @@ def move_slice(repairs: RepairRound, broken: BrokenSlice, idle: list[str]) -> Re
         if choice.rack is None:
             return None
     repairs.moved_to[job.id, broken.first] = choice.rack
-    move = Move("slice", job.id, broken.first, draft.take_slice(choice.rack, need))
+    move = Move("slice", job.id, broken.first, draft.take_best(choice.rack, need.slice, need))
     repairs.taken.update(move.nodes)
     why = broken.unusable or because("no_spare", rack=broken.rack, has=len(idle), needs=len(broken.ranks))
     if need is not broken.need:

@@ -9,7 +9,9 @@ from rackward.events.alternatives import Alternative, Code, ruled_out
 from rackward.events.jobs import Limits
 from rackward.events.reasons import because
 from rackward.placement.repair.round import BrokenSlice, Repair, RepairRound
+from rackward.placement.room import best_first
 from rackward.state.cluster import Cluster
+from rackward.state.index.queue import need_of
 from rackward.state.records import Job, Node
 from rackward.state.views import use_of
 
@@ -56,7 +58,8 @@ def idle_nodes(repairs: RepairRound, job: Job, rank: int, rack: str) -> Idle:
             free.append(name)
         else:
             others[name] = "closed"
-    return Idle([*own, *free, *planned], others)
+    offered = best_first(room, need_of(job), room.by_risk(free))
+    return Idle([*room.by_risk(own), *offered, *room.by_risk(planned)], others)
 
 
 def _obstacle(repairs: RepairRound, job: Job, limits: Limits, node: Node) -> str:

@@ -11,6 +11,8 @@ from rackward.state.records import Job
 Place = tuple[bool, int, int]
 Waiting = tuple[Place, str]
 
+LARGE_JOB = 8  # nodes
+
 
 class Need(Struct, frozen=True, cache_hash=True):
     nodes: int
@@ -26,6 +28,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     mixed_roles: Roles = ()  # its roles, if their slices differ in size or it has `parts`
     parts: "tuple[Need, ...]" = ()  # each role's own need, if they have limits of their own
     gpus: int = 0  # of a node that it may share
+    large: bool = False  # it gets the most reliable nodes, and other jobs the riskier ones
     # What spares give way to. `need_of` leaves these out too, and `pressing` adds them for one job.
     priority: int | None = None
     overdue: bool = False
@@ -64,7 +67,8 @@ class Need(Struct, frozen=True, cache_hash=True):
 
 def need_of(job: Job) -> Need:
     terms, spec = job.terms, job.spec
-    parts = tuple(map(need_of, job.roles_alone())) if terms.roles else ()
+    large = job.protected or (spec.nodes >= LARGE_JOB and not job.borrower)
+    parts = tuple(replace(need_of(role), large=large) for role in job.roles_alone()) if terms.roles else ()
     return Need(
         spec.nodes,
         job.slice,
@@ -78,6 +82,7 @@ def need_of(job: Job) -> Need:
         job.roles if parts or is_mixed(job.roles) else (),
         parts,
         job.gpus,
+        large,
     )
 
 

@@ -2,15 +2,17 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from rackward.state.risk import NO_RISK, combined
+
 
 class Shape(NamedTuple):
-    """All that decides whether a rack takes a slice. Racks of one shape differ only in name."""
+    """All that decides whether a rack takes a slice. Racks of one shape differ only in risk and name."""
 
     free: int
     headroom: int  # how many more nodes may go to jobs that are not borrowers, under the spare rule
@@ -34,7 +36,7 @@ class Seat(NamedTuple):
 class Room(Struct, frozen=True):
     rack: str
     switch: str
-    free: tuple[str, ...]  # sorted
+    free: tuple[str, ...]  # the most reliable first, and then by name
     headroom: int
     protected: int  # nodes that serve protected slices
     healthy: int
@@ -45,6 +47,24 @@ class Room(Struct, frozen=True):
     kept_seats: tuple[Seat, ...] = ()  # as `kept` is to `free`
     spanned: bool = False  # its spares protect a job that has nodes in other racks too
     priority: float = inf  # the highest of the jobs that its spares protect, if there are any
+    risks: tuple[tuple[str, float], ...] = ()  # each usable node that has a risk, with its level
+
+    def by_risk(self, nodes: Iterable[str], riskiest_first: bool = False) -> list[str]:
+        """Nodes of equal risk stay in their order."""
+        if not self.risks:
+            return list(nodes)
+        levels = dict(self.risks)
+        return sorted(nodes, key=lambda name: levels.get(name, NO_RISK), reverse=riskiest_first)
+
+    def risk_of(self, nodes: Container[str]) -> float:
+        return combined([level for name, level in self.risks if name in nodes])
+
+    @property
+    def risk(self) -> float:
+        """Of its idle nodes together, but for those that a protected slice would leave as spares."""
+        if self.risks and self.free and self.headroom > 0:
+            return self.risk_of(self.free[: self.headroom])
+        return NO_RISK
 
     @property
     def shape(self) -> Shape:
@@ -57,28 +77,44 @@ class Room(Struct, frozen=True):
 
 
 class RacksByShape:
-    """Rack names by free count, then by shape, in name order."""
+    """Rack names by free count, then by shape: the most reliable first, and then in name order."""
 
     def __init__(self) -> None:
         self.by_free: dict[int, dict[Shape, list[str]]] = {}
+        self.order: dict[str, tuple[float, str]] = {}  # each rack's risk, and its name
 
     def copy(self) -> "RacksByShape":
         other = RacksByShape()
+        other.order = self.order.copy()
         for free, shapes in self.by_free.items():
             other.by_free[free] = {shape: racks.copy() for shape, racks in shapes.items()}
         return other
 
-    def add(self, shape: Shape, rack: str) -> None:
-        insort(self.by_free.setdefault(shape.free, {}).setdefault(shape, []), rack)
+    def add(self, shape: Shape, rack: str, risk: float) -> None:
+        self.order[rack] = (risk, rack)
+        insort(
+            self.by_free.setdefault(shape.free, {}).setdefault(shape, []), rack, key=self.order.__getitem__
+        )
 
     def remove(self, shape: Shape, rack: str) -> None:
         shapes = self.by_free[shape.free]
         racks = shapes[shape]
-        del racks[bisect_left(racks, rack)]
+        del racks[bisect_left(racks, self.order[rack], key=self.order.__getitem__)]
+        del self.order[rack]
         if not racks:
             del shapes[shape]
             if not shapes:
                 del self.by_free[shape.free]
+
+    def riskiest_first(self, racks: list[str]) -> Iterator[str]:
+        """The racks of one shape. Those of equal risk are still in name order."""
+        end = len(racks)
+        while end:
+            start = bisect_left(
+                racks, (self.order[racks[end - 1]][0], ""), hi=end, key=self.order.__getitem__
+            )
+            yield from map(racks.__getitem__, range(start, end))
+            end = start
 
     def with_free(self, least: int) -> Iterator[tuple[Shape, list[str]]]:
         for free, shapes in self.by_free.items():
@@ -109,11 +145,11 @@ class Rooms:
         if room == self.by_rack.get(room.rack):
             return
         self.drop(room.rack)
-        shape = room.shape
+        shape, risk = room.shape, room.risk
         self.by_rack[room.rack] = room
-        self.by_shape.add(shape, room.rack)
+        self.by_shape.add(shape, room.rack, risk)
         if room.switch:
-            self.by_switch.setdefault(room.switch, RacksByShape()).add(shape, room.rack)
+            self.by_switch.setdefault(room.switch, RacksByShape()).add(shape, room.rack, risk)
         self.hardware[room.healthy, room.size] += 1
         self.free += shape.free
         for seat in room.seats:

@@ -6,6 +6,7 @@ from rackward.state.cluster import Changes, Cluster
 from rackward.state.index.queue import need_of
 from rackward.state.index.rooms import Room, Seat
 from rackward.state.records import Job, Node, Rack, StopHistory
+from rackward.state.risk import NO_RISK, risk_level
 from rackward.state.sharing import gpus_left, main_tenant, tenants
 
 
@@ -127,7 +128,7 @@ def _index_rack(cluster: Cluster, name: str, changes: Changes) -> None:
 def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     """The rack's room, and how many of its nodes are failed."""
     nodes, jobs = cluster.nodes, cluster.jobs
-    free, seats = [], []
+    free, seats, risks = [], [], []
     healthy = failed = not_lent = protected = 0
     guarded: dict[str, int] = {}  # the nodes here of each job with protected slices
     for name in rack.nodes:
@@ -137,6 +138,8 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
             continue
         usable = node.usable
         healthy += usable
+        if node.faults and usable and (level := risk_level(node.faults)) > NO_RISK:
+            risks.append((name, level))
         tenant = node.job or node.tenant or node.planned_for
         if not tenant:
             if usable:
@@ -161,6 +164,9 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     room = Room(
         rack.name, rack.switch, tuple(free), size - policy.spares - not_lent, protected, healthy, size
     )
+    if risks and policy.prefer_reliable:
+        room = replace(room, risks=tuple(risks))
+        room = replace(room, free=tuple(room.by_risk(free)))
     if rack.name in cluster.pools[rack.pool].reserve:
         room = replace(room, reserved=True)
     if seats and not rack.out_of_service:
