@@ -19,10 +19,10 @@ class Finding(Struct, frozen=True):
     rule: str
     severity: Severity | None  # None: healthy, with a note
     what: str = ""
-    gpu: str = ""  # its PCI address, as the kernel log writes it
+    gpu: str = ""  # its PCI address, as the kernel log writes it, or a network port's name
     action: str = ""
     xid: int | None = None
-    link: bool = False  # a state of NVLink or the fabric, which is normal just after a boot
+    link: bool = False  # a state of a link or a fabric, which is normal just after a boot
     latched: bool = False  # it happened, and no later reading will say that it is over
     count: int = 1  # how many lines of a log it stands for
     fabric: Fabric | None = None  # whose switches it may be a fault of
@@ -35,6 +35,7 @@ class Reading(Struct, frozen=True):
     unknown: str = ""  # why it says nothing reliable
     counters: dict[str, int] = {}  # for the next reading; an unknown reading passes them on
     hung: bool = False  # it is unknown because the driver does not answer
+    nics: int = 0  # the network ports that are up, less those for management
 
     def signals(self, node: str, source: str) -> list[SignalRaised]:
         """That of missing GPUs says how many there were, so that a source that restarts still knows."""

@@ -85,6 +85,7 @@ def _joined(readings: Sequence[Reading]) -> Reading:
         next((reading.rack for reading in readings if reading.rack), ""),
         max(reading.gpus for reading in readings),
         "; ".join(dict.fromkeys(reading.unknown for reading in readings if reading.unknown)),
+        nics=max(reading.nics for reading in readings),
     )
 
 

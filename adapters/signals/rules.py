@@ -15,12 +15,12 @@ from rackward.events.errors import InputError, shown
 from rackward.files.messages import did_you_mean
 from rackward.files.toml import read_toml
 
-_SEVERITIES = ("fatal", "flaky", "drain", "watch", "none")
+_SEVERITIES = ("fatal", "flaky", "drain", "cordon", "watch", "none")
 _KEYS = ("severity", "what", "action", "match")
 _MAX_TEXT = 120
 _BY_CODE = re.compile(r"s?xid-[1-9][0-9]{0,5}")
 _NAME = re.compile(r"[a-z][a-z0-9-]{0,39}")
-_LINK_STATES = ("fabric-", "nvlink-down")
+_LINK_STATES = ("fabric-", "nvlink-down", "imex-", "port-")
 _NVLINK_XIDS = range(144, 151)
 _RECOVERY_XID = 154
 _REGISTERS_XID = 74
@@ -71,6 +71,8 @@ class Rules(Struct, frozen=True):
         else:
             entry = "xid-other"
         found = self.entries[entry]
+        if code in _NVLINK_XIDS:  # also where the site has a rule for the code
+            found = replace(found, fabric="nvlink")
         return replace(found, rule=rule, what=f"Xid {code}: {found.what}", gpu=gpu, xid=code, latched=True)
 
     def for_sxid(self, code: int, fatal: bool, switch: str) -> Finding:
@@ -79,7 +81,8 @@ class Rules(Struct, frozen=True):
         if found is None:
             found = self.entries["sxid-fatal" if fatal else "sxid-nonfatal"]
             rule += "" if fatal else "-nonfatal"
-        return replace(found, rule=rule, what=f"SXid {code}: {found.what}", gpu=switch, latched=True)
+        what = f"SXid {code}: {found.what}"
+        return replace(found, rule=rule, what=what, gpu=switch, latched=True, fabric="nvlink")
 
     def matching(self, message: str) -> str | None:
         """The rule for a kernel message that is no Xid."""
@@ -106,7 +109,9 @@ def load_rules(path: Path | None = None) -> Rules:
     for rule, entry in table.items():
         severity = None if entry["severity"] == "none" else entry["severity"]
         link = rule.startswith(_LINK_STATES) and rule in built_in
-        entries[rule] = Finding(rule, severity, entry["what"], action=entry["action"], link=link)
+        entries[rule] = Finding(
+            rule, severity, entry["what"], action=entry["action"], link=link, fabric=entry.get("fabric")
+        )
     return Rules(entries, patterns, frozenset(rule for rule in site if "severity" in site[rule]))
 
 
