@@ -451,6 +451,24 @@ class ActionAdvised(Choice, frozen=True):
     stops: tuple[str, ...] = ()
 
 
+AnyVerdict = (
+    NodeSuspected
+    | NodeSilenced
+    | NodeDrained
+    | NodeFailed
+    | NodeQuarantined
+    | ProvingStarted
+    | NodeProved
+    | NodeReturned
+)
+ValidationDecision = (
+    ValidationQueued
+    | ValidationOrdered
+    | ValidationEnded
+    | RackTested
+    | ValidationBreakerTripped
+    | ValidationBreakerReset
+)
 # The steps of a job's life.
 JobDecision = (
     JobAdmitted
@@ -479,23 +497,11 @@ Decision = (
     | SignalDropped
     | RemedyOrdered
     | RemedyAbandoned
-    | ValidationQueued
-    | ValidationOrdered
-    | ValidationEnded
-    | RackTested
-    | ValidationBreakerTripped
-    | ValidationBreakerReset
+    | ValidationDecision
     | MaintenanceSet
     | MaintenanceOpened
     | MaintenanceEnded
-    | NodeSuspected
-    | NodeSilenced
-    | NodeDrained
-    | NodeFailed
-    | NodeQuarantined
-    | ProvingStarted
-    | NodeProved
-    | NodeReturned
+    | AnyVerdict
     | SilenceNoticed
     | SilenceEnded
     | IncidentOpened

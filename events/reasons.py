@@ -45,6 +45,51 @@ _SENTENCES = {
     "stands_alone": "no other node failed within {window}, so it is no part of the burst",
     "ran_on": "it ran on through verdicts that the breaker doubted, and those nodes are back",
     "breaker_over": "{count} of {size} nodes are failed, too few to keep the breaker tripped",
+    "nvlink_switch": (
+        "{count} nodes of {rack} had NVLink errors, each within {window} of another, "
+        "so its switch trays are at fault"
+    ),
+    "network_switch": (
+        "{count} nodes had faults of network ports, each within {window} of another, so a switch is at fault"
+    ),
+    "quarantine": "it has had {count} faults in {span}; it is quarantined for {lasts} or until `node return`",
+    "quarantine_over": "its quarantine is over",
+    # The site's test
+    "to_prove": "{why}; it takes work once its test has passed",
+    "maintenance_over": "{rack} is out of maintenance",
+    "not_tested": "no node of pool {pool} is being proved now, so it returns untested",
+    "job_on_it": "a job is on it, so it returns untested",
+    "still_proving": "{node} is proving already; `node return --untested` skips its test",
+    "is_proving": "it is proving",
+    "test_asked": "an operator asked for it",
+    "spare_untested": "it is a spare, and has not been tested for {every}",
+    "test_in_doubt": "the test keeps failing, so it is tried on a node that is in service",
+    "test_passed": "its test passed{detail}",
+    "test_failed": "its test failed{detail}",
+    "test_inconclusive": "its test proved nothing{detail}",
+    "test_overdue": "no result came within {timeout}",
+    "test_gives_way": "a job needs the node",
+    "test_can_wait": "another node needs a test more than this spare",
+    "test_unwanted": "the node can no longer be tested",
+    "test_broken": "the test failed on {count} nodes in a row, and passed on none{detail}",
+    "test_never_runs": "the test proved nothing on {count} nodes in a row{detail}",
+    "rack_test_broken": "the test of a rack failed on every group of nodes, in a second rack{detail}",
+    "test_void": "the test that failed it is broken",
+    "test_works": "the test has passed on {node}",
+    "rack_halved": "a larger group of {rack} has failed",
+    "fails_with_others": "its test failed beside nodes of {rack} that pass without it{detail}",
+    "rack_passed": "{count} of the nodes of {rack} passed together",
+    "no_partner": "no other node of {rack} is idle to be tested with it",
+    "rack_split": (
+        "the nodes of {rack} fail together and pass in smaller groups, "
+        "so they may not be one NVLink domain{detail}"
+    ),
+    "rack_fails": "every group of {rack} fails, so its switch trays or `rack_command` are at fault{detail}",
+    "no_test": "the policy has no test: add [validation] to the config, and run `policy apply`",
+    "tests_not_run": "pool {pool} is paused or only observed, so no test is run there",
+    "not_idle": "{node} is not idle: {job} has it",
+    "return_first": "{node} is {health}; `node return {node}` tests it before it takes work",
+    "in_doubt": "{node} has a signal or a remedy that must end first{detail}",
     # Admission
     "slice_asked": "the job asked for this slice",
     "slice_of_rule": "a rule sets this slice",

@@ -25,6 +25,9 @@ from rackward.events.validation import Occasion, Result
 Health = Literal["healthy", "suspect", "draining", "failed", "proving", "unknown"]
 Phase = Literal["submitted", "queued", "placed", "ended"]
 Release = Literal["", "asked", "done", "lifting"]
+# What a fault was part of, if it counts toward no risk: a failed switch, a rack's incident, a burst that
+# tripped the breaker, or a broken test.
+Shared = Fabric | Literal["", "rack", "burst", "test"]
 
 
 class Signal(Struct, frozen=True):
@@ -45,9 +48,7 @@ class Fault(Struct, frozen=True, gc=False):
     at: float
     ref: str
     reason: str
-    # What it was part of, if it counts toward no risk: a failed switch, a rack's incident, a burst that
-    # tripped the breaker, or a broken test.
-    shared: Fabric | Literal["", "rack", "burst", "test"] = ""
+    shared: Shared = ""
 
 
 class Validation(Struct, gc=False):
@@ -59,6 +60,7 @@ class Validation(Struct, gc=False):
     at: float
     ref: str  # the order, and then the report
     report: ValidationFinished | None = None
+    void: bool = False  # one of its nodes has gone out of service
 
 
 class Tested(Struct, frozen=True, gc=False):
@@ -137,6 +139,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     signals: dict[str, Signal] = {}
     failures: tuple[float, ...] = ()  # within `recurrence_window`, those that signals caused
     faults: tuple[Fault, ...] = ()  # the latest, oldest first
+    faulted: bool = False  # the last of those is why it is out of service
     quarantined: bool = False  # that is why it is draining
     unproved: bool = False  # it has been out of service since it last passed its own test
     awaits_rack_test: bool = False

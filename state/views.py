@@ -137,9 +137,9 @@ def may_remedy(cluster: Cluster, node: Node) -> bool:
     rack = cluster.racks[node.rack]
     if node.due is not None:  # the provider's maintenance is coming
         return False
-    faulty = any(
-        each.severity in ("fatal", "flaky", "drain") and not each.over for each in node.signals.values()
-    )
+    # No reboot of a node mends a network switch. After NVLink errors, its GPUs do need a reset.
+    own = (each for each in node.signals.values() if not (each.switch and each.fabric == "network"))
+    faulty = any(each.severity in ("fatal", "flaky", "drain") and not each.over for each in own)
     return faulty and (node.health == "failed" or node.evict) and not rack.out_of_service
 
 

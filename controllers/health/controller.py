@@ -1,11 +1,14 @@
-"""The health controller: verdicts, remedies, maintenance windows, rack incidents, and each pool's breaker."""
+"""The health controller: verdicts, remedies, tests, maintenance windows, incidents and the breaker."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from rackward.controllers.health import breaker
+from rackward.controllers.health.comeback import Comeback
+from rackward.controllers.health.proving.orders import Prover
 from rackward.controllers.health.remedies import order_remedies
+from rackward.controllers.health.switches import blame_switches
 from rackward.controllers.health.verdicts import by_operator, by_signals, ended_signals, is_new
 from rackward.controllers.health.windows import answer_windows, open_windows
 from rackward.events import decisions as d
@@ -22,6 +25,9 @@ from rackward.state.views import in_planned_downtime
 
 
 class Health:
+    def __init__(self) -> None:
+        self._prover = Prover()
+
     def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
         outcome = Outcome()
         _notice_silence(cluster, outcome)
@@ -29,6 +35,8 @@ class Health:
         for step in (answer_windows, open_windows):
             if not outcome.groups:
                 step(cluster, now, outcome)
+        if not outcome.groups:  # before verdicts, so that no node stays out for what a switch did
+            outcome.add_each(blame_switches(cluster, changes, now))
         if outcome.groups:
             return outcome
         verdicts = _answer_operators(cluster, now) or _judge_signals(cluster, changes, now, outcome)
@@ -43,6 +51,8 @@ class Health:
                 confirmed = [*breaker.confirm_afresh(cluster, pool, now, outcome)]
                 outcome.add_each(confirmed or breaker.reset(cluster, pool))
             order_remedies(cluster, changes, now, outcome)
+            if not outcome.groups:
+                self._prover.decide(cluster, changes, now, outcome)
         return outcome
 
 
@@ -60,6 +70,7 @@ def _notice_silence(cluster: Cluster, outcome: Outcome) -> None:
 def _answer_operators(cluster: Cluster, now: float) -> list[d.Decision]:
     answers: list[d.Decision] = []
     judged: set[str] = set()
+    comeback = Comeback(cluster, now, Outcome())
     for ref, asked in cluster.inbox.items():
         request = asked.request
         if not isinstance(request, VerdictRequested):
@@ -75,12 +86,13 @@ def _answer_operators(cluster: Cluster, now: float) -> list[d.Decision]:
         pool = cluster.pool_at(node) if node else cluster.pools[DEFAULT_POOL]
         if node and request.verdict == "fail" and is_doubted(cluster, node):
             node = replace(node, pinned="")  # so that saying it again is news
-        answers += by_operator(node, request, ref, asked.by, pool.policy, now)
+        answers += by_operator(node, request, ref, asked.by, pool.policy, now, comeback)
     return answers
 
 
 def _judge_signals(cluster: Cluster, changes: Changes, now: float, outcome: Outcome) -> list[d.Decision]:
     verdicts: list[d.Decision] = []
+    comeback = Comeback(cluster, now, outcome)
     for name in sorted(cluster.signalled if changes.everything else cluster.signalled & changes.nodes):
         node = cluster.nodes[name]
         policy = cluster.pool_at(node).policy
@@ -90,7 +102,7 @@ def _judge_signals(cluster: Cluster, changes: Changes, now: float, outcome: Outc
             verdict = by_signals(
                 node, node.pinned, policy, now, outcome, in_planned_downtime(cluster, node, now)
             )
-            if is_new(node, verdict):
+            if is_new(node, verdict := comeback.review(node, verdict)):
                 verdicts.append(verdict)
     return verdicts
 

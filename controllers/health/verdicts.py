@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from rackward.controllers.health.comeback import Comeback
 from rackward.events import decisions as d
 from rackward.events.facts import VerdictRequested
 from rackward.events.reasons import Reason, because
@@ -15,7 +16,6 @@ from rackward.state.faults import signals_in_force
 from rackward.state.records import Node
 from rackward.state.transitions import NODE_HEALTH
 
-AnyVerdict = d.NodeFailed | d.NodeDrained | d.NodeSuspected | d.NodeSilenced | d.NodeReturned
 Pinned = Literal["", "draining", "failed"]
 
 
@@ -33,7 +33,7 @@ def ended_signals(node: Node, policy: Policy, now: float, outcome: Outcome) -> I
 
 def by_signals(
     node: Node, pinned: Pinned, policy: Policy, now: float, outcome: Outcome, in_maintenance: bool = False
-) -> AnyVerdict:
+) -> d.AnyVerdict:
     """The verdict that the node should have now."""
     name, cause, why = node.name, node.signal_ref or node.verdict_ref, because("signals_cleared")
     in_force, severity = signals_in_force(node, policy, lambda at: outcome.due(at, now)), ""
@@ -48,7 +48,8 @@ def by_signals(
         if severity == "fatal" or lasted:
             window = policy.recurrence_window
             count = 1 + sum(at > now - window for at in node.failures)
-            if node.health != "failed" and count >= policy.recurrence and not in_maintenance:
+            own = not (in_maintenance or signal.switch)
+            if node.health != "failed" and count >= policy.recurrence and own:
                 why = because("recurrence", signal=label, count=count, window=rough_duration(window))
                 return d.NodeFailed(name, "failed", cause=cause, reason=why)
             if lasted:
@@ -72,20 +73,27 @@ def by_signals(
     return d.NodeReturned(name, cause=cause, reason=why)
 
 
-def is_new(node: Node, verdict: AnyVerdict) -> bool:
+def is_new(node: Node, verdict: d.AnyVerdict) -> bool:
     evict = isinstance(verdict, d.NodeDrained) and verdict.evict
-    return (NODE_HEALTH[type(verdict)], verdict.pinned, evict) != (node.health, node.pinned, node.evict)
+    given = (NODE_HEALTH[type(verdict)], verdict.pinned, evict, isinstance(verdict, d.NodeQuarantined))
+    return given != (node.health, node.pinned, node.evict, node.quarantined)
 
 
 def by_operator(
-    node: Node | None, request: VerdictRequested, ref: str, who: str, policy: Policy, now: float
+    node: Node | None,
+    request: VerdictRequested,
+    ref: str,
+    who: str,
+    policy: Policy,
+    now: float,
+    comeback: Comeback,
 ) -> list[d.Decision]:
     """An operator's verdict takes effect without debounce, and stays until the node is returned."""
     if node is None or not (node.rack or node.seen_rack):
         return [d.RequestDeclined(cause=ref, reason=because("unknown_node", node=request.node))]
     why = because("operator", who=who, note=request.note)
     if request.verdict != "return":
-        return [_answer(node, request, ref, why, policy, now)]
+        return [_answer(node, request, ref, why, policy, now, comeback)]
     # A return ends latched signals, which no source clears, and the silence of a source that is gone.
     dropped = [
         d.SignalDropped(node.name, name, signal.ref, by_operator=True, cause=ref, reason=why)
@@ -93,13 +101,22 @@ def by_operator(
         if signal.latched or (signal.severity == "silent" and name.partition(":")[0] in node.checkers)
     ]
     left = {name: signal for name, signal in node.signals.items() if all(name != e.signal for e in dropped)}
-    return [_answer(replace(node, signals=left, checked=True), request, ref, why, policy, now), *dropped]
+    return [
+        _answer(replace(node, signals=left, checked=True), request, ref, why, policy, now, comeback),
+        *dropped,
+    ]
 
 
 def _answer(
-    node: Node, request: VerdictRequested, ref: str, why: Reason, policy: Policy, now: float
-) -> AnyVerdict | d.RequestDeclined:
-    verdict: AnyVerdict
+    node: Node,
+    request: VerdictRequested,
+    ref: str,
+    why: Reason,
+    policy: Policy,
+    now: float,
+    comeback: Comeback,
+) -> d.AnyVerdict | d.RequestDeclined:
+    verdict: d.AnyVerdict
     if request.verdict == "fail":
         verdict = d.NodeFailed(node.name, "failed", by_operator=True, cause=ref, reason=why)
     elif request.verdict == "drain":
@@ -110,13 +127,15 @@ def _answer(
         else:
             verdict = d.NodeDrained(node.name, "draining", True, cause=ref, reason=why)
     elif node.signals:
-        verdict = by_signals(node, "", policy, now, Outcome())
+        verdict = comeback.review(node, by_signals(node, "", policy, now, Outcome()), request)
         health = NODE_HEALTH[type(verdict)]
         why = because("still_signalled", node=node.name, health=health, signals=", ".join(node.signals))
         verdict = replace(verdict, cause=ref, reason=why)
         return verdict if is_new(node, verdict) else d.RequestDeclined(cause=ref, reason=why)
     else:
-        verdict = d.NodeReturned(node.name, cause=ref, reason=why)
+        verdict = comeback.review(node, d.NodeReturned(node.name, cause=ref, reason=why), request)
     if is_new(node, verdict):
         return verdict
+    if node.health == "proving":
+        return d.RequestDeclined(cause=ref, reason=because("still_proving", node=node.name))
     return d.RequestDeclined(cause=ref, reason=because("unchanged", node=node.name, health=node.health))

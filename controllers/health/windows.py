@@ -1,5 +1,6 @@
 """Sets, opens and ends the maintenance windows of racks."""
 
+from rackward.controllers.health.comeback import after_maintenance
 from rackward.events import decisions as d
 from rackward.events.facts import MaintenanceRequested, RackResumeRequested
 from rackward.events.reasons import because
@@ -25,7 +26,9 @@ def answer_windows(cluster: Cluster, now: float, outcome: Outcome) -> None:
         elif isinstance(request, RackResumeRequested) and (
             rack in cluster.windows or rack in cluster.ledger.windows_of_absent_racks
         ):
-            outcome.add(d.MaintenanceEnded(rack, cause=ref, reason=why))
+            outcome.add(
+                d.MaintenanceEnded(rack, cause=ref, reason=why), *after_maintenance(cluster, rack, ref)
+            )
         else:
             why = because("no_window" if known else "unknown_rack", rack=rack)
             outcome.add(d.RequestDeclined(cause=ref, reason=why))

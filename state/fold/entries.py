@@ -16,10 +16,11 @@ from rackward.events.facts import (
     VerdictRequested,
 )
 from rackward.state.cluster import Changes, Cluster
-from rackward.state.fold import fleet, health, plans
+from rackward.state.fold import fleet, health, plans, risk
 from rackward.state.fold.facts import fold_fact
 from rackward.state.fold.intent import edit_node, open_nodes
 from rackward.state.fold.jobs import fold_job
+from rackward.state.fold.validation import fold_validation
 from rackward.state.index.upkeep import refresh
 from rackward.state.records import Hold, Skipped
 
@@ -108,6 +109,12 @@ def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
     if isinstance(event, d.JobDecision):
         fold_job(cluster, event, ref)
         return
+    if isinstance(event, d.AnyVerdict):
+        fleet.judge(cluster, event, ref)
+        return
+    if isinstance(event, d.ValidationDecision):
+        fold_validation(cluster, event, ref)
+        return
     match event:
         case d.NodesHeld():
             old, began, since = cluster.pools[event.pool].hold, cluster.time, cluster.time
@@ -125,8 +132,8 @@ def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
             fleet.rack_node(cluster, event.node, event.rack, event.switch, ref)
         case d.NodeRemoved():
             fleet.rack_node(cluster, event.node, "", "", ref)
-        case d.NodeFailed() | d.NodeReturned() | d.NodeDrained() | d.NodeSuspected() | d.NodeSilenced():
-            fleet.judge(cluster, event, ref)
+        case d.SwitchBlamed():
+            risk.blame_switch(cluster, event, ref)
         case d.NodeFlagged():
             edit_node(cluster, event.node).flagged = event.rack
         case d.SignalDropped():
@@ -144,8 +151,7 @@ def _decision(cluster: Cluster, event: d.Decision, ref: str) -> None:
         case d.ActionAdvised():
             plans.advise(cluster, event)
         case d.IncidentOpened() | d.IncidentClosed():
-            cluster.racks[event.rack].incident = ref if isinstance(event, d.IncidentOpened) else ""
-            cluster.changes.racks.add(event.rack)
+            fleet.set_incident(cluster, event, ref)
         case d.BreakerTripped() | d.BreakerReset():
             fleet.set_breaker(cluster, event, ref)
         case d.SilenceNoticed() | d.SilenceEnded():

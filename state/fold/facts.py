@@ -10,6 +10,7 @@ from rackward.state.fold.cliques import locate
 from rackward.state.fold.health import fold_health
 from rackward.state.fold.intent import classify, edit_job, edit_node, occupy, occupy_only
 from rackward.state.fold.progress import begin_run, end_stall, fold_progress
+from rackward.state.fold.validation import report_test
 from rackward.state.records import Exit, Job, OpenRequest, Placed, SourceState
 from rackward.state.transitions import step_release
 
@@ -59,6 +60,8 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
         case f.SignalCleared() | f.RemedyStarted() | f.RemedyFinished():
             if fact.node in cluster.nodes:
                 fold_health(cluster, fact, ref, by)
+        case f.ValidationFinished():
+            report_test(cluster, fact, ref)
         case f.SourceSynced():
             ledger.source = SourceState(fact.source, False, "", ref)
             ledger.synced_at = cluster.time

@@ -5,11 +5,14 @@ from bisect import insort
 from rackward.events import decisions as d
 from rackward.events.settings import DEFAULT_POOL
 from rackward.state.cluster import Cluster
-from rackward.state.doubt import BREAKER_WINDOW, accuser, is_doubted
+from rackward.state.doubt import BREAKER_WINDOW, accusations, accuser, failed_in_burst, is_doubted
 from rackward.state.fold.facts import give_up_intents
 from rackward.state.fold.intent import classify, edit_job, edit_node, lose
-from rackward.state.records import Node, Pool, Rack, Window
+from rackward.state.fold.risk import count_fault, excuse
+from rackward.state.fold.validation import end_maintenance, leave_rack_test, void_proof
+from rackward.state.records import Node, Pool, Rack, Testing, Window
 from rackward.state.transitions import NODE_HEALTH, step_release
+from rackward.state.validation import BY_TEST
 from rackward.state.views import in_planned_downtime
 
 
@@ -19,6 +22,8 @@ def _pool_for(cluster: Cluster, rack: str, node: Node) -> str:
 
 
 def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
+    if cluster.settings.validation is None and event.settings.validation is not None:
+        cluster.ledger.validating_since = cluster.time
     settings = cluster.ledger.settings = event.settings
     cluster.ledger.policy_ref = ref
     before = dict(cluster.pools)
@@ -31,6 +36,8 @@ def set_policy(cluster: Cluster, event: d.PolicySet, ref: str) -> None:
         elif modes == ("observe", "enforce") and not pool.paused:
             step_release(pool, "resume")
         pool.mode, pool.policy = own.mode, own.policy
+        if settings.validation is None:
+            pool.testing = Testing()
     cluster.pool_of_rack = settings.pool_of_rack
     for rack in cluster.racks.values():
         old = before[rack.pool]
@@ -67,6 +74,8 @@ def resume(cluster: Cluster, event: d.Resumed) -> None:
         pool = cluster.pools[name]
         pool.paused, pool.why_paused, pool.breaker, pool.faults = False, "", "", {}
         pool.burst_sources = ()
+        if pool.testing.breaker:
+            pool.testing = Testing()
         if pool.mode == "enforce":
             step_release(pool, "resume")
     cluster.changes.everything = True
@@ -77,7 +86,10 @@ def set_breaker(cluster: Cluster, event: d.BreakerTripped | d.BreakerReset, ref:
     pool.breaker = ref if isinstance(event, d.BreakerTripped) else ""
     pool.burst_began, pool.burst_sources = cluster.time - BREAKER_WINDOW, ()
     for name in pool.faults:
-        _doubt_source(cluster, cluster.nodes[name])
+        node = cluster.nodes[name]
+        _doubt_source(cluster, node)
+        if failed_in_burst(cluster, node):
+            excuse(cluster, node, "burst", pool.burst_began)
     cluster.changes.pools.add(pool.name)
     # The fences say which faults are doubted.
     cluster.changes.racks.update(rack.name for rack in cluster.racks.values() if rack.pool == pool.name)
@@ -87,6 +99,14 @@ def _doubt_source(cluster: Cluster, node: Node) -> None:
     pool = cluster.pool_at(node)
     if is_doubted(cluster, node) and node.failed_by not in pool.burst_sources:
         pool.burst_sources += (node.failed_by,)
+
+
+def set_incident(cluster: Cluster, event: d.IncidentOpened | d.IncidentClosed, ref: str) -> None:
+    rack = cluster.racks[event.rack]
+    rack.incident = ref if isinstance(event, d.IncidentOpened) else ""
+    for name, at in rack.faults.items() if rack.incident else ():
+        excuse(cluster, cluster.nodes[name], "rack", at)
+    cluster.changes.racks.add(rack.name)
 
 
 def set_reserve(cluster: Cluster, event: d.ReserveSet) -> None:
@@ -102,6 +122,7 @@ def rack_node(cluster: Cluster, name: str, rack: str, switch: str, ref: str) -> 
     if node.rack != rack:
         if node.rack:
             lose(cluster, node, ref)
+            leave_rack_test(cluster, node)
             cluster.changes.racks.add(node.rack)
             cluster.racks[node.rack].nodes.remove(name)
             if not cluster.racks[node.rack].nodes and (window := cluster.racks.pop(node.rack).window):
@@ -131,6 +152,8 @@ def set_window(
     if isinstance(event, d.MaintenanceSet):
         rack.window = Window(event.opens, ref, rack.in_maintenance and event.opens <= cluster.time)
     elif isinstance(event, d.MaintenanceEnded):
+        if rack.in_maintenance:
+            end_maintenance(cluster, rack, ref)
         rack.window = None
     elif rack.window is not None:
         rack.window.open = True
@@ -140,11 +163,16 @@ def set_window(
 
 def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
     node = edit_node(cluster, event.node)
-    health = NODE_HEALTH[type(event)]
-    if isinstance(event, d.NodeFailed) and node.health != "failed":
-        _fail(cluster, node, ref, event.by_operator)
+    health, was_failed = NODE_HEALTH[type(event)], node.health == "failed"
+    if isinstance(event, d.NodeFailed) and not was_failed:
+        _fail(cluster, node, ref, event)
+    if health in ("healthy", "proving"):
+        node.remedied = node.faulted = False
+    elif health in ("failed", "draining"):
+        void_proof(cluster, node)
     if health == "healthy":
-        node.remedied = False
+        node.unproved = False
+        leave_rack_test(cluster, node)
     elif node.health == "healthy":
         node.out_since = cluster.time
     if node.pinned and not event.pinned:
@@ -156,9 +184,11 @@ def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
     if isinstance(event, d.NodeFailed):
         node.confirmed |= event.confirmed
         _doubt_source(cluster, node)
+    count_fault(cluster, node, event, ref, was_failed)
+    node.quarantined = isinstance(event, d.NodeQuarantined)
 
 
-def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
+def _fail(cluster: Cluster, node: Node, ref: str, event: d.NodeFailed) -> None:
     now, pool = cluster.time, cluster.pool_at(node)
     for job in node.jobs:
         cluster.jobs[job].placement.fault_at = now
@@ -169,8 +199,11 @@ def _fail(cluster: Cluster, node: Node, ref: str, by_operator: bool) -> None:
     node.checked, node.confirmed, node.failed_at = False, False, None
     if in_planned_downtime(cluster, node, now):
         return  # it counts toward no recurrence, incident or breaker
-    node.failed_at, node.failed_by = now, accuser(node, by_operator)
-    if not by_operator:
+    if event.by_test:
+        node.failed_at, node.failed_by, node.confirmed = now, BY_TEST, True
+        return
+    node.failed_at, node.failed_by = now, accuser(node, event.by_operator)
+    if not (event.by_operator or any(signal.switch for _, signal in accusations(node))):
         node.failures = (*(at for at in node.failures if at > now - pool.policy.recurrence_window), now)
     if node.rack:
         rack = cluster.racks[node.rack]

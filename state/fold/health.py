@@ -73,9 +73,11 @@ def _raise(node: Node, fact: f.SignalRaised, now: float, ref: str) -> None:
     # A repeat must not restart the debounce.
     lasting = known is not None and known.severity == fact.severity == "flaky" and not known.over
     since = known.since if known and lasting else now
-    node.signals[fact.signal] = Signal(
+    signal = Signal(
         fact.severity, fact.detail, since, ref, fact.link, fact.latched, None, fact.due, fact.expected_gpus
     )
+    switch = known.switch if known and not known.over else ""
+    node.signals[fact.signal] = replace(signal, fabric=fact.fabric, switch=switch)
     node.signal_ref = ref
 
 

@@ -50,7 +50,8 @@ def occupy(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
         if name and name not in occupied:
             occupied[name] = None
             touched.add(name)
-            (nodes.get(name) or edit_node(cluster, name)).occupants[job.id] = seq
+            node = nodes.get(name) or edit_node(cluster, name)
+            node.occupants[job.id], node.test_asked = seq, ""
 
 
 def occupy_only(cluster: Cluster, job: Job, names: Sequence[str | None]) -> None:

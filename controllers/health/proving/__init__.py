@@ -1,0 +1,1 @@
+"""The site's test: which nodes get it, and what follows from its results."""
