@@ -1,6 +1,7 @@
-"""Judge the GPU signals of one node."""
+"""Judge the GPUs, network ports and test results of one node."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -27,11 +28,24 @@ _MAX_RULES_SHOWN = 50
 def check(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILE]...", help="Kernel logs, `nvidia-smi -q -x` output or DCGM metrics."),
+        Argument(
+            metavar="[FILE]...",
+            help="Kernel logs, DCGM metrics, or the output of `nvidia-smi -q -x`, ibstat, nvidia-imex-ctl, "
+            "`dcgmi diag`, nccl-tests or nvbandwidth.",
+        ),
     ] = None,
     rules: RulesFile = None,
     gpus: Annotated[
         int | None, Option(metavar="N", min=1, max=256, help="Fewer GPUs than this is a fault.")
+    ] = None,
+    nics: Annotated[
+        int | None, Option(metavar="N", min=1, max=256, help="Fewer network ports up than this is a fault.")
+    ] = None,
+    sysfs: Annotated[
+        Path | None, Option(metavar="DIR", help="Read the ports here, in place of /sys/class/infiniband.")
+    ] = None,
+    min_bandwidth: Annotated[
+        float | None, Option(metavar="GBPS", help="Fewer GB/s in nccl-tests or nvbandwidth is a fault.")
     ] = None,
     reader: Annotated[Reader, Option(help="What reads this machine's GPUs.")] = "auto",
     timeout: Annotated[str, Option(metavar="D", help="How long to wait for the driver.")] = "20s",
@@ -45,25 +59,30 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge one node's saved GPU signals, or with no FILE this machine's.
+    """Judge one node's saved signals and test results, or with no FILE this machine's GPUs and ports.
 
     It fails if the node must leave service, and needs no server. With --drain, as in a Slurm epilog, a node
     that cannot be judged passes.
     """
     if files and (since is not None or reader != "auto"):
         raise InputError("--since and --reader are for this machine: leave them out, or name no file.")
+    if min_bandwidth is not None and not 0 <= min_bandwidth < math.inf:
+        raise InputError("--min-bandwidth takes a number of GB/s, such as 400.")
+    if min_bandwidth and not files:
+        raise InputError("--min-bandwidth judges saved output of nccl-tests or nvbandwidth: name a file.")
+    expected = node_check.Expected(gpus or 0, nics or 0, min_bandwidth or 0.0)
     target = health_drain.node_name(node) if drain else None
     table, patience = load_rules(rules), seconds_of("--timeout", timeout, above_zero=True)
     if files:
-        reading = node_check.check_files(files, table, gpus or 0)
+        reading = node_check.check_files(files, table, expected, sysfs)
     else:
         window = seconds_of("--since", since, above_zero=True)
         reading = asyncio.run(
-            node_check.check_machine(table, gpus or 0, timeout=patience, reader=reader, since=window)
+            node_check.check_machine(table, expected, sysfs, timeout=patience, reader=reader, since=window)
         )
     verdict = verdict_of(reading)
     if as_json:
-        fields = ("rack", "gpus", "unknown", "findings")
+        fields = ("rack", "gpus", "nics", "unknown", "findings")
         say_json({"verdict": verdict} | {field: getattr(reading, field) for field in fields})
     else:
         say(_report(verdict, reading))
@@ -74,7 +93,9 @@ def check(
         raise typer.Exit(1)
     # Slurm drains a node whose epilog fails, and not knowing is no reason to.
     if verdict == "unknown" and not drain:
-        remedy = "Capture it again, whole." if files else "Run it on a GPU node, or name files to judge."
+        remedy = (
+            "Capture it again, whole." if files or sysfs else "Run it on a GPU node, or name files to judge."
+        )
         remedy = next((each.action for each in reading.findings if each.rule == GAUGE_ONLY), remedy)
         raise InputError(f"no verdict: {reading.unknown}.\n{remedy}")
 
@@ -92,6 +113,7 @@ def _by_rule(reading: Reading) -> list[list[Finding]]:
 
 def _report(verdict: str, reading: Reading) -> Iterator[str]:
     facts = [counted(reading.gpus, "GPU")] if reading.gpus else []
+    facts += [f"{counted(reading.nics, 'port')} up"] if reading.nics else []
     facts += [f"rack {reading.rack}"] if reading.rack else []
     yield paint(verdict, _COLOURS.get(verdict, "yellow"), bold=True) + (
         f": {', '.join(facts)}" if facts else ""

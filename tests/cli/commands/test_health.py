@@ -1,9 +1,12 @@
 import json
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from support.burn_in import NO_ENGINE, diag_json, nccl
 from support.cli import COMMAND
 from support.shared import shared_data
 from support.slurm import slurm_lab
@@ -144,3 +147,81 @@ def test_it_drains_a_real_slurm_node_as_an_epilog_and_keeps_a_persons_reason(cli
         lab.run("scancel", lab.sbatch(on=[third]))
         lab.wait(lambda: {"IDLE", "DRAIN"} == set(lab.node(third)["state"]), "the epilog to drain the node")
         assert lab.node(third)["reason"].startswith("gpu-health failed: Xid 79")
+
+
+_CAPTURES = {
+    "burn-in/dcgm-1.7-per-gpu-fail.json": ("failed", "failed"),
+    "burn-in/dcgm-4.5-gb10-level2.json": ("healthy", "healthy"),
+    "burn-in/dcgm-old-level1-fail.json": ("healthy", "healthy"),
+    "burn-in/dcgm-old-level1-pass.json": ("healthy", "healthy"),
+    "burn-in/nccl-a100-1node.txt": ("healthy", "healthy"),
+    "burn-in/nccl-a100-slow-sockets.txt": ("suspect", "failed"),
+    "burn-in/nccl-h100-2node-efa.txt": ("healthy", "healthy"),
+    "burn-in/nccl-wrong-values.txt": ("failed", "failed"),
+    "burn-in/nvbandwidth-gb200-2node.txt": ("healthy", "healthy"),
+    "infiniband/ibstat-a100-healthy.txt": ("healthy", "healthy"),
+    "infiniband/ibstat-h100-roce-polling.txt": ("healthy", "failed"),
+    "infiniband/ibstat-h100-unused-ports-down.txt": ("healthy", "healthy"),
+    "infiniband/mlx5-messages.log": ("draining", "draining"),
+    "infiniband/sys-class-infiniband-h100.tar.gz": ("healthy", "healthy"),
+}
+
+
+@pytest.mark.parametrize("name", _CAPTURES)
+def test_captures_of_tests_and_ports_get_their_verdicts_without_and_with_a_least_figure(cli, name):
+    path = shared_data(name)
+    source = [path]
+    if path.suffix == ".gz":
+        subprocess.run(["tar", "xf", path, "-C", cli.home], check=True)
+        source = ["--sysfs", next(cli.home.glob("sys-class-*")), saved(cli, "[0.1] Linux\n")]
+    least = ["--nics", "8"] if "ibstat" in name or "sys-class" in name else ["--min-bandwidth", "200"]
+    for verdict, options in zip(_CAPTURES[name], ([], least), strict=True):
+        status = int(verdict in ("failed", "draining"))
+        assert check(cli, *source, *options, status=status)["verdict"] == verdict
+
+
+def test_no_capture_of_a_test_or_a_port_is_left_out():
+    found = [path for folder in ("burn-in", "infiniband") for path in shared_data(folder).iterdir()]
+    assert {f"{path.parent.name}/{path.name}" for path in found} == set(_CAPTURES)
+
+
+def test_the_healthy_captures_are_healthy_in_one_file_and_hide_no_fault_in_it(cli):
+    names = [name for name, verdicts in _CAPTURES.items() if "burn" in name and verdicts[1] == "healthy"]
+    names += ["nvidia-smi/real-gb200.xml", "dcgm/gb200.txt", "infiniband/ibstat-a100-healthy.txt"]
+    texts = [shared_data(name).read_text() + "\n" for name in names]
+    least = ("--nics", "8", "--min-bandwidth", "200")
+    answer = check(cli, saved(cli, "".join(texts)), *least)
+    assert (answer["verdict"], answer["gpus"], answer["nics"]) == ("healthy", 4, 8)
+    for fault, rule in ((FELL, "xid-79"), (nccl(wrong=1), "test-failed"), ("UNAVAILABLE\n", "imex-down")):
+        answer = check(cli, saved(cli, "".join([*texts[:3], fault, *texts[3:]])), *least, status=1)
+        assert [each["rule"] for each in answer["findings"] if each["severity"]] == [rule]
+
+
+def test_a_test_that_is_slow_fails_and_one_that_tested_nothing_gives_no_verdict(cli):
+    done = cli.run("health", "check", saved(cli, nccl(90)), "--min-bandwidth", "400", status=1)
+    assert "nccl-tests: peak bus bandwidth 90 GB/s, below the floor of 400" in done.stdout
+    for text in (diag_json(memory=("Skip", "Skip")), diag_json()[:300], NO_ENGINE):
+        assert check(cli, saved(cli, text), status=2)["verdict"] == "unknown"
+
+
+def test_a_folder_of_ports_is_judged_alone_on_a_machine_with_no_gpu_and_beside_files(cli):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("this machine's GPUs would be judged too")
+    for number, state in enumerate(("4: ACTIVE", "1: DOWN")):
+        port = cli.home / f"class/mlx5_{number}/ports/1"
+        port.mkdir(parents=True)
+        (port / "state").write_text(state)
+        (port / "link_layer").write_text("InfiniBand")
+    for files in ([], [saved(cli, diag_json())]):
+        ports = (*files, "--sysfs", cli.home / "class")
+        assert check(cli, *ports, "--nics", "1")["verdict"] == "healthy"
+        assert check(cli, *ports, "--nics", "2", status=1)["verdict"] == "failed"
+    assert "has no ports" in check(cli, "--sysfs", cli.home / "typo", status=2)["unknown"]
+
+
+def test_a_least_figure_that_nothing_is_held_against_is_pointed_out(cli):
+    log = saved(cli, "[0.1] Linux\n")
+    assert "--nics needs" in check(cli, log, "--nics", "4", status=2)["unknown"]
+    assert "no file has a bandwidth" in cli.run("health", "check", log, "--min-bandwidth", "9").stdout
+    assert "name a file" in cli.run("health", "check", "--min-bandwidth", "9", status=2).stderr
+    assert "GB/s" in cli.run("health", "check", log, "--min-bandwidth", "nan", status=2).stderr

@@ -28,7 +28,10 @@ def diag_json(software=("Pass", "Pass"), memory=("Pass", "Pass"), version=4):
         return entry
 
     categories = [
-        {"category": category, "tests": [{"name": name, "results": [result(n, *r) for n, r in enumerate(rs)]}]}
+        {
+            "category": category,
+            "tests": [{"name": name, "results": [result(n, *r) for n, r in enumerate(rs)]}],
+        }
         for category, name, rs in _categories(software, memory)
     ]
     key = "DCGM Diagnostic" if version == 4 else "DCGM GPU Diagnostic"
