@@ -79,7 +79,7 @@ def _add(cases: list[_Case], line: str) -> None:
         return
     elif row := _ROW.match(line):
         case.matrix.append([*row[1].split()])
-    elif line.startswith(f"SUM {case.name}"):
+    elif case.matrix and line.startswith(f"SUM {case.name}"):
         case.status = "Passed"
     elif line.startswith("Error: "):
         case.status = "Error"

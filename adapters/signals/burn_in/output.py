@@ -67,11 +67,12 @@ def could_not_start(text: str) -> bool:
 
 def _streams(text: str) -> list[str]:
     """The lines of each writer, without their prefixes."""
-    streams: dict[tuple[str | None, ...], list[str]] = {}
+    streams: dict[tuple[str, ...], list[str]] = {}
     for line in _DEBRIS.sub("", text).split("\n"):
         prefix = _PREFIX.match(line)
         assert prefix
-        streams.setdefault(prefix.groups(), []).append(line[prefix.end() :])
+        writer = tuple(label.strip() for label in prefix.groups(""))
+        streams.setdefault(writer, []).append(line[prefix.end() :])
     return ["\n".join(lines) for lines in streams.values()]
 
 

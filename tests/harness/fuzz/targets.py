@@ -13,6 +13,7 @@ from fuzz import seeds
 from fuzz.running import Target
 from rackward.adapters.base import opt_in
 from rackward.adapters.base.protocol import RefusedError
+from rackward.adapters.base.validation import Ran
 from rackward.adapters.cloud.gcp import instance as gcp
 from rackward.adapters.cloud.tags import slug
 from rackward.adapters.kubernetes import names
@@ -22,6 +23,7 @@ from rackward.adapters.kubernetes.observe import gang_members, pod_fit, records,
 from rackward.adapters.kubernetes.observe.workloads import kinds as workloads
 from rackward.adapters.kubernetes.options import Options
 from rackward.adapters.signals import boot_log, dcgm, kernel, nvml, smi
+from rackward.adapters.signals.burn_in.judge import judge
 from rackward.adapters.signals.findings import signals_of
 from rackward.adapters.signals.rules import load_rules
 from rackward.adapters.signals.sources import http, prometheus
@@ -37,7 +39,7 @@ from rackward.cli.commands import submit as jobs
 from rackward.events import commit, subjects
 from rackward.events.decisions import BaseDecision
 from rackward.events.errors import BrokenLogError, InputError, UnreachableError
-from rackward.events.facts import SignalRaised
+from rackward.events.facts import SignalRaised, ValidationFinished
 from rackward.events.jobs import MAX_SECONDS, JobSpec
 from rackward.events.message import Message
 from rackward.events.settings import Settings
@@ -66,6 +68,7 @@ from rackward.runtime.nats import options as nats_options
 from rackward.runtime.telemetry import pages
 from rackward.runtime.telemetry.lineage import _TRACEPARENT
 from rackward.state import snapshot
+from support import burn_in
 from support.recording import Recording, one_of_each
 
 _RULES = load_rules()
@@ -280,6 +283,13 @@ def _judged(reading):
     return bool(reading.findings) and not reading.unknown
 
 
+def _test_output(text):
+    found = judge(Ran(0, text), nodes=1, peers=(480, 480))
+    assert len(found.detail) <= 400 and found.detail.isprintable()
+    _check_storable(ValidationFinished("t", found.result, found.detail, found.bandwidth), ValidationFinished)
+    return found.result != "inconclusive" and bool(found.detail)
+
+
 def _prometheus(data):
     async def fetch(url):
         return data
@@ -471,6 +481,14 @@ TARGETS = {
     "dcgm": Target(lambda data: _judged(dcgm.read_dcgm(data, _RULES)), seeds.DCGM, raises=()),
     "prometheus": Target(_prometheus, seeds.PROMETHEUS, raises=(UnreachableError,)),
     "kernel-log": Target(lambda text: _judged(kernel.read_log(text, _RULES)), seeds.KERNEL_LOG, "text", ()),
+    "dcgmi-diag": Target(
+        _test_output,
+        [diag(memory=[("Fail", burn_in.REMAP)]) for diag in (burn_in.diag_json, burn_in.diag_table)],
+        "text",
+        (),
+    ),
+    "nccl-tests": Target(_test_output, [burn_in.nccl(), burn_in.nccl_json()], "text", ()),
+    "nvbandwidth": Target(_test_output, [burn_in.nvbandwidth(), burn_in.nvbandwidth_json()], "text", ()),
     "kmsg": Target(
         lambda data: _judged(boot_log.read_boot_log(_RULES, 1.0, _file(data))), seeds.KMSG, raises=()
     ),
