@@ -1,7 +1,7 @@
 """Which facts an agent sends, and when: changes only, and few of them whatever the node does."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -28,6 +28,7 @@ class Outbox:
             state.earlier = [fact for fact in unsent if not isinstance(fact, f.NodeChecked)][-MAX_PENDING:]
             state.boot, state.parcel, state.pending = boot, None, []
             state.latched, state.repeats = {}, {}
+            state.ports.rebooted()
         rest = (fact for fact in state.pending if not isinstance(fact, f.NodeBooted))
         state.pending = [f.NodeBooted(state.node, boot, uptime), *rest]
 
@@ -57,8 +58,10 @@ class Outbox:
             self._pauses.setdefault(severity, (now + FIRST_PAUSE, FIRST_PAUSE))
             self._add(signal)
 
-    def hold(self, signals: Sequence[f.SignalRaised], complete: bool) -> None:
-        """The state signals that hold now. Only if they are `complete` do the others end."""
+    def hold(
+        self, signals: Sequence[f.SignalRaised], complete: bool, covers: Callable[[str], bool] = bool
+    ) -> None:
+        """The state signals that hold now. Only if they are `complete` do the others that it `covers` end."""
         state = self._state
         current: dict[str, f.SignalRaised] = {}
         for severity in reversed(f.GRAVEST_FIRST):
@@ -71,7 +74,7 @@ class Outbox:
             if graver or (complete and known != signal.severity):
                 state.raised[name] = signal.severity
                 self._add(replace(signal, detail=signal.detail[:_MAX_DETAIL]))
-        for name in [name for name in state.raised if complete and name not in current]:
+        for name in [name for name in state.raised if complete and covers(name) and name not in current]:
             del state.raised[name]
             self._add(f.SignalCleared(state.node, name))
 

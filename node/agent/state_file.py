@@ -11,10 +11,12 @@ import msgspec
 import structlog
 from msgspec import Meta, Struct, field
 
+from rackward.adapters.signals.ports.history import History
 from rackward.events.errors import InputError
 from rackward.events.facts import NodeFact, Severity, SignalRaised
 from rackward.files.messages import clipped
 
+STATE = "state.json"
 _MAX_BYTES = 4 * 1024 * 1024
 
 logger = structlog.get_logger()
@@ -43,6 +45,8 @@ class AgentState(Struct):
     cursor: Cursor = field(default_factory=Cursor)
     had_gpus: bool = False
     counters: dict[str, int] = {}  # of the last reading, to compare the next with
+    ports: History = field(default_factory=History)
+    imex: dict[str, int] = {}  # the counters of its last reading
     clique: str = ""
     raised: dict[str, Severity] = {}  # state signals
     latched: dict[str, Severity] = {}  # raised in this boot
@@ -54,7 +58,7 @@ class AgentState(Struct):
 
 class Store:
     def __init__(self, folder: Path, node: str) -> None:
-        self._path = folder / "state.json"
+        self._path = folder / STATE
         self._written = b""
         self._failing = False
         self.state = self._load(node)

@@ -10,6 +10,7 @@ from rackward.adapters.signals.findings import Finding
 from rackward.adapters.signals.gpu_state import pci_address
 
 MAX_PORTS = 256  # of one node, without its virtual functions
+PORT_RULES = "port-"  # how their names start
 _SLOWEST_ROCE = 100.0
 
 
@@ -28,6 +29,7 @@ class Port(Struct, frozen=True, omit_defaults=True):
     width: int = 0  # in PCIe lanes
     max_width: int = 0
     counters: dict[str, int] = {}  # by their names in sysfs
+    has_interface: bool = False  # in the reader's network namespace
     lent: bool = False  # a pod or a virtual machine has it, so its state is not the node's
 
     @property
@@ -59,9 +61,13 @@ def for_jobs(ports: Sequence[Port]) -> list[Port]:
         if port.layer == "infiniband" or best is None:
             return port.layer != "ethernet"
         alike = port.is_like(best) and (bool(port.model) or port.rate == best.rate or not port.up)
-        return alike and best.rate >= _SLOWEST_ROCE
+        return alike and (port if port.up else best).rate >= _SLOWEST_ROCE
 
     return [port for port in ports if carries_jobs(port)]
+
+
+def printable(device: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in device[:64])
 
 
 def is_ignored(device: str, patterns: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rackward.adapters.signals.ports.counters import LIMITS
-from rackward.adapters.signals.ports.port import MAX_PORTS, Port, UnreadableError
+from rackward.adapters.signals.ports.port import MAX_PORTS, Port, UnreadableError, printable
 
 SYSFS = Path("/sys/class/infiniband")
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
@@ -63,10 +63,20 @@ def _read_ports(folder: Path, known: Sequence[Port]) -> list[Port]:
                 raise
         if len(ports) > MAX_PORTS:
             raise UnreadableError(f"{folder} has more than {MAX_PORTS} ports")
+    # A RoCE port follows its network interface, which a pod can take alone.
+    had = {port.key for port in known if port.has_interface and port.layer == "ethernet"}
+    ports = [
+        port for port in ports if port.has_interface or port.key not in had or not _is_hidden(folder, port)
+    ]
     here = {port.key for port in ports}
     bus = folder.parent.parent / "bus" / "pci" / "devices"
     gone = (port for port in known if port.address and port.key not in here)
-    return ports + [replace(port, lent=True, counters={}) for port in gone if _is_lent(bus / port.address)]
+    return ports + [replace(port, lent=True) for port in gone if _is_lent(bus / port.address)]
+
+
+def _is_hidden(folder: Path, port: Port) -> bool:
+    """The folder of its interfaces stays while one is in another namespace, and goes with the last one."""
+    return (folder / port.device / "device" / "net").is_dir()
 
 
 def _is_lent(pci: Path) -> bool:
@@ -82,17 +92,15 @@ def _of_device(device: Path) -> Iterator[Port]:
     if ".sf." in target:  # a subfunction
         return
     card = Port(
-        "".join(each if each.isprintable() else "?" for each in device.name[:64]),
+        printable(device.name),
         model=_optional(device / "hca_type")[:64],
         address=target if _ADDRESS.fullmatch(target) else "",
         width=_lanes(pci / "current_link_width"),
         max_width=_lanes(pci / "max_link_width"),
+        has_interface=bool(_names(pci / "net")),
     )
-    # A RoCE port follows its network interface, which a pod can take alone.
-    lent = (pci / "net").is_dir() and not _names(pci / "net")
     for number in filter(_WHOLE.fullmatch, _names(device / "ports")):
-        port = _of_port(replace(card, number=int(number[:6])), device / "ports" / number)
-        yield replace(port, lent=True, counters={}) if lent and port.layer == "ethernet" else port
+        yield _of_port(replace(card, number=int(number[:6])), device / "ports" / number)
 
 
 def _of_port(port: Port, folder: Path) -> Port:

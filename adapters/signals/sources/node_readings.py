@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rackward.adapters.signals.findings import GPU_MISSING, Reading
 from rackward.adapters.signals.gpu_state import GAUGE_ONLY
+from rackward.adapters.signals.ports.port import PORT_RULES
 from rackward.events import facts as f
 from rackward.state.cluster import Cluster
 from rackward.state.records import Node
@@ -22,7 +23,9 @@ class NodeReadings:
         self._last = {name: self._before(self._cluster.nodes[name]) for name in names}
         return dict(self._last)
 
-    def facts(self, readings: Mapping[str, Reading], now: float) -> list[f.Fact]:
+    def facts(
+        self, readings: Mapping[str, Reading], now: float, ports: Mapping[str, Reading]
+    ) -> list[f.Fact]:
         self._unread_since = {
             name: self._unread_since.get(name, now) for name, reading in readings.items() if reading.unknown
         }
@@ -35,7 +38,13 @@ class NodeReadings:
         for name, reading in readings.items():
             self._last[name] = reading
             if (node := nodes.get(name)) is not None:
-                facts += self._unread(node, reading, now) if reading.unknown else self._read(node, reading)
+                of_ports = ports.get(name, Reading())
+                if name in ports and not of_ports.unknown:
+                    facts += self._changes(node, of_ports.signals(name, self._source), of_ports=True)
+                if reading.unknown:
+                    facts += self._unread(node, reading, now)
+                else:
+                    facts += self._read(node, reading, of_ports)
         return facts
 
     def _before(self, node: Node) -> Reading:
@@ -51,12 +60,18 @@ class NodeReadings:
         if self._source in node.checkers and 0 < self._silent_after <= now - self._unread_since[node.name]:
             yield f.SignalRaised(node.name, f"{self._source}:silent", "silent", reading.unknown)
 
-    def _read(self, node: Node, reading: Reading) -> Iterator[f.Fact]:
+    def _read(self, node: Node, reading: Reading, ports: Reading) -> Iterator[f.Fact]:
         raised = reading.signals(node.name, self._source)
+        yield from self._changes(node, raised, of_ports=False)
+        sound = not ports.unknown and all(finding.severity in (None, "watch") for finding in ports.findings)
+        if sound and not raised and all(finding.rule != GAUGE_ONLY for finding in reading.findings):
+            yield f.NodeChecked(node.name, self._source)
+
+    def _changes(self, node: Node, raised: Sequence[f.SignalRaised], *, of_ports: bool) -> Iterator[f.Fact]:
+        """Ports and GPUs have their own exporters, so a reading of one ends no signal of the other."""
         yield from raised
         for name, signal in node.signals.items():
             ours = name.startswith(f"{self._source}:") and not signal.latched
+            ours &= name.startswith(f"{self._source}:{PORT_RULES}") == of_ports
             if ours and all(name != fact.signal for fact in raised):
                 yield f.SignalCleared(node.name, name)
-        if not raised and all(finding.rule != GAUGE_ONLY for finding in reading.findings):
-            yield f.NodeChecked(node.name, self._source)

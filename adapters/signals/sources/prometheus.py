@@ -10,15 +10,18 @@ from typing import Annotated, Any, Generic, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rackward.adapters.base.checkup import Check
 from rackward.adapters.base.protocol import Runtime, Source
 from rackward.adapters.signals.dcgm import HEALTH_STATUS, SERIES_NAMES, Sample, lacking, read_samples
 from rackward.adapters.signals.dcgm_health import LINK_WATCH
 from rackward.adapters.signals.findings import Reading, unread
+from rackward.adapters.signals.ports.history import STABLE_FOR, Expected
+from rackward.adapters.signals.ports.port import MAX_PORTS
 from rackward.adapters.signals.rules import Rules
 from rackward.adapters.signals.sources.http import Fetch, check_url, fetching
+from rackward.adapters.signals.sources.node_ports import BOOT_DRIFT, COUNTERS, RATE, STATE, NodePorts
 from rackward.adapters.signals.sources.rounds import Poller, PollOptions, Round, rules_of, series_checks
 from rackward.events.errors import UnreachableError, shown
 from rackward.events.facts import NodeBooted
@@ -30,7 +33,6 @@ T = TypeVar("T")
 
 MAX_BYTES = 64 * MIB
 _BOOT_TIME = "node_boot_time_seconds"
-_BOOT_DRIFT = 30.0  # the kernel works its boot time out from the clock, which gets adjusted
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PORT = re.compile(r":\d+$")
 
@@ -40,7 +42,7 @@ class Options(PollOptions, frozen=True, kw_only=True):
         str, about("The label that names the node, less any `:PORT`. By default `Hostname`, else `hostname`.")
     ] = ""
     boot_label: Annotated[
-        str, about("The same for `node_boot_time_seconds`. By default `node_label`, else `instance`.")
+        str, about("The same for node_exporter's series. By default `node_label`, else `instance`.")
     ] = ""
     short_names: Annotated[
         bool, about("Compare names up to their first dot. One that two nodes share matches neither.")
@@ -52,6 +54,14 @@ class Options(PollOptions, frozen=True, kw_only=True):
     labels: Annotated[Mapping[str, str], about('Only series with these labels, as in `{ site = "a" }`.')] = {}
     max_age: Annotated[Seconds, about("An older sample is unknown. Keep it above the scrape interval.")] = (
         120.0
+    )
+    ports: Annotated[bool, about("Judge network ports by node_exporter's InfiniBand series.")] = True
+    nics: Annotated[
+        int, Meta(ge=0, le=MAX_PORTS), about("How many ports must be up on each node that has any.")
+    ] = 0
+    ignore_nics: Annotated[tuple[str, ...], about('Devices not to judge, such as `["mlx5_bond_*"]`.')] = ()
+    stable_for: Annotated[Seconds, about("How long a port must be well again before its fault ends.")] = (
+        STABLE_FOR
     )
 
     def __post_init__(self) -> None:
@@ -90,10 +100,13 @@ class _Metrics(Struct):
     at: float
     samples: defaultdict[str, list[Sample]]
     boots: dict[str, float]
+    ports: defaultdict[str, list[Sample]]
 
 
 def open_source(options: Options, runtime: Runtime) -> Source:
-    return Poller(options, runtime, partial(_read, options, rules_of(options), runtime))
+    rules, expected = rules_of(options), Expected(options.nics, options.stable_for, sees_pods=False)
+    ports = NodePorts(options.name, rules, expected, options.ignore_nics)
+    return Poller(options, runtime, partial(_read, options, rules, ports, runtime))
 
 
 async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
@@ -107,7 +120,9 @@ async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
     return [readable, *series_checks(name, {host: lacking(metrics.samples[host]) for host in hosts})]
 
 
-async def _read(options: Options, rules: Rules, runtime: Runtime, before: Mapping[str, Reading]) -> Round:
+async def _read(
+    options: Options, rules: Rules, ports: NodePorts, runtime: Runtime, before: Mapping[str, Reading]
+) -> Round:
     metrics = await _fetch_metrics(options)
     fleet = {node.name for node in runtime.cluster.nodes.values() if node.listed_rack}
     counts = Counter(map(_short, fleet if options.short_names else ()))
@@ -132,7 +147,14 @@ async def _read(options: Options, rules: Rules, runtime: Runtime, before: Mappin
 
     readings = await asyncio.to_thread(lambda: {name: read_node(name) for name in before})
     boots = {name: at for host, at in metrics.boots.items() if (name := node_of(host)) in before}
-    return Round(readings, list(_new_boots(boots, metrics.at, runtime)))
+    logged = ports.logged(node for node in runtime.cluster.nodes.values() if node.name in before)
+    if options.ports:
+        named = Counter(map(node_of, metrics.ports))
+        samples = {name: each for host, each in metrics.ports.items() if named[name := node_of(host)] == 1}
+        of_ports = await asyncio.to_thread(ports.read, logged, samples, boots, metrics.at)
+    else:
+        of_ports = {name: Reading() for name, signals in logged.items() if signals}
+    return Round(readings, list(_new_boots(boots, metrics.at, runtime)), of_ports)
 
 
 def _new_boots(boots: Mapping[str, float], asked_at: float, runtime: Runtime) -> Iterator[NodeBooted]:
@@ -141,7 +163,7 @@ def _new_boots(boots: Mapping[str, float], asked_at: float, runtime: Runtime) ->
         if node is None or not 0 <= uptime <= MAX_SECONDS:
             continue
         # An agent may have told of a boot that Prometheus has yet to see.
-        if node.booted_at is None or runtime.now() - uptime > node.booted_at + _BOOT_DRIFT:
+        if node.booted_at is None or runtime.now() - uptime > node.booted_at + BOOT_DRIFT:
             yield NodeBooted(name, f"at-{at:.0f}", uptime)
 
 
@@ -153,29 +175,37 @@ async def _fetch_metrics(options: Options) -> _Metrics:
     async with fetching(options.timeout, MAX_BYTES, options.token_file, options.ca_file) as fetch:
         # All by Prometheus' own clock, and for one moment, so that a node's fields are of one scrape.
         at, _ = await _query(fetch, options, tuple[float, str], query="time()")
-        metrics = _Metrics(at, defaultdict(list), {})
+        metrics = _Metrics(at, defaultdict(list), {}, defaultdict(list))
 
         async def fresh(name: str) -> list[_Series]:
             only = ",".join(f"{key}={msgspec.json.encode(v).decode()}" for key, v in options.labels.items())
             wanted = f"{name}{{{only}}}"
             if name == HEALTH_STATUS:  # a GPU has eleven, and one of those that pass is enough
                 wanted = f'({wanted} != 0 or {name}{{health_watch="{LINK_WATCH}",{only}}})'
+            elif name in COUNTERS:  # most are 0
+                wanted += " > 0"
             # A series that has stopped is served for five minutes more, unless it was marked stale.
             query = f"{wanted} and time() - timestamp({name}{{{only}}}) <= {options.max_age}"
             found: list[_Series] = await _query(fetch, options, list[_Series], query=query, time=f"{at:.3f}")
             return found
 
-        def note(name: str, found: list[_Series]) -> None:
+        def note(
+            name: str, found: list[_Series], labels: Sequence[str], hosts: dict[str, list[Sample]]
+        ) -> None:
             for series in found:
-                sample = Sample(name, series.metric, _number(series))
-                metrics.samples[_host(series, options.node_labels)].append(sample)
+                hosts[_host(series, labels)].append(Sample(name, series.metric, _number(series)))
 
         # A node's first scrape can be stored between two queries. Were its Xid gauge missed and the rest
         # seen, the gauge's old value would count as a new Xid in the next round.
         for name in sorted(SERIES_NAMES, key=lambda name: "XID" in name):
-            await asyncio.to_thread(note, name, await fresh(name))
+            await asyncio.to_thread(note, name, await fresh(name), options.node_labels, metrics.samples)
         labels = (options.boot_label,) if options.boot_label else (*options.node_labels, "instance")
         metrics.boots = {_host(series, labels): _number(series) for series in await fresh(_BOOT_TIME)}
+        # The states come first, for the same reason: an old count must not look like a rise from 0.
+        for name in (STATE, RATE, *COUNTERS) if options.ports else ():
+            await asyncio.to_thread(note, name, await fresh(name), labels, metrics.ports)
+            if not metrics.ports:
+                break
     return metrics
 
 

@@ -57,6 +57,7 @@ def series_checks(name: str, lacks: Mapping[str, Sequence[str]]) -> list[Check]:
 class Round(NamedTuple):
     readings: Mapping[str, Reading]  # one for each node that was asked for
     facts: Sequence[Fact] = ()  # those that come first
+    ports: Mapping[str, Reading] = {}  # for the nodes that have network ports
 
 
 # It takes the nodes to read, each with the reading to compare with.
@@ -82,10 +83,11 @@ class Poller:
             if not before:
                 raise InputError("`nodes` names no node of the fleet")
             try:
-                readings, facts = await self._read(before)
+                readings, facts, ports = await self._read(before)
             except RackwardError as error:
-                readings, facts = {name: unread(str(error), last) for name, last in before.items()}, ()
-            yield [*facts, *self._readings.facts(readings, began)]
+                readings = {name: unread(str(error), last) for name, last in before.items()}
+                facts, ports = (), {}
+            yield [*facts, *self._readings.facts(readings, began, ports)]
             # A wrong URL or label would otherwise go unnoticed, as a node that was never read is not silent.
             if all(reading.unknown for reading in readings.values()):
                 first = next(iter(before))
