@@ -17,6 +17,7 @@ from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_cop
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
 from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
 from rackward.adapters.kubernetes.act.upkeep import Upkeep
+from rackward.adapters.kubernetes.act.validation import PodTester
 from rackward.adapters.kubernetes.act.watchdog import lift_lapsing
 from rackward.adapters.kubernetes.checks import check_setup
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -50,6 +51,7 @@ class Kubernetes:
         self._options, self._runtime = options, runtime
         self._cache, self._reporter = ClusterCache(options), Reporter(options, runtime)
         self._recorder = EventRecorder(self._cache, runtime)
+        self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
         self._cache.known_racks = {node.name: node.listed_rack for node in nodes if node.listed_rack}

@@ -1,4 +1,4 @@
-"""What `rackward doctor` checks of Kubernetes. It only reads, and asks the API server about its rights."""
+"""What `rackward doctor` checks of Kubernetes. It changes nothing."""
 
 import asyncio
 import re
@@ -10,7 +10,10 @@ from functools import partial
 import msgspec
 
 from rackward.adapters.base.checkup import Check, enforces
+from rackward.adapters.base.protocol import RefusedError
+from rackward.adapters.base.validation import NodeTest
 from rackward.adapters.kubernetes import names
+from rackward.adapters.kubernetes.act.validation_pod import pod_for, read_template
 from rackward.adapters.kubernetes.api.client import Api, ApiError
 from rackward.adapters.kubernetes.api.objects import Part, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -50,6 +53,8 @@ async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
         async with ClusterCache(options) as cache:
             observed = await cache.observe()
             checks.append(await _namespace_check(cache, enforces(settings)))
+            if settings.validation is not None and enforces(settings):
+                checks.append(await _test_check(cache))
     except (ApiError, msgspec.DecodeError) as error:
         remedy = "Check that `kubectl get nodes` works with the same kubeconfig and context."
         return [*checks, Check("kubernetes", "failed", str(error), remedy)]
@@ -100,7 +105,9 @@ async def _rights_check(api: Api, options: Options, enforcing: bool) -> Check:
     lacking = "; ".join(f"{', '.join(verbs)} {what}" for what, verbs in missing.items())
     restart = ",restartFailedJobs=true" if enforcing and options.restart_failed else ""
     remedy = f"Grant these, or use the Helm chart's service account with `--set mode={mode}{restart}`."
-    if any(what.startswith(("pods/log", "pods/exec")) for what in missing):
+    if options.test_template and any(what.startswith("podtemplates") for what in missing):
+        remedy += " The rights to run tests come with `validation.enabled`."
+    if options.progress_namespaces and any(what.startswith(("pods/log", "pods/exec")) for what in missing):
         remedy += " It takes namespaces in `progress.namespaces` and `progress.evidenceNamespaces`."
     return Check("kubernetes rights", "failed", f"{mode} mode needs these too: {lacking}.", remedy)
 
@@ -117,6 +124,22 @@ async def _namespace_check(cache: ClusterCache, enforcing: bool) -> Check:
     found = f"{own}, where enforce mode keeps its records, was not found."
     remedy = f"Run `kubectl create namespace {own}`, or correct `namespace` under [backend]."
     return Check(name, "failed" if enforcing else "warning", found, remedy)
+
+
+async def _test_check(cache: ClusterCache) -> Check:
+    """A dry run meets the namespace's admission rules and quota, as each test will."""
+    name, options = "kubernetes test", cache.options
+    test = NodeTest(id="doctor", pool="", rack="", nodes=("",), command=("true",), timeout=1, start_timeout=1)
+    try:
+        pod = pod_for(await read_template(cache), test, 0, "any", "")
+        await cache.api.call("POST", f"{cache.own_path}/pods", pod, params={"dryRun": "All"})
+    except RefusedError as error:
+        remedy = (
+            f"Name a PodTemplate of {options.namespace} in `test_template`, whose pods are admitted there. "
+            "The Helm chart makes one with `validation.enabled`."
+        )
+        return Check(name, "failed", f"no test can run: {error}.", remedy)
+    return Check(name, "ok", f"{options.namespace} admits a pod of the PodTemplate {options.test_template}.")
 
 
 def _racks_check(observed: KubeView, options: Options, settings: Settings) -> Check:

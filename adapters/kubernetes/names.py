@@ -17,6 +17,8 @@ INJECTED = f"{PREFIX}gate"  # by the chart's admission policy
 PINNED = f"{PREFIX}job"  # the gang's name within its namespace
 OWN_HOSTNAME = f"{PREFIX}own-hostname"  # the pod had a selector for its node already
 RETIRED = f"{PREFIX}retired"
+TEST = f"{PREFIX}test"  # it counts only in Rackward's own namespace
+TESTED_NODE = f"{PREFIX}tested-node"
 FENCE = f"{PREFIX}fence"
 SPARE = f"{PREFIX}spare"
 HELD = f"{PREFIX}held"
@@ -29,5 +31,6 @@ HEARTBEAT = "rackward-heartbeat"  # a ConfigMap; `until` is when Rackward counts
 GUARD = "rackward-guard"  # an admission policy and its binding, and a ConfigMap that says that they exist
 EVIDENCE = "rackward-evidence"  # a Secret in a gang's namespace, with a key for each stall
 IDLE = "idle"  # the value of a `held` taint on a node that is kept for a waiting gang
+PROVING = "proving"  # the value of a `barred` taint on a node that has yet to pass the site's test
 
 HOSTNAME = "kubernetes.io/hostname"

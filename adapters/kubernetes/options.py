@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rackward.events.facts import Severity
 from rackward.events.settings import about
@@ -51,6 +51,14 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "It needs `pods/exec`, which is the right to run anything in any pod there."
         ),
     ] = ()
+    test_template: Annotated[
+        str,
+        Meta(pattern=r"^([a-z0-9][-a-z0-9.]*)?$"),
+        about(
+            "The PodTemplate, in `namespace`, of the pods that run `[validation]`'s commands. "
+            "It needs the right to create pods there."
+        ),
+    ] = ""
 
     def __post_init__(self) -> None:
         if unread := set(self.evidence_namespaces) - set(self.progress_namespaces):

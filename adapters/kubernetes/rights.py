@@ -44,6 +44,9 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
         ]
     if enforcing and options.restart_failed:
         rows += [("get create", "batch", "jobs"), ("get create delete", "", "secrets", own)]
+    if enforcing and options.test_template:
+        rows += [("create", "", "pods", own), ("get", "", "pods/log", own)]
+        rows += [("get", "", "podtemplates", own, options.test_template)]
     rows += [("get", "", "pods/log", namespace) for namespace in options.progress_namespaces]
     for namespace in options.evidence_namespaces if enforcing else ():
         # A WebSocket is opened with `get`, and from 1.35 the API server asks for `create` too.

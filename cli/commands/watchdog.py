@@ -75,6 +75,7 @@ async def _keep_watch(options: Options, ungate: bool, pause: float) -> None:
 def _lines(done: Patrol) -> list[str]:
     sentences = (
         (done.lifted, "Lifted Rackward's taints from {}."),
+        (done.untested, "Ended the tests on {}."),
         (done.pinned, "Pinned new pods to their ranks' old nodes: {}."),
         (done.ungated, "Handed to kube-scheduler, which may split them over racks: {}."),
         (

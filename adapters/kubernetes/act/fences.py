@@ -33,6 +33,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     closes_at: float | None = None  # when the maintenance window of its rack opens
     faulty: bool = False  # it neither lapses nor goes with a release
     idle: bool = False  # held for a gang that waits, so a pod of higher priority may have it
+    proving: bool = False  # barred only until it has passed the site's test
 
 
 def mark_on(node: Node) -> Mark | None:
@@ -94,28 +95,34 @@ async def apply_fence(
             holder = cluster.jobs.get(fence.held.get(name, ""))
             idle = holder is not None and holder.phase == "queued" and fence.closes_at is None
             ends = 0 if faulty else until
-            new = Mark(fence.pool, fence.rack, ends, why, fence.closes_at, faulty, idle)
+            new = Mark(
+                fence.pool, fence.rack, ends, why, fence.closes_at, faulty, idle, name in fence.proving
+            )
             same = mark is not None and replace(mark, until=ends) == new
             fresh = (
                 mark is not None and (now + _FRESH * fence.lapse_after if ends else 0) <= mark.until <= ends
             )
-            if name in fence.faulty and (mark is None or mark.why != why):
+            is_news = mark is None or (mark.why, mark.proving) != (why, new.proving)
+            if (name in fence.faulty or new.proving) and is_news:
                 barred.append(node)
             if not (same and fresh and own_taints(node) == [key]):
                 changes.append((node, key, new))
         elif mark is not None and mark.rack == fence.rack:
             changes.append((node, "", None))
     await writes.for_each(changes, lambda change: set_taint(cache, *change))
-    await writes.for_each(
-        barred, lambda node: _announce(cache, cluster, node, fence.barred[node.metadata.name])
-    )
+    await writes.for_each(barred, lambda node: _announce(cache, cluster, node, fence))
 
 
-async def _announce(cache: ClusterCache, cluster: Cluster, node: Node, why: str) -> None:
+async def _announce(cache: ClusterCache, cluster: Cluster, node: Node, fence: RackFence) -> None:
     name, known = node.metadata.name, cluster.nodes.get(node.metadata.name)
     reason = "NodeDraining" if known and known.health == "draining" else "NodeFailed"
-    message = f"Rackward keeps new pods off it with the taint {names.BARRED}: {why}"
-    await writes.emit_node_event(cache, name, reason, message, f"{name} {node.metadata.resource_version}")
+    message, proving = f"Rackward keeps new pods off it with the taint {names.BARRED}", name in fence.proving
+    if proving:
+        reason, message = "NodeProving", f"{message} until it has passed the site's test"
+    once_for = f"{name} {node.metadata.resource_version}"
+    await writes.emit_node_event(
+        cache, name, reason, f"{message}: {fence.barred[name]}", once_for, not proving
+    )
 
 
 def due_to_close(observed: KubeView, pools: Collection[str], now: float) -> list[Node]:
@@ -136,7 +143,7 @@ async def set_taint(cache: ClusterCache, node: Node, key: str, mark: Mark | None
     path, before = f"/api/v1/nodes/{node.metadata.name}", mark_on(node)
     for tries_left in reversed(range(_TRIES)):
         taints = [taint for taint in node.spec.taints if taint.key not in names.TAINTS]
-        value = names.IDLE if mark is not None and mark.idle else "true"
+        value = names.IDLE if mark and mark.idle else names.PROVING if mark and mark.proving else "true"
         taints += [Taint(key=key, value=value, effect="NoSchedule")] if key else []
         text = None if mark is None else msgspec.json.encode(mark).decode()
         # The patch replaces the list of taints, so it must not pass over another's change.

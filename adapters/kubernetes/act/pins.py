@@ -7,6 +7,7 @@ from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
 from rackward.adapters.kubernetes.observe.pod_fit import as_written, refusal_of
+from rackward.adapters.kubernetes.observe.validation import node_of, tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
 
 
@@ -27,20 +28,14 @@ async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequen
     """Ungates, in rank order, the gated pods of those ranks that have a node which takes them."""
     started = {rank for rank, pod in gang.live if not has_gate(pod)}
     gated = {rank: pod for rank, pod in gang.live if rank not in started}
-    closed = closed_nodes(observed, gang, nodes)
+    # Beside a test that is still ending, a pod would only go into kube-scheduler's back-off.
+    closed = {*closed_nodes(observed, gang, nodes), *map(node_of, tests_on(observed.tests, nodes))}
     ready = [
         (gated[rank], observed.nodes[name])
         for rank in sorted(gated)
         if (name := nodes[rank]) in observed.nodes and name and name not in closed
     ]
-    wanted = {node.metadata.name for _, node in ready}
-    # kube-scheduler preempts only by priority, and only if the pod's class lets it.
-    in_the_way = [
-        pod for pod in observed.pods.preemptible if pod.spec.node_name in wanted and not is_leaving(pod)
-    ]
-    await writes.for_each(
-        in_the_way, lambda pod: writes.evict(cache, pod, min(pod.spec.termination_grace_period_seconds, 30))
-    )
+    await writes.evict_preemptible(cache, observed, {node.metadata.name for _, node in ready})
     await writes.for_each(ready, lambda each: writes.ungate(cache, each[0], gang.name, each[1]))
     followers = [pod for pod in gang.followers if has_gate(pod) and not is_leaving(pod) and not gang.problem]
     await writes.for_each(followers, lambda pod: writes.ungate(cache, pod))

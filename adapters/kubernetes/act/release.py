@@ -11,7 +11,9 @@ from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_tai
 from rackward.adapters.kubernetes.act.gates import split_by_capacity, ungate_command, ungate_whole
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
+from rackward.adapters.kubernetes.act.validation import end_tests, is_stuck
 from rackward.adapters.kubernetes.api.objects import Node, Pod
+from rackward.adapters.kubernetes.observe import validation
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -45,6 +47,8 @@ async def undo(
         mark = mark_on(node)
         return mark is not None and mark.pool in (pool, "") and (return_nodes or not stays_barred(node))
 
+    tests = [pod for pod in observed.tests if validation.pool_of(pod) == pool and not is_stuck(pod, now)]
+    await end_tests(cache, observed, tests)
     fenced = list(filter(lifted, observed.nodes.values()))
     await writes.for_each(fenced, lambda node: set_taint(cache, node, "", None))
     records = [record for record in observed.records.values() if record.pool == pool]
@@ -60,7 +64,7 @@ async def undo(
     left = [pod for pod in left if pod.metadata.deletion_timestamp is None]
     await finish_deletions(cache, observed, left, now, hurry=True)
     gated = [gang for gang in observed.gated if pool_of(gang) == pool]
-    return bool(await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left)
+    return bool(await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or tests)
 
 
 def marks_in(observed: KubeView) -> Iterator[Mark]:
@@ -72,6 +76,10 @@ def marks_in(observed: KubeView) -> Iterator[Mark]:
             if stays := stays_barred(node):
                 text += f". To return it: kubectl taint node {name} {names.BARRED}-"
             yield Mark(mark.pool or DEFAULT_POOL, text, stays)
+    for pod in observed.tests:
+        if not pod.metadata.deletion_timestamp:
+            text = f"{validation.node_of(pod)}: the pod {pod.metadata.name}, which tests it"
+            yield Mark(validation.pool_of(pod), text)
     for record in observed.records.values():
         if record.replacing or record.begun > record.generation:
             yield Mark(record.pool, f"{job_name(record.job)}: an unfinished start, stop or move")

@@ -10,12 +10,14 @@ from rackward.adapters.kubernetes.act.admission_policy import guard_until, lift_
 from rackward.adapters.kubernetes.act.fences import mark_on, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.pins import closed_nodes
+from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Node, Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.capacity import Capacity
 from rackward.adapters.kubernetes.observe.fleet import signals_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_live
 from rackward.adapters.kubernetes.observe.identity import identify
+from rackward.adapters.kubernetes.observe.validation import node_of, pool_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
 from rackward.events.jobs import job_name
@@ -28,6 +30,7 @@ class Patrol(Struct):
     pinned: list[str] = []  # gangs
     stranded: list[str] = []  # gangs that are gated while Rackward is down
     ungated: list[str] = []
+    untested: list[str] = []  # nodes whose test was ended
 
 
 async def patrol(options: Options, ungate: bool) -> Patrol:
@@ -63,6 +66,13 @@ async def patrol(options: Options, ungate: bool) -> Patrol:
             message = f"Rackward is down, so {result}"
             once_for = f"{gang.name} {observed.alive_until} {result}"
             await writes.emit_event(cache, gang, "RackwardDown", message, once_for, warn=True)
+        tests = [
+            pod
+            for pod in observed.tests
+            if down or node_of(pod) in found.lifted or pool_of(pod) in observed.released
+        ]
+        await end_tests(cache, observed, tests)
+        found.untested = [node_of(pod) for pod in tests if not pod.metadata.deletion_timestamp]
         return found
 
 
@@ -101,3 +111,4 @@ async def lift_lapsing(options: Options) -> None:
         lapsing = [node for node in observed.nodes.values() if (mark := mark_on(node)) and mark.until]
         await writes.for_each(lapsing, lambda node: set_taint(cache, node, "", None))
         await lift_guard(cache, observed)
+        await end_tests(cache, observed, observed.tests)

@@ -1,7 +1,7 @@
 """The single writes that the adapter makes. Each names a uid, so none can reach an object's successor."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -13,9 +13,10 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.api.objects import Node, Owner, Pod, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
-from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate
+from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record, record_name
+from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.job import UID_LABELS
 
 T = TypeVar("T")
@@ -127,6 +128,12 @@ async def evict(cache: ClusterCache, pod: Pod, grace: int, dry_run: bool = False
     await cache.api.call_unless(_GONE, "POST", f"{_path(pod)}/eviction", body)
 
 
+async def evict_preemptible(cache: ClusterCache, observed: KubeView, nodes: Container[str]) -> None:
+    """kube-scheduler preempts only by priority, and only if the pod's class lets it."""
+    pods = [pod for pod in observed.pods.preemptible if pod.spec.node_name in nodes and not is_leaving(pod)]
+    await for_each(pods, lambda pod: evict(cache, pod, min(pod.spec.termination_grace_period_seconds, 30)))
+
+
 async def delete_workload(cache: ClusterCache, path: str, uid: str) -> None:
     await cache.api.call_unless(_GONE, "DELETE", path, _delete_options(uid, propagationPolicy="Background"))
 
@@ -170,10 +177,12 @@ async def emit_event(
     await _event(cache, about, reason, message, once_for, warn)
 
 
-async def emit_node_event(cache: ClusterCache, name: str, reason: str, message: str, once_for: str) -> None:
+async def emit_node_event(
+    cache: ClusterCache, name: str, reason: str, message: str, once_for: str, warn: bool
+) -> None:
     """As a kubelet does, it gives the node's name for its uid."""
     about = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}
-    await _event(cache, about, reason, message, once_for, warn=True)
+    await _event(cache, about, reason, message, once_for, warn)
 
 
 async def _event(

@@ -154,11 +154,23 @@ class PodSpec(Part, frozen=True, kw_only=True):
 
 class Waiting(Part, frozen=True, kw_only=True):
     reason: str = ""
+    message: str = ""
+
+
+class Run(Part, frozen=True, kw_only=True):
+    started_at: str | None = None
+
+
+class Terminated(Run, frozen=True, kw_only=True):
+    finished_at: str | None = None
+    exit_code: int = 0
+    reason: str = ""
 
 
 class ContainerState(Part, frozen=True, kw_only=True):
     waiting: Waiting | None = None
-    running: Part | None = None
+    running: Run | None = None
+    terminated: Terminated | None = None
 
 
 class ContainerStatus(Part, frozen=True, kw_only=True):
@@ -169,6 +181,9 @@ class ContainerStatus(Part, frozen=True, kw_only=True):
 
 class PodStatus(Part, frozen=True, kw_only=True):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
+    pod_ip: str = field(default="", name="podIP")
     container_statuses: tuple[ContainerStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()
 

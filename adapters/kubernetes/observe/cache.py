@@ -18,6 +18,7 @@ from rackward.adapters.kubernetes.observe.gang_members import PodSorter
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota, Quotas
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
 from rackward.adapters.kubernetes.observe.records import read_record
+from rackward.adapters.kubernetes.observe.validation import is_test
 from rackward.adapters.kubernetes.observe.view import KubeView, by_name
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint
 from rackward.adapters.kubernetes.observe.workloads.job import JOB
@@ -194,7 +195,9 @@ class ClusterCache:
         one_of_each_rack = {rack: nodes[name] for name, rack in rack_of.items()}.values()
         sizes = {tuple(node.status.capacity.items()) for node in one_of_each_rack}
         gpus = max((gpus_in(amounts(dict(size)), options.gpu_resources) for size in sizes), default=0)
-        pods, (present, gone) = list(self.pods.items.values()), self._read_workloads()
+        pods, tests, (present, gone) = list[Pod](), list[Pod](), self._read_workloads()
+        for pod in self.pods.items.values():
+            (tests if is_test(pod, options.namespace) else pods).append(pod)
         found = self._sorter.sort(pods, present, gpus)
         own = {name: each for (_, name), each in self.config_maps.items.items()}
         records = (read_record(each) for each in own.values() if names.RECORD in each.metadata.labels)
@@ -207,6 +210,7 @@ class ClusterCache:
             gangs=by_name(found.gangs),
             pods=found,
             every_pod=pods,
+            tests=tests,
             quotas=Quotas(quota for informer in self.quotas for quota in informer.items.values()),
             finished=[each.meta.uid for each in gone if each.ending == "finished"],
             budgets=list(self._budgets.items.values()),

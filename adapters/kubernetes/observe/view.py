@@ -24,7 +24,8 @@ class KubeView(Struct, frozen=True):
     rack_of: Mapping[str, str]  # the fleet
     gangs: Mapping[str, Gang]  # by name; a workload has one before it has pods
     pods: SortedPods
-    every_pod: Sequence[Pod]
+    every_pod: Sequence[Pod]  # but the tests
+    tests: Sequence[Pod]  # of the site's test. They give way to any job, so they take no room.
     quotas: Quotas
     finished: Sequence[str]  # the uids of workloads that succeeded, and have since been deleted
     budgets: Sequence[Budget]

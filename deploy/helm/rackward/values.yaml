@@ -23,6 +23,30 @@ progress:
   # In these of them, once a pool enforces, it may also exec into any pod, to find the rank that has hung.
   evidenceNamespaces: []
 
+# A node comes back into service only once this command has passed on it. See docs/install/helm.md.
+validation:
+  # Once a pool enforces, it adds the right to create pods, and to read their logs, in this namespace.
+  enabled: false
+  # This, and any other key but `enabled` and `pod`, goes into [validation] as it is.
+  command: [sh, -c, "nv-hostengine >/dev/null || exit 127; exec dcgmi diag --run 2 --json"]
+  pod:
+    image: ""  # for that command, one with DCGM and its diagnostics
+    resources:
+      limits: {nvidia.com/gpu: 4}
+    # Your GPU nodes' own taints. Rackward adds the tolerations for its own.
+    tolerations:
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    # These are a container's.
+    env: []
+    volumeMounts: []
+    securityContext: {}
+    # These are a pod's.
+    annotations: {}
+    volumes: []
+    resourceClaims: []
+    runtimeClassName: ""
+    hostNetwork: false
+
 # These go into the config as they are.
 cluster: default
 backend: {}
@@ -86,7 +110,7 @@ agent:
 
 resources:
   requests: {cpu: 500m, memory: 512Mi}
-# For every pod of the chart but the agents. Keep them off the GPU racks.
+# For every pod of the chart but the agents and the tests. Keep them off the GPU racks.
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -8,7 +8,7 @@ from rackward.adapters.kubernetes import checks
 from rackward.adapters.kubernetes.checks import check_setup
 from rackward.adapters.kubernetes.options import Options
 from rackward.adapters.kubernetes.rights import Right, needed_rights
-from rackward.events.settings import Settings
+from rackward.events.settings import Settings, ValidationSettings
 from support.cli import Cli
 from support.kube_api import path
 from support.kube_objects import CLIQUE, pod_template
@@ -50,6 +50,7 @@ def submit(lab, name, size=2, **more):
 def test_the_chart_gives_exactly_the_rights_that_doctor_asks_for(started, mode, restart):
     read, probed = (("a", "b"), ("b",)) if restart else ((), ())
     values = {"watchdog": {"enabled": False}, "progress": {"namespaces": read, "evidenceNamespaces": probed}}
+    values["validation"] = {"enabled": restart, "pod": {"image": "dcgm"}}
     given = {
         Right(verb, group, resource, one["metadata"].get("namespace", ""), name)
         for one in started.render_chart(mode=mode, restartFailedJobs=restart, **values)
@@ -59,7 +60,12 @@ def test_the_chart_gives_exactly_the_rights_that_doctor_asks_for(started, mode, 
         for resource in rule["resources"]
         for name in rule.get("resourceNames", [""])
     }
-    options = Options(restart_failed=restart, progress_namespaces=read, evidence_namespaces=probed)
+    options = Options(
+        restart_failed=restart,
+        progress_namespaces=read,
+        evidence_namespaces=probed,
+        test_template="rackward-test" * restart,
+    )
     assert given == set(needed_rights(options, mode == "enforce"))
 
 
@@ -86,6 +92,28 @@ async def test_the_rights_to_watch_are_checked_in_each_namespace_and_open_no_oth
     for asked in ("patch secrets/other", "create secrets", "get pods --subresource=log -n rackward"):
         answer = lab.attempt("kubectl", f"--kubeconfig={kubeconfig}", "auth", "can-i", *asked.split())
         assert answer.stdout == "no\n"
+
+
+async def test_doctor_tries_the_pod_of_the_sites_test_and_the_chart_lets_it_be_made_nowhere_else(lab):
+    async def found(kubeconfig, template="rackward-test"):
+        options = Options(kubeconfig=str(kubeconfig), test_template=template)
+        checks = await check_setup(options, Settings(mode="enforce", validation=ValidationSettings()))
+        return " ".join(f"{check.found} {check.remedy}" for check in checks if check.result != "ok")
+
+    lab.api.post(path("configmaps", namespace="rackward"), {"metadata": {"name": "rackward-config"}})
+    lacking = await found(lab.chart_kubeconfig(mode="enforce"))
+    assert "create pods in rackward" in lacking and "validation.enabled" in lacking
+    kubeconfig = lab.chart_kubeconfig(mode="enforce", validation={"enabled": True, "pod": {"image": "dcgm"}})
+    assert not await found(kubeconfig) and not lab.pods(namespace="rackward")
+    assert "names no PodTemplate" in await found(kubeconfig, "")
+    for asked in ("create pods -n default", "get podtemplates/other -n rackward"):
+        answer = lab.attempt("kubectl", f"--kubeconfig={kubeconfig}", "auth", "can-i", *asked.split())
+        assert answer.stdout == "no\n"
+    lab.kubectl("label", "namespace/rackward", "pod-security.kubernetes.io/enforce=restricted")
+    try:
+        assert "violates PodSecurity" in await found(kubeconfig)
+    finally:
+        lab.kubectl("label", "namespace/rackward", "pod-security.kubernetes.io/enforce-")
 
 
 async def test_a_gang_that_asks_to_be_watched_where_logs_are_not_read_is_named(lab):

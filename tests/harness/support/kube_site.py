@@ -27,9 +27,14 @@ def changes(before: list[str], after: list[str]) -> dict[int, str]:
 
 
 @lru_cache(maxsize=1)  # the lab has one set of rights at a time, which outlasts its `reset`
-def _kubeconfig(lab: KubernetesLab, mode: str, restart_failed: bool, logs: bool, execs: bool) -> Path:
+def _kubeconfig(
+    lab: KubernetesLab, mode: str, restart_failed: bool, logs: bool, execs: bool, image: str
+) -> Path:
+    validation = {"enabled": bool(image), "pod": {"image": image}}
     progress = {"namespaces": ["default"] * logs, "evidenceNamespaces": ["default"] * execs}
-    return lab.chart_kubeconfig(mode=mode, restartFailedJobs=restart_failed, progress=progress)
+    return lab.chart_kubeconfig(
+        mode=mode, restartFailedJobs=restart_failed, progress=progress, validation=validation
+    )
 
 
 class KubeSite(Site):
@@ -46,9 +51,11 @@ class KubeSite(Site):
         restart_failed: bool = False,
         logs: bool = False,
         execs: bool = False,
+        validation: Object | None = None,
+        image: str = "diagnostics",
         **policy: object,
     ) -> Path:
-        kubeconfig = _kubeconfig(self.lab, mode, restart_failed, logs, execs)
+        kubeconfig = _kubeconfig(self.lab, mode, restart_failed, logs, execs, image if validation else "")
         tables = {
             "backend": {
                 "kind": "kubernetes",
@@ -59,6 +66,8 @@ class KubeSite(Site):
             },
             "policy": {"checkpoint_time": 1, "debounce": 1, **policy},
         }
+        if validation:
+            tables["backend"]["test_template"], tables["validation"] = "rackward-test", validation
         lines = [f'mode = "{mode}"']
         for name, table in tables.items():
             lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]

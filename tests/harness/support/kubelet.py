@@ -9,6 +9,7 @@ from support.kube_objects import IGNORES_SIGTERM, condition, timestamp
 
 _SIGTERM, _SIGKILL = 143, 137
 _RETRY = 0.1
+POD_IP = "127.0.0.1"  # of every pod, as they share this machine's network
 
 
 class Kubelet:
@@ -33,9 +34,13 @@ class Kubelet:
                 self._api.close()
                 thread.join(_RETRY)
 
-    def end(self, pod: Object, code: int) -> None:
+    def end(self, pod: Object, code: int, reason: str = "") -> None:
         """Reports that the pod's containers have exited."""
-        ended = {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": timestamp()}
+        ended = pod["status"].get("containerStatuses", [{}])[0].get("state", {}).get("running", {}) | {
+            "exitCode": code,
+            "reason": reason or ("Error" if code else "Completed"),
+            "finishedAt": timestamp(),
+        }
         self._report(pod, "Failed" if code else "Succeeded", {"terminated": ended})
 
     def crash(self, pod: Object) -> None:
@@ -118,6 +123,7 @@ class Kubelet:
         ]
         status = {
             "phase": phase,
+            "podIP": POD_IP,
             "startTime": pod["status"].get("startTime") or timestamp(),
             "conditions": [condition(kind, str(ready)) for kind in ("ContainersReady", "Ready")],
             "containerStatuses": containers,

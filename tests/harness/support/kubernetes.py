@@ -30,6 +30,7 @@ PATIENCE = 60.0
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm")
 _CONTROLLERS = "job,statefulset,garbagecollector,podgc,disruption,serviceaccount,namespace,taint-eviction-controller,nodelifecycle"  # noqa: E501
 _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+_OF_TESTS = ("PodTemplate", "PriorityClass")
 _USERS = ("admin", "kubelet", "control-plane")
 _AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
@@ -194,6 +195,7 @@ class KubernetesLab:
         elif _state(found) == _state(new):
             return False
         else:
+            new["status"] |= {key: found["status"].get(key) for key in ("addresses", "daemonEndpoints")}
             self.api.call("PUT", path("nodes", f"{name}/status"), new)
             self.api.call("PUT", path("nodes", name), new)
         return True
@@ -259,7 +261,7 @@ class KubernetesLab:
 
     def chart_kubeconfig(self, **values: Any) -> Path:
         """For the user `RACKWARD`, with the rights that the chart gives under these values, and no others."""
-        rights = [one for one in self.render_chart(**values) if one["kind"] in _RIGHTS]
+        rights = [one for one in self.render_chart(**values) if one["kind"] in (*_RIGHTS, *_OF_TESTS)]
         for one in rights:
             one["metadata"]["labels"] = (one["metadata"].get("labels") or {}) | {"lab": "chart"}
         self.kubectl("delete", "rolebindings,clusterrolebindings", "--all-namespaces", "--selector=lab=chart")

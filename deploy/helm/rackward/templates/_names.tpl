@@ -24,3 +24,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if eq .Values.mode "enforce" }}yes{{ end }}
 {{- range .Values.pools }}{{ if eq (.mode | default "") "enforce" }}yes{{ end }}{{ end }}
 {{- end }}
+
+{{/* The PodTemplate of the site's test, if it has one. `--reuse-values` may leave the whole table out. */}}
+{{- define "rackward.testTemplate" -}}
+{{- if (.Values.validation).enabled }}{{ include "rackward.name" . }}-test{{ end }}
+{{- end }}

@@ -31,10 +31,14 @@
 {{- with .namespaces }}{{ $_ := set $backend "progress_namespaces" . }}{{ end -}}
 {{- with .evidenceNamespaces }}{{ $_ := set $backend "evidence_namespaces" . }}{{ end -}}
 {{- end -}}
+{{- with include "rackward.testTemplate" . }}{{ $_ := set $backend "test_template" . }}{{ end -}}
 cluster = {{ toJson .Values.cluster }}
 mode = {{ toJson .Values.mode }}
 nats = {{ include "rackward.toml" $nats }}
 backend = {{ include "rackward.toml" $backend }}
+{{- if include "rackward.testTemplate" . }}
+validation = {{ include "rackward.toml" (omit .Values.validation "enabled" "pod") }}
+{{- end }}
 {{- range $key := list "policy" "pools" "classes" "rules" }}
 {{- with get $.Values $key }}
 {{ $key }} = {{ include "rackward.toml" . }}

@@ -25,6 +25,11 @@
 {{- if .Values.restartFailedJobs }}
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
 {{- end }}
+{{- with include "rackward.testTemplate" . }}
+- {apiGroups: [""], resources: [pods], verbs: [create]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [podtemplates], resourceNames: [{{ . }}], verbs: [get]}
+{{- end }}
 {{- end }}
 {{- end }}
 

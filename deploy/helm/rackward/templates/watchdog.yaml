@@ -8,6 +8,9 @@
 {{- define "rackward.watchdogAtHome" -}}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [rackward-guard], verbs: [patch]}
+{{- if include "rackward.testTemplate" . }}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- end }}
 {{- end }}
 
 {{- if and .Values.watchdog.enabled (include "rackward.enforces" .) }}
