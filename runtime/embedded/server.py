@@ -173,8 +173,9 @@ class _Server:
         except OSError as error:
             if error.errno in NO_ROOM:
                 raise _unusable(self._folder.parent, error) from None
+            why = error.strerror or repr(error)  # shutil's errors and timeouts have none
             raise InputError(
-                f"cannot start nats-server in {self._folder}: {error.strerror}. Check the folder."
+                f"cannot start nats-server in {self._folder}: {why}. Check the folder."
             ) from None
 
     @asynccontextmanager

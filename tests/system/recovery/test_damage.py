@@ -170,7 +170,7 @@ async def test_a_crash_at_any_step_of_a_salvage_loses_nothing(folders, tmp_path,
         def step(*arguments):
             if next(calls, None) is not None:
                 images.append(tmp_path / f"{len(images)}-before-{name}")
-                shutil.copytree(copy, images[-1], copy_function=copy_if_there)
+                copy_what_is_there(copy, images[-1])
             return real(*arguments)
 
         patch.setattr(module, name, step)
@@ -187,9 +187,13 @@ async def test_a_crash_at_any_step_of_a_salvage_loses_nothing(folders, tmp_path,
         assert list(image.glob("damaged-*/jetstream")) and not (image / "nats" / "scratch").exists()
 
 
-def copy_if_there(source, target):
-    if (data := store_check.read_file(Path(source))) is not None:
-        Path(target).write_bytes(data)
+def copy_what_is_there(source, target):
+    """The running server removes a deleted stream's folder in the background, on which `copytree` fails."""
+    for folder, _, names in os.walk(source):
+        (copy := target / Path(folder).relative_to(source)).mkdir()
+        for name in names:
+            if (data := store_check.read_file(Path(folder, name))) is not None:
+                (copy / name).write_bytes(data)
 
 
 @pytest.mark.full
