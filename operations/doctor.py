@@ -17,6 +17,7 @@ from rackward.events.settings import Settings
 from rackward.files.hostlist import is_plain_host
 from rackward.operations.feedback import progress
 from rackward.operations.server import Server
+from rackward.operations.validation_checks import stuck_test_checks, validation_checks
 from rackward.runtime.config.display import differences
 from rackward.runtime.config.file import EMULATED, Config, read_config
 from rackward.runtime.embedded.server import is_embedded
@@ -53,6 +54,7 @@ async def examine(server: Server) -> list[Check]:
         checks += await _own_checks(config.kind, backend_module(config.kind), config.options, settings)
         checks += await _source_checks(config, cluster)
         checks += _remedy_checks(config, cluster)
+        checks += await validation_checks(config, cluster)
     return checks
 
 
@@ -150,6 +152,7 @@ def _log_checks(cluster: Cluster, config: Config | None) -> Iterator[Check]:
             "policy", "warning", found, "To put the file's in force, run `rackward policy apply FILE`."
         )
     yield from _clique_checks(cluster)
+    yield from stuck_test_checks(cluster)
     for pool in cluster.pools.values():
         name, resume = f"pool {pool.name}", f"`rackward resume --pool {pool.name}`"
         if pool.breaker:

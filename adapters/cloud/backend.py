@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 import structlog
 
 from rackward.adapters.base.protocol import JobIntent, Mark, Notice, RefusedError, ReleasedError, Runtime
+from rackward.adapters.base.shell_tester import ShellTester
 from rackward.adapters.base.waiting import wait_at_most
 from rackward.adapters.cloud.jobs import Jobs
 from rackward.adapters.cloud.listing import Listings, boot_of, facts_of
@@ -33,6 +34,7 @@ class Cloud:
         logged = [self._as_logged(node) for node in runtime.cluster.nodes.values() if node.listed_rack]
         self._listings, self._tags = Listings(provider, logged), Tags(provider)
         self._jobs = Jobs(runtime, options.launcher_timeout)
+        self.tester = ShellTester(options.via_words)
         self._racks = {each.name: each.rack for each in logged}
         self._listed, self._listing = False, asyncio.Lock()
         self._asked: set[str] = set()  # pools for which intents have come

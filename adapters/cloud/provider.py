@@ -1,5 +1,6 @@
 """What Rackward needs of a cloud. Each provider's calls block, so they are made from threads."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Protocol
@@ -64,3 +65,17 @@ class CloudOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     launcher_timeout: Annotated[
         Seconds, about("A job is `suspended` once its launcher is silent this long. Keep it above 85 s.")
     ] = 90.0
+    via: Annotated[str, about("Reaches a node to run the `[validation]` test, like `launch --via`.")] = (
+        "ssh {node}"
+    )
+
+    def __post_init__(self) -> None:
+        if not any("{node}" in word for word in self.via_words[1:]):
+            raise ValueError('via must be a command that reaches {node}, such as "ssh {node}".')
+
+    @property
+    def via_words(self) -> list[str]:
+        try:
+            return shlex.split(self.via)
+        except ValueError as error:
+            raise ValueError(f"via: {str(error).lower()}.") from None

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rackward.adapters.base.protocol import JobIntent, Notice, Runtime
+from rackward.adapters.base.shell_tester import ShellTester
 from rackward.adapters.emulated.fleet import Fleet
 from rackward.adapters.emulated.from_log import follow_log, restore
 from rackward.adapters.emulated.host import Host
@@ -40,6 +41,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Emulated:
     def __init__(self, host: Host, runtime: Runtime) -> None:
         self.host, self._runtime = host, runtime
+        self.tester = ShellTester()
         self._wakeup = asyncio.Event()
 
     async def watch(self) -> AsyncGenerator[Sequence[Fact], None]:

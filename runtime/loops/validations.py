@@ -5,13 +5,13 @@ import hashlib
 
 import structlog
 
+from rackward.adapters.base.commands import for_nodes
 from rackward.adapters.base.protocol import Backend, RefusedError, RunsTests
 from rackward.adapters.base.validation import NodeTest
 from rackward.adapters.base.waiting import Backoff
 from rackward.adapters.signals.burn_in.judge import judge
 from rackward.events.errors import RackwardError
 from rackward.events.facts import ValidationFinished
-from rackward.files.hostlist import is_plain_host
 from rackward.runtime.config.keys import ValidationTable
 from rackward.runtime.log.follower import Log
 from rackward.runtime.loops.source_reports import describe
@@ -65,9 +65,7 @@ class Validations:
             async with asyncio.TaskGroup() as group:
                 while True:
                     self._wakeup.clear()
-                    if not log.in_charge():  # its successor's tests are not for it to end
-                        await asyncio.sleep(1)
-                        continue
+                    await self._in_charge()
                     wanted = self._wanted()
                     self._call_off(self._running.keys() - wanted.keys())
                     sweep_at = self._sweep_at if self._may_sweep() else None
@@ -79,6 +77,11 @@ class Validations:
                         self._has_tested = True
                     await asyncio.sleep(0)  # the tests count as work before this rests
                     await log.wait(self._wakeup, sweep_at)
+
+    async def _in_charge(self) -> None:
+        """A process that has lost the lease neither ends its successor's tests nor reports on them."""
+        while not self._log.in_charge():  # noqa: ASYNC110 (the lease has no event)
+            await asyncio.sleep(0.2)
 
     def _notice(self, changes: Changes) -> None:
         if self._running or self._log.cluster.ledger.tests or changes.everything:
@@ -121,6 +124,7 @@ class Validations:
                 report = await self._attempt(name, test)
             except Exception as error:
                 report = ValidationFinished(test.id, "inconclusive", _why(error))
+            await self._in_charge()
             if report.result != "passed":
                 logger.warning(
                     "a test did not pass", node=test.nodes[0], result=report.result, why=report.detail
@@ -135,8 +139,6 @@ class Validations:
             raise RefusedError(f"not run: the process that has the backend has no [validation] {key}")
         if not isinstance(self._backend, RunsTests):
             raise RefusedError("not run: this backend cannot run tests")
-        if not all(map(is_plain_host, test.nodes)):  # the command may hand it on to ssh or a shell
-            raise RefusedError("not run: a node's name could be taken for an option or for shell syntax")
         first = cluster.nodes[test.nodes[0]]
         pool = cluster.pool_at(first)
         ran = await self._backend.tester.run(
@@ -145,7 +147,7 @@ class Validations:
                 pool=pool.name,
                 rack=first.rack,
                 nodes=test.nodes,
-                command=tuple(word.replace("{node}", first.name) for word in command),
+                command=for_nodes(command, *test.nodes),
                 timeout=(cluster.settings.validation or table).timeout,
                 start_timeout=pool.policy.start_timeout,
             )

@@ -28,6 +28,7 @@ class Options(CloudOptions, frozen=True, kw_only=True):
     endpoint: Annotated[str | None, about("Another address of the API, as `https://HOST[:PORT]`.")] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", self.project):
             raise ValueError("`project` must be a project's ID, such as my-project")
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self.zone):

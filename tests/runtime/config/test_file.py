@@ -12,7 +12,7 @@ from rackward.events.errors import InputError
 from rackward.events.settings import Policy, Rule, Settings, WorkloadClass
 from rackward.runtime.config.display import differences, settings_toml
 from rackward.runtime.config.file import Config, read_config
-from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel
+from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel, ValidationTable
 from rackward.runtime.config.settings import apply_sets
 from rackward.runtime.nats.options import NatsOptions
 
@@ -152,7 +152,16 @@ def test_set_changes_every_pool(read: Read) -> None:
 
 
 def test_every_setting_has_a_description() -> None:
-    tables = [TopLevel, NatsOptions, Policy, PoolTable, WorkloadClass, RuleTable, RemedyTable]
+    tables = [
+        TopLevel,
+        NatsOptions,
+        Policy,
+        PoolTable,
+        WorkloadClass,
+        RuleTable,
+        RemedyTable,
+        ValidationTable,
+    ]
     tables += [backend_module(kind).Options for kind in BACKENDS]
     tables += [source_module(kind).Options for kind in SOURCES]
     for table in tables:
