@@ -16,7 +16,7 @@ from rackward.events.reasons import job_called
 from rackward.events.roles import slice_sizes
 from rackward.events.settings import DEFAULT_POOL, Settings
 from rackward.events.times import rough_duration
-from rackward.events.validation import Occasion, Result
+from rackward.events.validation import Result
 from rackward.files.export import placeholder_type
 from rackward.state.cluster import Cluster
 from rackward.state.views import host_name
@@ -42,6 +42,7 @@ _ROUTINE = (
 )
 # Every placement has the same reason, and so has every node that is racked.
 _GOES_WITHOUT_SAYING = ("fullest_racks", "reported", "window_due")
+_REPORTED = ("test_passed", "test_failed", "test_inconclusive")
 _BLAMES: dict[Blamed, str] = {
     "": "",
     "rank": " (the hang follows the rank, so no node is blamed)",
@@ -53,13 +54,6 @@ RESULTS: dict[Result | None, str] = {
     "failed": "has failed",
     "inconclusive": "proves nothing",
     None: "is called off",
-}
-OCCASIONS: dict[Occasion, str] = {
-    "proving": "before it returns",
-    "spare": "as an idle spare",
-    "asked": "on request",
-    "rack": "together, after maintenance",
-    "control": "to check the test itself",
 }
 # The sentences that only fill in the event's fields, who asked (`by`), and Slurm or Kubernetes (`host`).
 _SENTENCES: dict[type[Event], str] = {
@@ -92,7 +86,7 @@ _SENTENCES: dict[type[Event], str] = {
     d.NodeReturned: "{node} is healthy again",
     d.NodeQuarantined: "{node} is quarantined",
     d.ProvingStarted: "{node} is proving",
-    d.NodeProved: "{node} is proved healthy",
+    d.NodeProved: "{node} has passed its test, and is healthy",
     d.ValidationQueued: "{node} waits for its test",
     d.ValidationBreakerReset: "the test works again in pool {pool}, so nodes are proved before they return",
     d.SilenceNoticed: "the health of every node is unknown",
@@ -152,6 +146,8 @@ class _Teller:
         why = "" if event.reason.code in _GOES_WITHOUT_SAYING else event.reason.text
         if isinstance(event, d.JobEnded) and event.reason.code == "exited":
             why = "" if event.reason.data.get("outcome") == event.outcome else why
+        if isinstance(event, d.ValidationEnded | d.NodeProved) and event.reason.code in _REPORTED:
+            why = str(event.reason.data.get("detail", ""))
         if isinstance(event, d.JobAdmitted) and self._has_one_node(event.job):
             why = "" if event.reason.code.startswith("slice") else why
         # The steps of a plan share its reason. A full line repeats it, since a filter may show it alone.
@@ -222,7 +218,8 @@ class _Teller:
             case d.NodeFailed() if event.confirmed:
                 return f"{event.node} has failed, and the breaker does not doubt it"
             case d.ValidationOrdered():
-                return f"test {event.test} is to run on {host_list(event.nodes)}, {OCCASIONS[event.occasion]}"
+                together = " together" if len(event.nodes) > 1 else ""
+                return f"test {event.test} is to run on {host_list(event.nodes)}{together}"
             case d.ValidationEnded():
                 return f"test {event.test} of {host_list(event.nodes)} {RESULTS[event.result]}"
             case d.RackTested():

@@ -84,5 +84,9 @@ def ranks_listed(ranks: Sequence[int]) -> str:
     return f"{'rank' if len(ranks) == 1 else 'ranks'} {host_list(map(str, ranks)).strip('[]')}"
 
 
+def time_if_any(epoch: float | None) -> str | None:
+    return None if epoch is None else format_time(epoch)
+
+
 def to_the_second(epoch: float) -> str:
     return format_time(epoch)[:19] + "Z"

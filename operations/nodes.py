@@ -6,6 +6,7 @@ from rackward.adapters.emulated.fleet import SOURCE as EMULATED
 from rackward.adapters.emulated.memos import hang_memo
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.text import called, full_stop
+from rackward.controllers.health.comeback import Comeback
 from rackward.controllers.health.verdicts import by_signals, is_new
 from rackward.events.errors import InputError, UnreachableError
 from rackward.events.facts import Fact
@@ -68,7 +69,9 @@ async def report_signals(log: Log, names: list[str], facts: Sequence[Fact]) -> N
     """A signal that changes no verdict gets no answer, so this waits until none is due."""
 
     def is_due(node: Node) -> bool:
-        verdict = by_signals(node, node.pinned, log.cluster.pool_at(node).policy, log.cluster.time, Outcome())
+        cluster = log.cluster
+        verdict = by_signals(node, node.pinned, cluster.pool_at(node).policy, cluster.time, Outcome())
+        verdict = Comeback(cluster, cluster.time, Outcome()).review(node, verdict)
         return node.pinned != "failed" and is_new(node, verdict)
 
     await log.report(SOURCE, facts, who())

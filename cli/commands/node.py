@@ -1,4 +1,4 @@
-"""Fail, drain or return nodes, or report a fault of theirs.
+"""Fail, drain, return or test nodes, report a fault of theirs, or show their history.
 
 An operator's verdict takes effect at once, and lasts until `node return`. If any name is unknown, nothing
 changes.
@@ -12,15 +12,21 @@ from typer import Argument, Option
 
 from rackward.adapters.signals.findings import Finding
 from rackward.adapters.signals.rules import load_rules
-from rackward.analysis.text import is_or_are
-from rackward.cli.options import Reason, RulesFile, ServerFlags, names_in, one_of
-from rackward.cli.render.screen import announce
+from rackward.analysis.story import RESULTS
+from rackward.analysis.text import full_stop, host_list, is_or_are, plain
+from rackward.analysis.trust import PROVING, what_keeps_out
+from rackward.cli.options import Json, LogFile, Reason, RulesFile, ServerFlags, names_in, one_of, seconds_of
+from rackward.cli.render.node_history import records, riskiest
+from rackward.cli.render.screen import announce, say, say_json
 from rackward.events import decisions as d
-from rackward.events.errors import InputError
+from rackward.events.errors import InputError, RackwardError, UnreachableError
 from rackward.events.facts import Severity, SignalCleared, SignalRaised, VerdictRequested
 from rackward.events.groups import grouped
 from rackward.files.hostlist import compress, is_plain_host
+from rackward.operations.log.node_history import find_histories
+from rackward.operations.log.source import open_log
 from rackward.operations.names import raise_refusals
+from rackward.operations.node_tests import Answer, run_tests
 from rackward.operations.nodes import JobsHit, check_known, freeze_ranks, report_signals
 from rackward.operations.server import Server
 from rackward.runtime.log.client import changing
@@ -33,6 +39,17 @@ Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names, or host li
 
 _SOURCE = "report"
 _MAX_NAME_LENGTH = 128
+_TEST_IS: dict[str, str] = {
+    **{result or "called_off": words for result, words in RESULTS.items()},
+    "pending": "is queued",
+    "refused": "is refused",
+}
+# The first that applies gives the exit status.
+_TEST_ERRORS = (
+    (RackwardError, ("failed",), "{} failed the test."),
+    (InputError, ("refused", "called_off", "inconclusive"), "there is no result for {}."),
+    (UnreachableError, ("pending",), "the test of {} goes on: `rackward node history` will have the result."),
+)
 
 
 async def fail(server: ServerFlags, nodes: Nodes, reason: Reason = "") -> None:
@@ -51,9 +68,79 @@ async def drain(server: ServerFlags, nodes: Nodes, reason: Reason = "") -> None:
     await _judge(server, nodes, "drain", reason)
 
 
-async def return_(server: ServerFlags, nodes: Nodes, reason: Reason = "") -> None:
-    """Put nodes back in service, unless their signals keep them out."""
-    await _judge(server, nodes, "return", reason)
+async def return_(
+    server: ServerFlags,
+    nodes: Nodes,
+    untested: Annotated[bool, Option("--untested", help="Skip the site's test.")] = False,
+    reason: Reason = "",
+) -> None:
+    """Put nodes back in service, unless their signals keep them out.
+
+    This also ends a quarantine. With [validation] in the config, a node is proving until its test has passed.
+    """
+    await _judge(server, nodes, "return", reason, untested)
+
+
+async def test(
+    server: ServerFlags,
+    nodes: Nodes,
+    wait: Annotated[bool, Option("--wait/--no-wait", help="Wait for the results, or only ask.")] = True,
+    timeout: Annotated[
+        str | None, Option(metavar="D", help="How long to wait. By default, until every test has ended.")
+    ] = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Run the site's test on idle nodes, and print each result.
+
+    The test is the command of [validation]. A node that fails it leaves service, and a test gives way to any
+    job. It exits with 0 if all passed, and with 1 if any failed. Otherwise it exits with 2 if a test was
+    refused, called off or inconclusive, and with 3 at --timeout. Tests go on without this command.
+    """
+    if timeout is not None and not wait:
+        raise InputError("--timeout says how long to wait: leave out --no-wait.")
+    names = names_in(nodes, "node", "r001-n[01-04]")
+    patience = seconds_of("--timeout", timeout, above_zero=True) if wait else 0.0
+    async with changing(*server.find()) as log:
+        check_known(log, names)
+
+        def tell(news: dict[str, Answer]) -> None:
+            for answer, alike in grouped((answer, name) for name, answer in news.items()).items():
+                detail = answer.detail and f": {answer.detail}"
+                announce(log, full_stop(f"the test of {compress(alike)} {_TEST_IS[answer.result]}{detail}"))
+
+        answers = await run_tests(log, names, reason, patience, (lambda _: None) if as_json else tell)
+    if as_json:
+        say_json({"nodes": answers})
+    for error, results, what in _TEST_ERRORS:
+        found = [name for name, answer in answers.items() if answer.result in results]
+        if found and (wait or "pending" not in results):
+            raise error(plain(f"cluster {log.stream.cluster}: {what.format(host_list(found))}"))
+
+
+async def history(
+    server: ServerFlags,
+    nodes: Annotated[
+        list[str] | None, Argument(metavar="[NODE...]", help="Names or host lists, for their whole records.")
+    ] = None,
+    log: LogFile = None,
+    as_json: Json = False,
+    everything: Annotated[bool, Option("--all", help="Show every row.")] = False,
+) -> None:
+    """Show the faults, tests and risk of nodes, the riskiest first.
+
+    With no names it lists the nodes that have had a fault or a test. With names it gives the whole record of
+    each, for a ticket to the vendor. It reads the whole log.
+    """
+    names = names_in(nodes, "node", "r001-n[01-04]") if nodes else []
+    async with open_log(log, server) as source:
+        found, damage = await find_histories(source, names)
+    if as_json:
+        say_json(found)
+    else:
+        say(records(found) if names else riskiest(found, everything))
+    if damage is not None:
+        raise damage
 
 
 async def report(
@@ -109,21 +196,29 @@ async def hang(server: ServerFlags, nodes: Nodes) -> None:
         announce(log, *await freeze_ranks(log, names))
 
 
-SUBCOMMANDS = fail, drain, return_, report, hang
+SUBCOMMANDS = fail, drain, return_, test, history, report, hang
 
 
 async def _judge(
-    server: Server, nodes: list[str], verdict: Literal["fail", "drain", "return"], reason: str
+    server: Server,
+    nodes: list[str],
+    verdict: Literal["fail", "drain", "return"],
+    reason: str,
+    untested: bool = False,
 ) -> None:
     names = names_in(nodes, "node", "r001-n[01-04]")
     async with changing(*server.find()) as log:
         check_known(log, names)
         hit = JobsHit(log, names if verdict == "fail" else [])
-        requests = [VerdictRequested(name, verdict, note=reason) for name in names]
+        requests = [VerdictRequested(name, verdict, untested, note=reason) for name in names]
         results, refusals = {}, []
         for name, [answer, *_] in zip(names, await ask(log, requests, "health controller"), strict=True):
             if answer.reason.code == "unchanged":
                 results[name] = f"{answer.reason.data['health']} already"
+            elif answer.reason.code == "still_proving":
+                results[name] = "proving already; `node return --untested` skips the test"
+            elif answer.reason.code == "to_prove":
+                results[name] = PROVING
             elif isinstance(answer, d.Verdict) and answer.reason.code == "operator":
                 results[name] = NODE_HEALTH[type(answer)]
             else:
@@ -177,6 +272,8 @@ async def _clear(log: Log, names: list[str], only: str) -> None:
             return f"{node.health}, with no {'signal ' + only if only else 'reported signal'} to clear"
         if node.health == "healthy":
             return node.health
+        if why := what_keeps_out(log.cluster, node):
+            return f"{node.health}: {why}"
         if node.signals:
             return f"still {node.health}, for {', '.join(node.signals)}"
         return f"still {node.health}, until {'`node return`' if node.pinned else 'a clean check'}"

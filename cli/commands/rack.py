@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rackward.analysis.text import host_list, is_or_are, jobs_listed, plain, to_the_second
+from rackward.analysis.trust import PROVING
 from rackward.analysis.windows import remaining
 from rackward.cli.options import DryRun, Reason, ServerFlags, names_in, seconds_of
 from rackward.cli.render.screen import announce
@@ -19,6 +20,7 @@ from rackward.operations.names import raise_refusals, refuse_unknown
 from rackward.runtime.log.client import changing
 from rackward.runtime.log.follower import Log
 from rackward.runtime.log.requests import ask, within
+from rackward.state.cluster import Cluster
 from rackward.state.records import Rack
 from rackward.state.views import host_name
 
@@ -76,7 +78,10 @@ async def drain(
 
 
 async def resume(server: ServerFlags, racks: Racks, reason: Reason = "") -> None:
-    """End the maintenance window of racks, or call it off."""
+    """End the maintenance window of racks, or call it off.
+
+    With [validation] in the config, the nodes of a rack that was in maintenance are then proving.
+    """
     names = names_in(racks, "rack", "r[001-004]")
     async with changing(*server.find()) as log:
         # A rack whose nodes have all left the fleet keeps its window.
@@ -86,8 +91,14 @@ async def resume(server: ServerFlags, racks: Racks, reason: Reason = "") -> None
         )
         refused = _refused(names, answers)
         had_none = [name for name, why in refused.items() if why.code == "no_window"]
-        if back := [name for name in names if name not in refused]:
+        resumed = [name for name in names if name not in refused]
+        proving = [name for name in resumed if _is_proving(log.cluster, name)]
+        if back := [name for name in resumed if name not in proving]:
             announce(log, f"{host_list(back)} {is_or_are(len(back))} back in service.")
+        if proving:
+            announce(
+                log, f"{host_list(proving)} {is_or_are(len(proving))} out of maintenance, and {PROVING}."
+            )
         if had_none:
             announce(log, f"{host_list(had_none)} had no maintenance window.")
         raise_refusals(log.stream.cluster, [why.text for why in refused.values() if why.code != "no_window"])
@@ -172,6 +183,11 @@ async def _wait(log: Log, names: list[str], patience: float | None) -> None:
             + "\nThe window stands, and `rackward status` says why each job remains."
         )
     announce(log, f"{where} {is_or_are(len(names))} empty.")
+
+
+def _is_proving(cluster: Cluster, name: str) -> bool:
+    nodes = cluster.racks[name].nodes if name in cluster.racks else ()
+    return any(cluster.nodes[node].health == "proving" for node in nodes)
 
 
 def _now(log: Log) -> float:
