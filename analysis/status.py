@@ -13,12 +13,15 @@ from rackward.analysis.drift import Drift, drift_of
 from rackward.analysis.explain.deadlines import deadline_of
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.measures.quality import Quality, quality_of
+from rackward.analysis.text import time_if_any
+from rackward.analysis.trust import quarantined_until, what_keeps_out
 from rackward.analysis.windows import WindowStatus, window_of
 from rackward.events.decisions import Purpose
 from rackward.events.jobs import Kind, Outcome, job_name
 from rackward.events.roles import Roles, count_slices
 from rackward.events.settings import Mode
 from rackward.events.times import format_time
+from rackward.events.validation import Occasion
 from rackward.state.cluster import Cluster
 from rackward.state.fences import fences_in, kept_spares
 from rackward.state.records import Health, Job, Node, Plan, Pool, Rack, Skipped
@@ -50,6 +53,7 @@ class NodeStatus(Struct, frozen=True):
     flagged: str  # the rack of its NVLink clique, where that is not its own
     remedy: RemedyStatus | None
     unusable: str  # why it gets no work although it is healthy
+    quarantined_until: str | None
 
 
 class JobStatus(Struct):
@@ -87,6 +91,7 @@ class RackStatus(Struct):
     incident: bool
     refusal: str  # why the backend will not take its fence
     window: WindowStatus | None
+    test_stuck: str  # why its nodes stay out after their test together, though none is to blame
 
 
 class HoldStatus(Struct):
@@ -104,6 +109,14 @@ class PoolStatus(Struct):
     last_fact_at: str | None
     quality: Quality
     reserve: list[str]
+    test_broken: str  # why the test's breaker has tripped, so that nodes return untested
+
+
+class ValidationStatus(Struct):
+    id: str
+    nodes: tuple[str, ...]
+    occasion: Occasion
+    ordered_at: str
 
 
 class PlanStatus(Struct):
@@ -132,6 +145,7 @@ class Status(Struct):
     racks: dict[str, RackStatus]
     pools: dict[str, PoolStatus]
     plans: list[PlanStatus]
+    tests: list[ValidationStatus]
     drift: list[Drift]
     advice: Advice
     backend: BackendStatus | None
@@ -150,7 +164,7 @@ def status_of(cluster: Cluster) -> Status:
     queued = sorted(
         (job for job in jobs.values() if job_state(job) == "queued"), key=lambda job: job.place_in_queue
     )
-    last_fact_at = None if ledger.last_fact_at is None else format_time(ledger.last_fact_at)
+    last_fact_at = time_if_any(ledger.last_fact_at)
     source = ledger.source
     return Status(
         seq=ledger.seq,
@@ -161,6 +175,10 @@ def status_of(cluster: Cluster) -> Status:
         racks={rack.name: _rack(cluster, rack, nodes) for rack in racks},
         pools={name: _pool(cluster, cluster.pools[name], last_fact_at) for name in sorted(cluster.pools)},
         plans=[_plan(plan) for plan in cluster.plans.values()],
+        tests=[
+            ValidationStatus(test.id, test.nodes, test.occasion, format_time(test.at))
+            for test in ledger.tests.values()
+        ],
         drift=drift_of(cluster),
         advice=advice_of(cluster),
         backend=BackendStatus(source.name, source.lost, source.why, host_name(cluster)) if source else None,
@@ -213,6 +231,7 @@ def _nodes(
             if node.remedy
             else None,
             unusable=_unusable(cluster, node) if health == "healthy" else "",
+            quarantined_until=time_if_any(quarantined_until(cluster, node)),
         )
 
     statuses = {}
@@ -234,7 +253,8 @@ def _nodes(
 
 def _why_out(cluster: Cluster, node: Node, health: Health, rack: Rack) -> str:
     if health == node.health:
-        return node.reason + "; it returns after a clean check" * node.awaits_check
+        then = "it returns after a clean check" if node.awaits_check else what_keeps_out(cluster, node)
+        return node.reason + (then and f"; {then}")
     if rack.in_maintenance:
         return f"{rack.name} is in maintenance, until `rackward rack resume`"
     return f"{host_name(cluster)} does not answer"
@@ -303,6 +323,7 @@ def _rack(cluster: Cluster, rack: Rack, nodes: dict[str, NodeStatus]) -> RackSta
         incident=bool(rack.incident),
         refusal=rack.refusal,
         window=window_of(cluster, rack),
+        test_stuck=rack.test.stuck if rack.test else "",
     )
 
 
@@ -310,7 +331,8 @@ def _pool(cluster: Cluster, pool: Pool, last_fact_at: str | None) -> PoolStatus:
     hold = HoldStatus(job_name(pool.hold.job), dict(pool.hold.racks)) if pool.hold else None
     quality = quality_of(cluster, pool)
     state = pool.mode, pool.paused, pool.why_paused, pool.release, bool(pool.breaker)
-    return PoolStatus(*state, hold, last_fact_at, quality, list(pool.reserve))
+    broken = pool.testing.why if pool.testing.breaker else ""
+    return PoolStatus(*state, hold, last_fact_at, quality, list(pool.reserve), broken)
 
 
 def _plan(plan: Plan) -> PlanStatus:

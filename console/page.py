@@ -19,6 +19,7 @@ from rackward.events.times import rough_duration
 from rackward.state.cluster import Cluster
 
 MAX_INCIDENTS = 300
+MAX_NODES = 50
 MAX_SLICE_SIZES = 24
 
 
@@ -45,6 +46,7 @@ def render(survey: Survey, cluster: Cluster, source: str, damage: str = "") -> s
         frames=frames,
         racks=[(rack, share, history.stranded[rack]) for rack, share in stranded.items()],
         incidents=sorted(worst, key=lambda each: each.began_at),
+        riskiest=list(survey.nodes.items())[:MAX_NODES],
         waits={size: waits[size] for size in sorted(wait_sizes)},
         slices={size: slices[size] for size in sorted(slice_sizes)},
         all_slices=sum(counts.total() for counts in slices.values()),

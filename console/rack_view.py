@@ -27,6 +27,7 @@ def view_of(cluster: Cluster, name: str) -> RackView:
     kept = kept_spares(cluster, name)
     cells = "".join(_cell(cluster, node, node.name in held, node.name in kept) for node in nodes)
     note = "incident" if rack.incident else "maintenance" if rack.in_maintenance else ""
+    note = note or ("test stuck" if rack.test and rack.test.stuck else "")
     return RackView(tuple(rack.nodes), cells, tuple(jobs_on(cluster, node) for node in nodes), note)
 
 

@@ -90,12 +90,12 @@ class Blocking:
         return "fragmentation" if self.only_fragmented(need) else "capacity"
 
     def suspects_in_the_way(self, job: Job, need: Need) -> list[str]:
-        """The idle suspect nodes that the job may use, if it lacks room and would have it with them."""
+        """The idle suspect or proving nodes that the job may use, if it would have room only with them."""
         cluster, rooms = self._cluster, self._cluster.rooms[self._pool.name].by_rack
         by_rack: dict[str, list[str]] = {}
         for name in sorted(cluster.signalled):
             node = cluster.nodes[name]
-            idle = node.health == "suspect" and not (node.tenant or node.planned_for)
+            idle = node.health in ("suspect", "proving") and not (node.tenant or node.planned_for)
             if idle and node.rack in rooms and not cluster.racks[node.rack].closed:
                 by_rack.setdefault(node.rack, []).append(name)
         if not by_rack:
@@ -172,7 +172,10 @@ class Blocking:
                     f"; the reserve, {host_list(self._pool.reserve)}, takes only borrowers and repairs"
                 )
             if suspects := self.suspects_in_the_way(job, need):
-                shortage += f"; {host_list(suspects)} would make room, but {is_or_are(len(suspects))} suspect"
+                states = " or ".join(sorted({self._cluster.nodes[name].health for name in suspects}))
+                shortage += (
+                    f"; {host_list(suspects)} would make room, but {is_or_are(len(suspects))} {states}"
+                )
             return "; ".join([shortage, *self._closed_racks(need)])
         if behind and self._holder and not self._fits(need, behind=True):
             return f"the free nodes that would take it are held for {called(self._holder.id)}, which is ahead"

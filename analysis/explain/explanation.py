@@ -112,7 +112,7 @@ class Explainer:
         if kind == "job" and self._job is not None:
             current = outlook.of_job(cluster, self._job, now)
         elif kind == "node":
-            current = outlook.of_node(cluster, cluster.nodes[self._name])
+            current = outlook.of_node(cluster, cluster.nodes[self._name], now)
         else:
             current = outlook.of_rack(cluster, cluster.racks[self._name])
         links = list(self._links[kind])

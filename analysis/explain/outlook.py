@@ -14,6 +14,7 @@ from rackward.analysis.explain.stalls import progress_told
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.pools import why_not_acting
 from rackward.analysis.text import called, counted, host_list, jobs_listed, listed, to_the_second
+from rackward.analysis.trust import ways_back, what_keeps_out
 from rackward.controllers.defrag.stop_rules import bar_to_move
 from rackward.events.alternatives import Code, by_cause
 from rackward.events.roles import role_at, slice_sizes
@@ -26,7 +27,9 @@ from rackward.state.faults import incident_ends
 from rackward.state.fences import kept_spares
 from rackward.state.index.queue import Need, need_of
 from rackward.state.records import Job, Node, Pool, Rack
+from rackward.state.risk import own_faults, risk
 from rackward.state.sharing import jobs_on, tenants
+from rackward.state.validation import awaits_rack_test
 from rackward.state.views import health_of, host_name, is_spare, job_state, nodes_of, use_of
 
 
@@ -111,7 +114,8 @@ def _for_start(cluster: Cluster, job: Job, cause: str, now: float) -> Iterator[s
     if cause not in ("fragmentation", "capacity", "hardware"):
         return
     if cause != "hardware" and (names := Blocking(cluster, pool).suspects_in_the_way(job, need)):
-        yield f"the return of {host_list(names)}; `rackward explain {names[0]}` says why it is suspect"
+        health = cluster.nodes[names[0]].health
+        yield f"the return of {host_list(names)}; `rackward explain {names[0]}` says why it is {health}"
     if due := Blocking(cluster, pool).gets_spares_at(job, need):
         yield f"the spares, which give way to it from {to_the_second(due)}"
     elif Blocking(cluster, pool).waits_for_spares(job, need):
@@ -236,7 +240,7 @@ def _at_a_fault(cluster: Cluster, job: Job, racks: list[str]) -> Iterator[str]:
         yield "a fault of another job in its rack, whose spares it has borrowed"
 
 
-def of_node(cluster: Cluster, node: Node) -> Outlook:
+def of_node(cluster: Cluster, node: Node, now: float) -> Outlook:
     if not node.rack:
         return Outlook(
             "unknown", f"{node.name} is not in the fleet", None, [f"{host_name(cluster)} listing it"]
@@ -248,6 +252,10 @@ def of_node(cluster: Cluster, node: Node) -> Outlook:
     role = "a spare" + (use and f", used by {use}") if spare else use and f"used by {use}"
     role, why = role or ("idle" if node.free else ""), node.reason and f": {node.reason}"
     summary = f"{node.name} of {node.rack} is {health}{role and ' and '}{role}{why}"
+    if health == "proving":
+        summary += f"; {what_keeps_out(cluster, node)}"
+    elif health == "healthy" and own_faults(node):
+        summary += f"; its faults give it a risk of {risk(node, now):.2f} (see `rackward node history`)"
     return Outlook(health, summary, None, list(_for_service(cluster, node)))
 
 
@@ -266,6 +274,7 @@ def _for_service(cluster: Cluster, node: Node) -> Iterator[str]:
         yield f"`rackward node return {node.name}`, without which it stays {node.pinned}"
     elif node.awaits_check:
         yield f"a clean check by {listed(node.checkers)}, or `rackward node return {node.name}`"
+    yield from ways_back(cluster, node)
     if node.flagged:
         yield f"a topology that has it in {node.flagged}, as its NVLink clique says"
     if cluster.racks[node.rack].window is not None:
@@ -284,6 +293,11 @@ def of_rack(cluster: Cluster, rack: Rack) -> Outlook:
         changes.append(
             f"`rackward rack resume {rack.name}`, which ends its window of {to_the_second(rack.window.opens)}"
         )
+    if waiting := next(
+        (node for node in nodes if awaits_rack_test(cluster, node) and node.health == "proving"), None
+    ):
+        state = "proving" if state == "in service" else state
+        changes.append(f"a pass of its nodes' test together: {what_keeps_out(cluster, waiting)}")
     if out := [node.name for node in nodes if not node.usable]:
         changes.append(f"the return of {host_list(out)}")
     uses = uses_in_words(Counter(use_of(cluster, node) for node in nodes))

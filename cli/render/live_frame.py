@@ -8,7 +8,7 @@ from textwrap import wrap
 from rich.cells import cell_len, set_cell_size
 
 from rackward.analysis.status import Status
-from rackward.analysis.text import counted, jobs_listed, plain
+from rackward.analysis.text import counted, host_list, jobs_listed, plain
 from rackward.cli.render.rack_map import RackRow, fleet_summary, legend, painted, rack_rows
 from rackward.cli.render.screen import paint
 from rackward.cli.render.table import cut_short
@@ -114,7 +114,10 @@ class Frame:
 
     def _jobs(self) -> str:
         states = Counter(job.state for job in self._status.jobs.values() if job.outcome is None)
-        return "jobs: " + (", ".join(f"{n:,} {state}" for state, n in sorted(states.items())) or "none")
+        jobs = ", ".join(f"{n:,} {state}" for state, n in sorted(states.items())) or "none"
+        return f"jobs: {jobs}" + (
+            f"; tests: {len(self._status.tests):,} running" if self._status.tests else ""
+        )
 
     def _alerts(self) -> list[str]:
         status, alerts = self._status, []
@@ -125,11 +128,14 @@ class Frame:
         for name, pool in status.pools.items():
             states = (
                 "breaker tripped" * pool.breaker,
+                pool.test_broken and "its test is broken, so nodes return untested",
                 "released" if pool.release else "paused" * pool.paused,
                 "observe mode" * (pool.mode == "observe"),
             )
             if any(states) and any(rack.pool == name for rack in status.racks.values()):
                 alerts.append(f"pool {name}: {', '.join(filter(None, states))}")
+        if stuck := [name for name, rack in status.racks.items() if rack.test_stuck]:
+            alerts.append(f"rack test stuck: {host_list(stuck)}")
         if status.drift:
             alerts.append(f"drift ({len(status.drift):,}): {status.drift[0].text}")
         return [plain(alert) for alert in alerts]

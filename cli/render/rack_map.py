@@ -232,7 +232,7 @@ def _caption(
     out: dict[str, list[str]] = {}
     for name, node in nodes.items():
         if node.health != "healthy":
-            out.setdefault(node.health, []).append(name)
+            out.setdefault("quarantined" if node.quarantined_until else node.health, []).append(name)
         elif node.unusable:
             out.setdefault("flagged" if node.flagged else "unusable", []).append(name)
     held = Counter(node.held_for for node in nodes.values() if node.held_for)
@@ -241,6 +241,7 @@ def _caption(
         *(f"{count} held for {job_called(job)}" for job, count in held.items()),
         _window(rack),
         "incident" if rack.incident else "",
+        rack.test_stuck and "its test is stuck",
         rack.refusal and f"its fence is refused: {rack.refusal}",
     )
     return ", ".join(jobs), "; ".join(filter(None, parts))

@@ -7,11 +7,13 @@ from rackward.analysis.measures.quality import Quality
 from rackward.analysis.pools import pools_in_use
 from rackward.analysis.status import JobStatus, NodeStatus, PoolStatus, Status
 from rackward.analysis.text import counted, host_list, jobs_listed, plain
+from rackward.analysis.trust import OCCASIONS
 from rackward.cli.render.table import table
 from rackward.events.groups import grouped
 from rackward.events.reasons import job_called
 from rackward.events.times import rough_duration
 from rackward.state.cluster import Cluster
+from rackward.state.records import Validation
 from rackward.state.views import host_name
 
 _MOST_ROWS = 20
@@ -77,6 +79,7 @@ def job_tables(cluster: Cluster, status: Status, now: float, everything: bool) -
         _table("QUEUED NODES SLICE PRIORITY WAITED WHY", status.queue, queued, most),
         _table("ENDED OUTCOME NODES WHY", latest_first, ended, most_ended),
         _out_of_service(status, most),
+        _tests(cluster, now, most),
         _windows(status, most),
     ]
 
@@ -101,6 +104,9 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
         pool = status.pools[name]
         lines.append(f"pool {name}: {_pool(pool)}, {facts}")
         lines += [f"  paused: {pool.why_paused}"] if pool.why_paused else []
+        if pool.test_broken:
+            lines.append(f"  its test is broken, so nodes return untested: {pool.test_broken}")
+            lines.append("  fix `[validation]`; a pass on a node in service, or `rackward resume`, ends that")
         lines += [f"  {line}" for line in (*_fenced(cluster, status, name), *_quality(pool.quality))]
     if status.backend and status.backend.lost:
         why = status.backend.why and f": {status.backend.why}"
@@ -168,6 +174,13 @@ def _why_out(node: NodeStatus) -> str:
         state = "is running" if node.remedy.running else "has yet to start"
         remedy = f"its remedy, ordered at {node.remedy.ordered_at[:19]}Z, {state}"
     return "; ".join(filter(None, (node.reason, flagged, remedy)))
+
+
+def _tests(cluster: Cluster, now: float, most: int | None) -> list[str]:
+    def row(test: Validation) -> Sequence[object]:
+        return host_list(test.nodes, _RACKS_WIDTH), rough_duration(now - test.at), OCCASIONS[test.occasion]
+
+    return _table("TESTING FOR WHY", list(cluster.ledger.tests.values()), row, most)
 
 
 def _windows(status: Status, most: int | None) -> list[str]:

@@ -53,6 +53,25 @@ groups:
         annotations:
           summary: Many nodes of one rack failed together. Run `rackward incidents`, and check that rack's power and switches.
           runbook: docs/operate/runbooks.md#rackwardrackincident
+      - alert: RackwardTestBroken
+        expr: max by (cluster, pool) (rackward_pool_test_breaker_tripped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The node test of pool {{ $labels.pool }} is broken, so nodes return untested. `rackward status` says why.
+          runbook: docs/operate/runbooks.md#rackwardtestbroken
+      - alert: RackwardProvingStuck
+        expr: max by (cluster, pool) (rackward_pool_stuck_nodes) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes of pool {{ $labels.pool }} stay out, since no test can prove them. `rackward status` says why.
+          runbook: docs/operate/runbooks.md#rackwardprovingstuck
+      - alert: RackwardNodeQuarantined
+        expr: max by (cluster, pool) (rackward_pool_quarantined_nodes) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A node of pool {{ $labels.pool }} keeps failing. Send the vendor its `rackward node history`.
+          runbook: docs/operate/runbooks.md#rackwardnodequarantined
       - alert: RackwardJobStalled
         expr: max by (cluster, pool) (rackward_jobs{state="stalled"}) > 0
         for: 15m

@@ -4,6 +4,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
+from itertools import product
+from typing import get_args
 
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 
@@ -11,6 +13,8 @@ from rackward.analysis.goodput.account import Goodput
 from rackward.analysis.measures.log_measures import Measures
 from rackward.controllers.roster import CONTROLLERS
 from rackward.events.commit import Entry
+from rackward.events.decisions import ValidationEnded
+from rackward.events.validation import Result
 from rackward.runtime.log.follower import Log
 from rackward.runtime.telemetry.goodput import read_goodput
 from rackward.runtime.telemetry.readings import COUNTERS, GAUGES, Sample, read_state, slice_label
@@ -31,6 +35,7 @@ class Meters:
         self._measures.take_up(log.cluster)
         self._goodput = Goodput(log.cluster, kept=0)
         self._turns: Counter[tuple[str, bool]] = Counter()
+        self._tests: Counter[tuple[str, Result]] = Counter()
         self._state: tuple[int, list[Sample]] = (-1, [])
         self._copy: dict[str, list[Observation]] = {}
         self._copied_at = 0.0
@@ -70,6 +75,8 @@ class Meters:
         yield "nats.connected", {}, int(log.stream.jetstream.connection.is_up)
         yield "split_slices", {}, self._measures.splits
         yield from read_goodput(self._goodput, log.cluster.pools, now)
+        for pool, result in product(log.cluster.pools, get_args(Result)):
+            yield "pool.tests", {"pool": pool, "result": result}, self._tests[pool, result]
         if (last := log.cluster.ledger.last_fact_at) is not None:
             yield "facts.age_seconds", {}, max(0.0, now - last)
         # Youngest first, so that of the sizes that share a label the oldest stays.
@@ -85,6 +92,9 @@ class Meters:
     def _apply(self, cluster: Cluster, entry: Entry) -> Changes:
         changes = self._measures.apply(cluster, entry)
         self._goodput.after(cluster, entry)
+        for event in entry.commit.events:
+            if isinstance(event, ValidationEnded) and event.result:
+                self._tests[cluster.pool_at(cluster.nodes[event.nodes[0]]).name, event.result] += 1
         self._record_durations()
         return changes
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rackward.analysis.measures.gauges import healthy_nodes, is_fragmented, rack_gauges, stranded_nodes
+from rackward.analysis.trust import is_stuck
 from rackward.state.cluster import Cluster
 from rackward.state.views import job_state, split_slices
 
@@ -15,6 +16,11 @@ Sample = tuple[str, dict[str, str], float]
 GAUGES = {
     "pool.nodes": "Nodes in the pool.",
     "pool.down_nodes": "Failed nodes.",
+    "pool.proving_nodes": "Nodes that take no work until the site's test has passed.",
+    "pool.stuck_nodes": "Proving nodes whose test keeps proving nothing, or whose rack's test is stuck.",
+    "pool.quarantined_nodes": "Nodes that are kept out since they keep failing.",
+    "pool.tests_running": "Tests that are ordered and have not ended.",
+    "pool.test_breaker_tripped": "1 while the site's test is taken for broken, so nodes return untested.",
     "pool.occupancy": "Allocated nodes over those that have not failed.",
     "pool.fragmentation": "Stranded nodes over those that have not failed.",
     "pool.split_slices": "Slices that lie in several racks now.",
@@ -46,6 +52,7 @@ _TOTALS = {
 }
 COUNTERS = dict(_TOTALS.values()) | {
     "jobs.ended": "Jobs that have ended, by outcome.",
+    "pool.tests": "Tests that have ended, by result.",
     "pool.stalls": "Times that a watched job was silent for longer than is usual for it.",
     "pool.hangs": "Stalls that were taken for hangs.",
     "pool.measured_node_seconds": "All the time of watched jobs, up to their last reported steps.",
@@ -67,6 +74,7 @@ def slice_label(size: int) -> str:
 def read_state(cluster: Cluster) -> Iterator[Sample]:
     """All that changes only with a commit."""
     yield from _fleet(cluster)
+    yield from _trust(cluster)
     yield from _jobs(cluster)
     totals = cluster.ledger.totals
     for key, (name, _) in _TOTALS.items():
@@ -103,6 +111,22 @@ def _fleet(cluster: Cluster) -> Iterator[Sample]:
         yield "pool.breaker_tripped", labels, int(bool(pool.breaker))
         yield "pool.paused", labels, int(pool.paused or bool(pool.release))
         yield "pool.enforcing", labels, int(pool.mode == "enforce")
+
+
+def _trust(cluster: Cluster) -> Iterator[Sample]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for node in map(cluster.nodes.__getitem__, cluster.signalled):
+        if node.rack:
+            pool = cluster.pool_at(node).name
+            counts[pool, "proving_nodes"] += node.health == "proving"
+            counts[pool, "stuck_nodes"] += is_stuck(cluster, node)
+            counts[pool, "quarantined_nodes"] += node.quarantined
+    for test in cluster.ledger.tests.values():
+        counts[cluster.pool_at(cluster.nodes[test.nodes[0]]).name, "tests_running"] += 1
+    for pool, own in cluster.pools.items():
+        for name in ("proving_nodes", "stuck_nodes", "quarantined_nodes", "tests_running"):
+            yield f"pool.{name}", {"pool": pool}, counts[pool, name]
+        yield "pool.test_breaker_tripped", {"pool": pool}, int(bool(own.testing.breaker))
 
 
 def _jobs(cluster: Cluster) -> Iterator[Sample]:

@@ -45,7 +45,7 @@ def test_a_job_with_room_on_a_shared_node_is_not_said_to_lack_it(fleet):
 
 def test_explain_names_every_tenant(fleet):
     cluster = fleet.cluster
-    assert "used by one (1 GPU) and two (2 GPUs)" in of_node(cluster, cluster.nodes["a01"]).summary
+    assert "used by one (1 GPU) and two (2 GPUs)" in of_node(cluster, cluster.nodes["a01"], 0.0).summary
     assert "it runs one and two" in of_rack(cluster, cluster.racks["a"]).summary
     assert of_job(cluster, cluster.jobs["two"], 0).summary == "two runs on 2 GPUs of a01, beside one"
 

@@ -91,7 +91,7 @@ def test_a_node_that_awaits_a_check_says_so():
     fleet.mend("a01")
 
     assert (
-        of_node(fleet.cluster, fleet.cluster.nodes["a01"])
+        of_node(fleet.cluster, fleet.cluster.nodes["a01"], fleet.cluster.time)
         .would_change[0]
         .startswith("a clean check by agent")
     )

@@ -34,6 +34,9 @@ CASES = {
         [("jobs", {"state": "degraded"}, turning(0, 1)), ("jobs", {"state": "running"}, STEADY)],
     ),
     "RackIncident": ({}, [("incidents", {}, turning(0, 1))]),
+    "TestBroken": (POOL, [("pool_test_breaker_tripped", {}, turning(0, 1))]),
+    "ProvingStuck": (POOL, [("pool_stuck_nodes", {}, turning(0, 2))]),
+    "NodeQuarantined": (POOL, [("pool_quarantined_nodes", {}, turning(0, 1))]),
     "JobStalled": (POOL, [("jobs", {"state": "stalled"}, turning(0, 1))]),
     "GoodputLow": (
         POOL,

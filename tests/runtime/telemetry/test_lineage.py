@@ -8,7 +8,7 @@ from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import FORMAT, Commit, Entry
 from rackward.events.reasons import because
-from rackward.events.settings import Settings
+from rackward.events.settings import Settings, ValidationSettings
 from rackward.runtime.telemetry import lineage
 from rackward.runtime.telemetry.lineage import Lineage
 from rackward.state.cluster import Cluster
@@ -41,6 +41,15 @@ class Traced:
 
 def fault(node):
     return f.SignalRaised(node, "xid-79", "fatal")
+
+
+def test_the_report_of_a_test_stays_in_the_trace_of_the_request_for_it():
+    traced = Traced()
+    traced.report([f.PolicyRequested(Settings(mode="enforce", validation=ValidationSettings()))])
+    [request], _ = traced.report([f.ValidationRequested("n0")])
+    [test] = traced.cluster.ledger.tests
+    [report], decided = traced.report([f.ValidationFinished(test, "passed")])
+    assert {step.trace_id for step in (report, *decided)} == {request.trace_id}
 
 
 def test_two_faults_in_one_commit_are_two_traces_that_every_process_names_alike():
