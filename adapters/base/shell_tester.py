@@ -14,7 +14,7 @@ from rackward.adapters.base.waiting import wait_at_most
 from rackward.events.times import format_duration
 
 # POSIX sh, which leads a process group. However Rackward dies, its end of standard input closes, and that
-# ends the test. The node keeps the timeout, so that holds when it is cut off, and a stall here fails no test.
+# ends the test. The node keeps the timeout, so that holds when it is cut off, or this process stalls.
 # The command comes on standard input, so that nothing on the way can quote it. Processes that leave the
 # group, as mpirun's do, are found by a variable. A copy that a frozen Rackward still runs is killed first.
 _SCRIPT = r"""
