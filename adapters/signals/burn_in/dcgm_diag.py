@@ -58,7 +58,7 @@ _STATUS = re.compile(r"(?:([A-Za-z]+)(\d+): )?(Pass|Fail|Warn|Skip|Not Run)(?: -
 class _Warning(Struct):
     warning: str = ""
     warnings: str = ""  # DCGM 3's name for it under Deployment
-    error_id: int | None = None
+    error_id: int = 0
 
 
 class _Result(Struct):
@@ -175,7 +175,7 @@ def _report(run: _Run, *, cut: bool = False) -> Report:
             notes += [cause.what for cause in causes if cause and cause.harmless]
             obstacles += [cause.what for cause in causes if cause and not cause.harmless]
             if None in causes:
-                ids = sorted({each.error_id for each in errors if each.error_id in range(1, 1000)})
+                ids = sorted({each.error_id for each in errors if 0 < each.error_id < 1000})
                 codes = f" (DCGM error {first_few([str(each) for each in ids], 3)})" if ids else ""
                 faults.append(f"{_named(test, failed)} failed{codes}")
         elif warned := test.that("warn"):

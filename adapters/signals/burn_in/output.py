@@ -5,10 +5,12 @@ import re
 from rackward.adapters.signals.burn_in import dcgm_diag, nccl, nvbandwidth
 from rackward.adapters.signals.burn_in.report import Report
 
+MAX_CHARACTERS = 16 * 2**20
 _MARKS = (
-    *("Diagnostic", "diagnostic", "host engine", "specified host"),
+    *('Diagnostic"', "| Diagnostic", "Error: Diagnostic", "complete diagnostic"),
+    *("connect to host engine", "connection to the specified host"),
     *("busbw", "# nThread", "Out of bounds", "Collective test", '"start_time"', "Test CUDA", "Test NCCL"),
-    *("nvbandwidth", "(GB/s)", " float "),
+    *("nvbandwidth", "(GB/s)", "  float  "),
 )
 _DEBRIS = re.compile(r"\x1b\[[0-9;]{0,20}[mK]|\ufeff|\r(?=\n)")
 _TIME = r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}(?:Z|[+-][\d:]{4,5}) (?:std(?:out|err) F )?)?"
@@ -47,6 +49,8 @@ _NOT_STARTED = re.compile(
 def read_output(text: str, nodes: int = 1) -> list[Report]:
     if not any(mark in text for mark in _MARKS):
         return []
+    if len(text) > MAX_CHARACTERS:
+        return [Report("a test", untested=f"its output is larger than {MAX_CHARACTERS // 2**20} MiB")]
     streams = _streams(text)
     readers = (dcgm_diag.read_diag, nccl.read_nccl, nvbandwidth.read_nvbandwidth)
     reports = [report for stream in streams for read in readers for report in read(stream)]
@@ -68,7 +72,7 @@ def could_not_start(text: str) -> bool:
 def _streams(text: str) -> list[str]:
     """The lines of each writer, without their prefixes."""
     streams: dict[tuple[str, ...], list[str]] = {}
-    for line in _DEBRIS.sub("", text).split("\n"):
+    for line in filter(None, _DEBRIS.sub("", text).split("\n")):
         prefix = _PREFIX.match(line)
         assert prefix
         writer = tuple(label.strip() for label in prefix.groups(""))

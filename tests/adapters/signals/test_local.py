@@ -3,7 +3,7 @@ import os
 import pytest
 
 from rackward.adapters.signals import local, node_check
-from rackward.adapters.signals.findings import Reading, verdict_of
+from rackward.adapters.signals.findings import Finding, Reading, verdict_of
 from rackward.adapters.signals.rules import load_rules
 
 RULES = load_rules()
@@ -68,3 +68,24 @@ async def test_a_fabric_that_is_not_up_fails_a_check_only_well_after_the_boot(
     monkeypatch.setattr(node_check, "boot", lambda: ("id", uptime))
     monkeypatch.setattr(node_check, "read_boot_log", lambda *_: Reading())
     assert verdict_of(await node_check.check_machine(RULES, timeout=60, reader="nvidia-smi")) == verdict
+
+
+@pytest.mark.parametrize(("uptime", "verdict"), [(299, "healthy"), (301, "failed")])
+async def test_the_check_of_a_machine_reads_its_ports_and_its_imex_too(
+    install, monkeypatch, tmp_path, uptime, verdict
+):
+    async def imex(rules, timeout):
+        return Reading([Finding("imex-note", None)])
+
+    install(f"echo '{XML.format('Completed')}'")
+    monkeypatch.setattr(node_check, "boot", lambda: ("id", uptime))
+    monkeypatch.setattr(node_check, "read_boot_log", lambda *_: Reading())
+    monkeypatch.setattr(node_check, "read_live_imex", imex)
+    (port := tmp_path / "class/mlx5_0/ports/1").mkdir(parents=True)
+    (port / "state").write_text("1: DOWN")
+    expected = node_check.Expected(nics=1)
+    found = await node_check.check_machine(
+        RULES, expected, tmp_path / "class", timeout=60, reader="nvidia-smi"
+    )
+    assert {"imex-note", "port-down"} <= {finding.rule for finding in found.findings}
+    assert (verdict_of(found), found.gpus) == (verdict, 1)

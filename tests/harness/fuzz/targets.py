@@ -22,7 +22,7 @@ from rackward.adapters.kubernetes.api import kubeconfig, objects, pod_log
 from rackward.adapters.kubernetes.observe import gang_members, pod_fit, records, terms
 from rackward.adapters.kubernetes.observe.workloads import kinds as workloads
 from rackward.adapters.kubernetes.options import Options
-from rackward.adapters.signals import boot_log, dcgm, kernel, nvml, smi
+from rackward.adapters.signals import boot_log, dcgm, kernel, node_check, nvml, smi
 from rackward.adapters.signals.burn_in.judge import judge
 from rackward.adapters.signals.findings import signals_of
 from rackward.adapters.signals.rules import load_rules
@@ -290,6 +290,17 @@ def _test_output(text):
     return found.result != "inconclusive" and bool(found.detail)
 
 
+def _saved_signals(data):
+    reading = node_check.check_files([_file(data)], _RULES, node_check.Expected(nics=2, bandwidth=900))
+    for signal in signals_of("n1", "check", reading.findings):
+        _check_storable(signal, SignalRaised)
+    return bool(reading.findings) and not reading.unknown
+
+
+_IBSTAT = "CA 'mlx5_0'\n\tNumber of ports: 1\n\tPort 1:\n\t\tState: Down\n\t\tLink layer: InfiniBand\n"
+_IMEX = "Node #0 * 10.0.0.1 * - READY\nNode #1 - 10.0.0.2 - UNAVAILABLE\n0 C N\n1 I I\n"
+
+
 def _prometheus(data):
     async def fetch(url):
         return data
@@ -489,6 +500,7 @@ TARGETS = {
     ),
     "nccl-tests": Target(_test_output, [burn_in.nccl(), burn_in.nccl_json()], "text", ()),
     "nvbandwidth": Target(_test_output, [burn_in.nvbandwidth(), burn_in.nvbandwidth_json()], "text", ()),
+    "saved-signals": Target(_saved_signals, [_IBSTAT, _IMEX + _IBSTAT + burn_in.nccl()], raises=()),
     "kmsg": Target(
         lambda data: _judged(boot_log.read_boot_log(_RULES, 1.0, _file(data))), seeds.KMSG, raises=()
     ),

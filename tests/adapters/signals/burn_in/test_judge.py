@@ -254,3 +254,7 @@ def test_the_detail_quotes_nothing_and_is_short():
 def test_captures_with_the_status_that_their_tool_gives(name, status, expected, bandwidth):
     found = judged(shared_data(f"burn-in/{name}").read_text(), status, min_bandwidth=200)
     assert (found.result, found.bandwidth) == (expected, bandwidth)
+
+
+def test_output_past_the_limit_is_not_read():
+    assert "larger than 16 MiB" in judged(nccl() + " " * 2**24).detail
