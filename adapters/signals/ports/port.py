@@ -59,7 +59,7 @@ def for_jobs(ports: Sequence[Port]) -> list[Port]:
 
     def carries_jobs(port: Port) -> bool:
         if port.layer == "infiniband" or best is None:
-            return port.layer != "ethernet"
+            return True
         alike = port.is_like(best) and (bool(port.model) or port.rate == best.rate or not port.up)
         return alike and (port if port.up else best).rate >= _SLOWEST_ROCE
 

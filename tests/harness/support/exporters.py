@@ -9,6 +9,7 @@ import subprocess
 from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -79,11 +80,39 @@ async def never(request):
     await asyncio.Event().wait()
 
 
+def _installed(name):
+    if (program := shutil.which(name)) is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name} on PATH")
+    return program
+
+
+def _free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+@contextmanager
+def node_exporter(sysfs):
+    """A function that gives the InfiniBand series of a real one, which reads `sysfs` for /sys."""
+    program, address = _installed("prometheus-node-exporter"), _free_address()
+    flags = ["--collector.disable-defaults", "--collector.infiniband", f"--path.sysfs={sysfs}"]
+
+    async def scrape():
+        async with aiohttp.request("GET", f"http://{address}/metrics") as response:
+            return await response.text()
+
+    process = subprocess.Popen([program, *flags, f"--web.listen-address={address}"])
+    try:
+        yield scrape
+    finally:
+        process.kill()
+        process.wait()
+
+
 @contextmanager
 def prometheus(folder, served, nodes, interval="200ms"):
     """Its URL. Each target's `instance` is NODE:9400, as with an exporter on each node."""
-    if (program := shutil.which("prometheus")) is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs prometheus on PATH")
+    program = _installed("prometheus")
     targets = [
         {
             "targets": [served.address],
@@ -93,8 +122,7 @@ def prometheus(folder, served, nodes, interval="200ms"):
     ]
     job = {"job_name": "dcgm", "scrape_interval": interval, "static_configs": targets}
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = _free_address()
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
     flags.append("--scrape.discovery-reload-interval=100ms")
     with (folder / "prometheus.log").open("w") as log:

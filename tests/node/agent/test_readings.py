@@ -50,3 +50,21 @@ def test_a_driver_that_hangs_is_a_signal_whatever_the_words(facts_after):
 
     assert facts_after(stuck, stuck) == []
     assert facts_after(stuck) == [f.SignalRaised("n", "agent:hung", "silent", "any words")]
+
+
+def test_a_node_is_checked_only_when_its_gpus_and_its_ports_are_both_well():
+    state = AgentState("n")
+    readings = Readings(state, Outbox(state, "boot", 0, 0), "auto", ("ports", "imex"))
+
+    readings.take_ports(Reading(), 1, expected=True)
+    readings.take_imex(Reading([Finding("imex-down", "cordon")]), 1)
+    assert readings.clean_at is None
+    for ports in (Reading([Finding("port-down", "flaky")]), unread("stuck")):
+        readings.take_ports(ports, 2, expected=True)
+        readings.take(CLEAN, 3)
+        assert CHECKED not in state.pending and set(state.raised) == {"agent:port-down", "agent:imex-down"}
+
+    readings.take_ports(Reading(), 4, expected=True)
+    assert CHECKED in state.pending and readings.clean_at == 1 and set(state.raised) == {"agent:imex-down"}
+    readings.take_imex(Reading(), 5)
+    assert not state.raised

@@ -4,11 +4,13 @@ import time
 
 import pytest
 
+from rackward.adapters.signals.ports.counters import LIMITS
 from rackward.adapters.signals.sources.prometheus import check_setup
 from rackward.events import facts as f
 from rackward.events.settings import Settings
-from support.exporters import computed, metrics, never, prometheus
+from support.exporters import computed, metrics, never, node_exporter, prometheus
 from support.nats import eventually
+from support.ports import Tree
 from support.shared import shared_data
 
 
@@ -125,3 +127,57 @@ async def test_an_answer_that_cannot_be_trusted_is_a_failure(bench_of, served, p
         f'kind = "prometheus"\nurl = "http://{served.address}/prom"\ntimeout = {0.2 if page is never else 30}'
     )
     assert why in await bench_of("a").start(toml).failure_of_round()
+
+
+def with_ports(*states, downed=0):
+    """Node a, whose last port is a slower one for management."""
+    lines = [f'node_infiniband_link_downed_total{{device="mlx5_0",port="1"}} {downed}']
+    for index, state in enumerate(states):
+        labels, rate = f'{{device="mlx5_{index}",port="1"}}', 25e9 if index == len(states) - 1 else 50e9
+        lines.append(f"node_infiniband_state_id{labels} {state}")
+        lines.append(f"node_infiniband_rate_bytes_per_second{labels} {rate}")
+    return metrics("a", GPU_RECOVERY_ACTION=0) + "\n".join(lines) + "\n"
+
+
+async def test_a_port_that_is_down_outlasts_a_restart_until_an_operator_clears_it(bench_of, served, tmp_path):
+    served.pages["a"] = with_ports(4, 4, 1, 4, downed=255)
+    with prometheus(tmp_path, served, ["a"]) as url:
+        toml = f'kind = "prometheus"\nurl = "{url}"\nstable_for = 0'
+        bench = bench_of("a").start(toml)
+        assert await rounds_until(bench, checked(bench, "a")) == [f.NodeChecked("a", "prometheus")]
+
+        served.pages["a"] = with_ports(4, 1, 1, 1, downed=255)
+        [raised] = await rounds_until(bench, lambda: bench.signals("a"))
+        assert (raised.signal, raised.fabric) == ("prometheus:port-down", "network")
+        assert "1 of 2 ports are up" in raised.detail and "mlx5_1" in raised.detail
+
+        node = bench.start(toml).cluster.nodes["a"]
+        node.health, node.checked = "failed", False
+        assert await bench.round() == await bench.round() == []  # so its GPUs alone have not checked it
+        bench.fold([f.SignalCleared("a", "prometheus:port-down")])
+        assert await bench.round() == [f.NodeChecked("a", "prometheus")]
+
+
+@pytest.mark.full
+async def test_a_real_node_exporter_shows_a_flap_that_ends_by_itself(bench_of, served, tmp_path):
+    tree = Tree(tmp_path / "sys").like_a_real_node()
+    with node_exporter(tree.root) as scrape, prometheus(tmp_path, served, ["a"]) as url:
+
+        async def page(request):
+            return metrics("a", GPU_RECOVERY_ACTION=0) + await scrape()
+
+        served.pages["a"] = page
+        bench = bench_of("a").start(f'kind = "prometheus"\nurl = "{url}"\nstable_for = 1\nnics = 8')
+        assert await rounds_until(bench, checked(bench, "a")) == [f.NodeChecked("a", "prometheus")]
+
+        for counter, limit in LIMITS.items():
+            tree.count("mlx5_4", **{counter: 1000})
+            [raised] = await rounds_until(bench, lambda: bench.signals("a"))
+            assert raised.signal == f"prometheus:{limit.rule}" and counter in raised.detail
+            await rounds_until(bench, lambda: not bench.signals("a"))
+
+        tree.up("mlx5_4", rate=200)
+        [raised] = await rounds_until(bench, lambda: bench.signals("a"))
+        assert "200 Gb/s, and it had 400" in raised.detail
+        tree.remove("mlx5_5")
+        await rounds_until(bench, lambda: "prometheus:port-missing" in bench.signals("a"))
