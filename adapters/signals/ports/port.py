@@ -75,13 +75,17 @@ def is_ignored(device: str, patterns: Sequence[str]) -> bool:
 
 
 def management_cards(ports: Sequence[Port], of_jobs: Sequence[Port]) -> set[str]:
-    """Their addresses, as the kernel's lines give them. The two ports of a card share its firmware."""
-    cards = {pci_address(port.address) for port in ports if port.address}
-    return cards - {pci_address(port.address) for port in of_jobs}
+    """Their addresses. The two ports of a card share its firmware."""
+    cards = {_card(port.address) for port in ports if port.address}
+    return cards - {_card(port.address) for port in of_jobs}
+
+
+def _card(address: str) -> str:
+    return pci_address(address).partition(".")[0]
 
 
 def excused(finding: Finding, cards: set[str]) -> Finding:
     """What the kernel says of a management card is only a note."""
-    if finding.rule.startswith("nic-") and finding.gpu in cards:
+    if finding.rule.startswith("nic-") and _card(finding.gpu) in cards:
         return replace(finding, severity=None, action="It is a management adapter, which jobs do not use.")
     return finding

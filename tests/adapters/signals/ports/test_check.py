@@ -78,11 +78,14 @@ def test_lost_pcie_lanes_are_suspect_and_a_virtual_function_is_not_judged(tmp_pa
 def test_the_kernels_lines_about_a_management_adapter_are_notes(tmp_path):
     tree = Tree(tmp_path).add("mlx5_0", address="0000:18:00.0").add("mlx5_1", "Ethernet", 100, "0000:29:00.0")
 
+    tree.add("mlx5_2", "Ethernet", 100, "0000:18:00.1")
+
     def verdict(address):
         log = read_log(f"[1.0] mlx5_core {address}: poll_health:825: device's health compromised\n", RULES)
         return verdict_of(check_sysfs(tree.folder, RULES, beside=log))
 
-    assert [verdict("0000:18:00.0"), verdict("0000:29:00.0")] == ["draining", "healthy"]
+    assert verdict("0000:29:00.0") == verdict("0000:29:00.1") == "healthy"
+    assert verdict("0000:18:00.0") == verdict("0000:18:00.1") == "draining"  # one card has both
 
 
 def test_real_lines_of_the_mlx5_driver_are_grave_only_where_the_firmware_has_failed():
