@@ -8,10 +8,10 @@ from typing import Annotated
 from weakref import WeakValueDictionary
 
 import structlog
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from rackward.adapters.base.checkup import Check
+from rackward.adapters.base.checkup import Check, enforces
 from rackward.adapters.base.protocol import JobIntent, Mark, Notice, RefusedError, ReleasedError, Runtime
 from rackward.adapters.base.standalone import Standalone
 from rackward.adapters.base.waiting import Backoff
@@ -33,6 +33,9 @@ from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.observe.reports import Reporter
 from rackward.adapters.slurm.observe.standbys import shape_of
 from rackward.adapters.slurm.start_times import is_deferred
+from rackward.adapters.slurm.validation.checks import check_testing
+from rackward.adapters.slurm.validation.jobs import is_test
+from rackward.adapters.slurm.validation.tester import SlurmTester
 from rackward.adapters.slurm.watch.jobs import Watches
 from rackward.events.facts import Fact, JobExited
 from rackward.events.jobs import Priority, Seconds, job_name
@@ -70,6 +73,17 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     place: Annotated[
         bool, about("Hold-and-pin: Rackward chooses the nodes of jobs that the submit filter keeps waiting.")
     ] = False
+    test_output: Annotated[
+        str,
+        Meta(pattern=r"^(/[^\\\x00]*)?$"),
+        about(
+            "The folder for the output of `[validation]` tests, as an absolute path that is the same on the "
+            "nodes. It must belong to Rackward's user, and nobody else may write to it."
+        ),
+    ] = ""
+    test_options: Annotated[
+        tuple[str, ...], about('More options of `sbatch` for those tests, such as `["--account=ops"]`.')
+    ] = ()
 
 
 class Slurm:
@@ -87,6 +101,14 @@ class Slurm:
         self._wakeup = asyncio.Event()
         self._resumes = 0
         self._watches = Watches(runtime)
+        self.tester = SlurmTester(
+            runtime,
+            lambda: self._observe_since(runtime.now()),
+            self._lapse,
+            poll=options.poll,
+            folder=options.test_output,
+            options=options.test_options,
+        )
 
     async def watch(self) -> AsyncGenerator[Sequence[Fact], None]:
         try:
@@ -129,7 +151,8 @@ class Slurm:
             require_lease(self._runtime)
             window = Window(intent, observed, self._restarting(intent), self._runtime.now())
             await window.grow()
-            await apply_fence(intent, observed, self._runtime.cluster.nodes)
+            cluster = self._runtime.cluster
+            await apply_fence(intent, observed, cluster.nodes, cluster.settings.validation is not None)
             await self._keep_parked(intent, observed)
             await window.shrink()
         if not intent.empty:
@@ -157,6 +180,7 @@ class Slurm:
         # Read back until nothing is left: an adapter may have had a call under way, or a reading to share.
         await asyncio.sleep(SHARE_FOR)
         for _ in range(RELEASE_ROUNDS):
+            busy = await self.tester.release(pool)
             observed = await self.observe()
 
             def pool_of(job: SlurmJob, observed: Observed = observed) -> str:
@@ -164,7 +188,7 @@ class Slurm:
                 known = self._known(observed, job) if job.step == "waiting" else None
                 return known.pool if known else ""
 
-            busy = await release.undo_nodes(observed, self._runtime.cluster, pool, return_nodes)
+            busy |= await release.undo_nodes(observed, self._runtime.cluster, pool, return_nodes)
             busy |= await release.undo_reservations(observed, pool, keep_for_jobs=True)
             busy |= await release.undo_jobs(observed, pool, pool_of, self._read_jobs)
             if not busy and not await release.undo_reservations(await self._restarted(observed, pool), pool):
@@ -204,7 +228,8 @@ class Slurm:
         return replace(self._topology, nodes=nodes, reservations=reservations, jobs=jobs, began=began)
 
     async def _read_jobs(self, only: str) -> dict[str, SlurmJob]:
-        return await scontrol.read_jobs(self._version or commands.OLDEST, only)
+        jobs = await scontrol.read_jobs(self._version or commands.OLDEST, only)
+        return {name: job for name, job in jobs.items() if not is_test(job)}
 
     async def _observe_since(self, asked: float) -> Observed:
         """A reading begun after `asked`. Reservations span racks, so each fence reads those for itself."""
@@ -291,6 +316,9 @@ class Slurm:
             return gone
         deadline, backoff = runtime.now() + FOLLOW_FOR, Backoff(0.05, 0.8)
         steps = JobReconciler(intent, runtime, self._lapse(intent.pool), self._read_dependents)
+        if intent.want == "run" and runtime.cluster.settings.validation and not self._is_outdated(intent):
+            require_lease(runtime)
+            await self.tester.give_way(intent.nodes)  # or the test would pass for another's job there
         for _ in range(MAX_STEPS):
             async with self._lock(name):
                 observed = self._unless_released(intent.pool, await self.observe(name))
@@ -368,7 +396,10 @@ async def list_marks(options: Options) -> list[Mark]:
 
 
 async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
-    return await check_slurm(settings, options.place)
+    checks = await check_slurm(settings, options.place)
+    if settings.validation and enforces(settings) and all(check.result != "failed" for check in checks):
+        checks += await check_testing(settings.validation.timeout, options.test_output, options.test_options)
+    return checks
 
 
 open_backend = Slurm

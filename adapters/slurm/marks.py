@@ -18,6 +18,7 @@ _NOTE = re.compile(r" ?rackward-note \(([^()]*)\)")
 _NOTICE = re.compile(r" ?rackward-notice\[([^\]]+)\] \([^()]*\)")
 _REASON = re.compile(r"rackward\[([^\]]+)\](?: (failed|draining):)?")
 _WINDOW = re.compile(rf"{_RESERVATION_PREFIX}.+\.window-([^.]+)-\d+")
+_TEST = re.compile(rf"{_RESERVATION_PREFIX}[^\s,]+\.test-([0-9a-z-]+)")
 _RELEASED = re.compile(r" ?rackward-released\[([^\]]+)\]")
 
 # stopping, signalled: it has been told to save. parked: its start time is put off.
@@ -115,12 +116,22 @@ def with_release(node_comment: str, pool: str, released: bool) -> str:
 
 
 def reservation_name(pool: str, purpose: str) -> str:
-    """`purpose` is spares, loan, barred, job-ID or a window. It has no dot, so the pool's name can."""
+    """`purpose` is spares, loan, barred, job-ID, test-ID or a window. It has no dot, so a pool's name can."""
     return f"{_RESERVATION_PREFIX}{pool}.{purpose}"
 
 
 def job_reservation(pool: str, job: str) -> str:
     return reservation_name(pool, f"job-{job}")
+
+
+def name_of_test(pool: str, test: str) -> str:
+    """Of its reservation and of its job."""
+    return reservation_name(pool, f"test-{test}")
+
+
+def id_of_test(name: str) -> str:
+    """The test that a reservation or a job of this name would be for, if any."""
+    return found[1] if (found := _TEST.fullmatch(name)) else ""
 
 
 def reserved_by(reservation: str) -> str:

@@ -187,7 +187,8 @@ end
 
 -- The changes, or nil and the reason for a refusal.
 local function review(job)
-    if site.exempt[job.partition] then
+    -- Rackward's test of nodes names them all, and only Rackward gets into its reservation.
+    if site.exempt[job.partition] or (job.reservation or ""):match("^rackward_[^,]+%.test%-[%w-]+$") then
         return {}
     end
     local ok, result = pcall(decide, job)
@@ -230,6 +231,7 @@ function slurm_job_submit(request, partitions, _)
     local sees_segment = request.segment_size ~= nil
     local changes, reason = review({
         comment = request.comment,
+        reservation = request.reservation,
         partition = request.partition or default_partition(partitions) or "",
         nodes = if_set(request.min_nodes, slurm.NO_VAL),
         segment = if_set(request.segment_size, slurm.NO_VAL16),
@@ -265,6 +267,7 @@ function slurm_cli_pre_submit(options, _)
     end
     local changes, reason = review({
         comment = options.comment,
+        reservation = options.reservation,
         partition = options.partition or site.default_partition,
         nodes = if_set(tonumber((options.nodes or ""):match("^%d+")), slurm.NO_VAL),
         segment = if_set(tonumber(options.segment), slurm.NO_VAL16),

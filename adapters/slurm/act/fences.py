@@ -23,12 +23,13 @@ from rackward.state.records import Node
 _FLAGS = "FLEX,IGNORE_JOBS,NO_HOLD_JOBS_AFTER_END"
 
 
-async def apply_fence(fence: RackFence, observed: Observed, known: Mapping[str, Node]) -> None:
+async def apply_fence(fence: RackFence, observed: Observed, known: Mapping[str, Node], proves: bool) -> None:
+    """If Rackward `proves` nodes, it guards those that are down too, so that no resume skips a test."""
     for node in filter(None, map(known.get, fence.faulty)):
         await drain(node, observed, fence.pool)
     rack = filter(None, map(observed.nodes.get, observed.racks.get(fence.rack, ())))
     returning = [node for node in rack if is_drained_by_rackward(node) and node.name not in fence.faulty]
-    await _reserve(fence, observed, {node.name for node in returning})
+    await _reserve(fence, observed, fence.barred if proves else {node.name for node in returning})
     for returned in returning:
         await give_back(returned)
 
@@ -67,7 +68,7 @@ async def delete_reservation(name: str, observed: Observed) -> None:
 
 
 class Reservations:
-    """Rackward's own, other than windows. A job can use only one, so each spans racks."""
+    """Rackward's own, other than windows and tests. A job can use only one, so each spans racks."""
 
     def __init__(self, pool: str, observed: Observed, lapse: float) -> None:
         self._observed, self._lapse = observed, lapse
@@ -77,7 +78,7 @@ class Reservations:
         self.now = {
             name: found.nodes
             for name, found in observed.reservations.items()
-            if found.pool and not marks.window_of(name)
+            if found.pool and not (marks.window_of(name) or marks.id_of_test(name))
         }
 
     def nodes(self, name: str) -> frozenset[str]:
@@ -103,10 +104,10 @@ class Reservations:
         self.now[name] = frozenset(nodes)
 
 
-async def _reserve(fence: RackFence, observed: Observed, returning: Collection[str]) -> None:
+async def _reserve(fence: RackFence, observed: Observed, even_if_down: Collection[str]) -> None:
     """Changes the rack's part of each reservation."""
     ours = Reservations(fence.pool, observed, fence.lapse_after)
-    guard, own = ours.guard, _wanted(fence, observed, ours, returning)
+    guard, own = ours.guard, _wanted(fence, observed, ours, even_if_down)
     owners = filter(None, (observed.jobs.get(job_name(owner)) for owner in fence.held.values()))
     users = {marks.job_reservation(fence.pool, job.name): job.user for job in owners}
     elsewhere = observed.rack_of.keys() - set(observed.racks.get(fence.rack, ()))
@@ -125,14 +126,14 @@ async def _reserve(fence: RackFence, observed: Observed, returning: Collection[s
 
 
 def _wanted(
-    fence: RackFence, observed: Observed, ours: Reservations, returning: Collection[str]
+    fence: RackFence, observed: Observed, ours: Reservations, even_if_down: Collection[str]
 ) -> dict[str, set[str]]:
     # Slurm would refuse a reservation without OVERLAP that reached into one of the site's.
     soon = {node for found in observed.site_reservations(fence.lapse_after + 1) for node in found.nodes}
     down = {name for name in fence.barred if name in observed.nodes and "down" in observed.nodes[name].states}
     on_loan = set(fence.spares) & ours.nodes(ours.loan) - soon
     wanted = {
-        ours.guard: set(fence.barred) - down.difference(returning),
+        ours.guard: set(fence.barred) - down.difference(even_if_down),
         ours.spares: set(fence.spares) - on_loan,
         ours.loan: on_loan,
     }

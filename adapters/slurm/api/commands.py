@@ -18,6 +18,7 @@ TIMEOUT = 30.0
 _USERS_DEFAULTS = (
     "SQUEUE_",
     "SINFO_",
+    "SBATCH_",
     "SCANCEL_",
     "SCONTROL_",
     "SLURM_BITSTR_LEN",
@@ -35,24 +36,30 @@ async def run(*arguments: str) -> str:
     return await _run(arguments, " ".join(arguments[:3]), interruptible=True)
 
 
+async def submit(script: str, *options: str) -> None:
+    """The script goes through a pipe, so that no other user sees it in a file or a list of processes."""
+    await _run(("sbatch", *options), "sbatch", interruptible=True, given=script.encode())
+
+
 async def run_together(first: Sequence[str], second: Sequence[str]) -> None:
     """Runs `second` if `first` succeeds, also if Rackward is stopped or killed between the two."""
     script = f"trap '' HUP INT PIPE TERM; {shlex.join(first)} && exec {shlex.join(second)}"
     await _run(("/bin/sh", "-c", script), " ".join(first), interruptible=False)
 
 
-async def _run(arguments: Sequence[str], title: str, interruptible: bool) -> str:
+async def _run(arguments: Sequence[str], title: str, interruptible: bool, given: bytes | None = None) -> str:
     env = {key: value for key, value in os.environ.items() if not key.startswith(_USERS_DEFAULTS)} | _TIMES
     pipe = asyncio.subprocess.PIPE
+    stdin = asyncio.subprocess.DEVNULL if given is None else pipe
     try:
         process = await asyncio.create_subprocess_exec(
-            *arguments, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env
+            *arguments, stdin=stdin, stdout=pipe, stderr=pipe, env=env
         )
     except FileNotFoundError:
         raise InputError(f"{arguments[0]} is not on PATH: run Rackward where Slurm's commands are.") from None
     try:
         async with asyncio.timeout(TIMEOUT):
-            out, err = await process.communicate()
+            out, err = await process.communicate(given)
     except TimeoutError:
         raise RefusedError(f"{title.split()[0]} gave no answer within {TIMEOUT:.0f} s") from None
     except asyncio.CancelledError:

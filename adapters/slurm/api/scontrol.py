@@ -172,10 +172,24 @@ def _gpus(gres: str) -> int:
     return sum(int(count or 1) for count in _GPUS.findall(gres.replace(":(null)", "")))
 
 
+def phase_of(state: str) -> Phase:
+    return _PHASES.get(state, "running")
+
+
+async def _read_partitions() -> list[dict[str, str]]:
+    return list(map(_pairs, (await run("scontrol", "--all", "--oneliner", "show", "partition")).splitlines()))
+
+
+async def read_max_times() -> dict[str, int | None]:
+    """In seconds, by partition."""
+    return {
+        row.get("PartitionName", ""): _seconds(row.get("MaxTime", "")) for row in await _read_partitions()
+    }
+
+
 async def read_topologies() -> list[dict[str, str]]:
     """The blocks and switches of the default topology, and from 25.05 of those that partitions name."""
-    partitions = (await run("scontrol", "--all", "--oneliner", "show", "partition")).splitlines()
-    named = dict.fromkeys(filter(None, (_pairs(line).get("Topology") for line in partitions)))
+    named = dict.fromkeys(filter(None, (row.get("Topology") for row in await _read_partitions())))
     rows = []
     for name in ("", *named):
         shown = await run("scontrol", "show", "topology", *([name] if name else []))
@@ -288,7 +302,7 @@ def _seconds(text: str) -> int | None:
 
 
 def _job(row: dict[str, str]) -> SlurmJob:
-    phase = _PHASES.get(row["State"], "running")
+    phase = phase_of(row["State"])
     nodes = expand(row["NodeList"]) if phase == "running" else ()
     required, excluded = row["ReqNodes"], tuple[str, ...]()
     try:
