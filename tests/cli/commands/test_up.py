@@ -29,7 +29,8 @@ def test_only_the_new_rows_of_edited_files_play(cli: Cli) -> None:
 
     assert "2 of 2 jobs finished; 1 swap," in play(JOBS, "node,start,end\nr001-n03,3000,4000\n")
     jobs = "name;submit;nodes;duration\r\nsmall;60;1;600\r\nnew;30;16;2h\r\nllm;0;16;02:00:00\r\n"
-    faults = "node,start,end\nr001-n03,3000,4000\nr001-n03,12000,13000\n"
+    # The new job avoids the node that has failed before.
+    faults = "node,start,end\nr001-n03,3000,4000\nr001-n04,12000,13000\n"
     assert "3 of 3 jobs finished; 2 swaps," in play(jobs, faults)
     assert "3 of 3 jobs finished; 2 swaps," in play(jobs.replace(";600", ";900"), faults)
 
