@@ -61,6 +61,7 @@ class ResultRecord(Struct):
     result: Result
     detail: str
     bandwidth: float | None  # in GB/s
+    excuse: str = ""  # why its failure says nothing of the node
 
 
 class QuarantineRecord(Struct):
@@ -170,8 +171,14 @@ class Historian:
                 ended = ResultRecord(
                     format_time(at), test.occasion, test.nodes, event.result, detail, bandwidth
                 )
+                if event.result == "failed" and cluster.pool_at(cluster.nodes[test.nodes[0]]).testing.breaker:
+                    ended.excuse = _EXCUSES["test"]
                 for name in self._wanted(test.nodes):
                     self._histories[name].tests.append(ended)
+            case d.ValidationBreakerTripped():
+                for name in self._wanted(event.nodes):
+                    failed = [test for test in self._histories[name].tests if test.result == "failed"]
+                    failed[-1].excuse = _EXCUSES["test"]
 
     def _follow(self, node: Node, now: float) -> None:
         if not (node.faults or node.name in self._histories):

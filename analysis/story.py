@@ -78,7 +78,7 @@ _SENTENCES: dict[type[Event], str] = {
     d.SignalDropped: "{signal} on {node} is over",
     d.RemedyOrdered: "{node} is to be remedied",
     d.RemedyAbandoned: "the remedy for {node} is abandoned",
-    d.MaintenanceEnded: "{rack} takes work again",
+    d.MaintenanceEnded: "the maintenance window of {rack} is over",
     d.NodeSuspected: "{node} is suspect",
     d.NodeSilenced: "the health of {node} is unknown",
     d.NodeDrained: "{node} is draining",
@@ -223,8 +223,9 @@ class _Teller:
             case d.ValidationEnded():
                 return f"test {event.test} of {host_list(event.nodes)} {RESULTS[event.result]}"
             case d.RackTested():
-                result = "passed their test together" if event.passed else "failed together, and stay out"
-                return f"{counted(len(event.nodes), 'node')} of {event.rack} have {result}"
+                nodes = host_list(event.nodes)
+                result = f"over for {nodes}" if event.passed else f"stuck, and keeps {nodes} out"
+                return f"the test of {event.rack} is {result}"
             case d.ValidationBreakerTripped():
                 excused = f", and it counts against none of {host_list(event.nodes)}" if event.nodes else ""
                 return f"the test is taken for broken in pool {event.pool}, so nodes return untested{excused}"

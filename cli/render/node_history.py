@@ -69,7 +69,7 @@ def _record(own: NodeHistory) -> Iterator[str]:
 
 def _steps(own: NodeHistory) -> Iterator[tuple[str, ...]]:
     """A time, and the lines for it."""
-    yield from ((test.at, _test(test)) for test in own.tests)
+    yield from ((test.at, *_test(test)) for test in own.tests)
     yield from ((fault.at, *_fault(number, fault)) for number, fault in enumerate(own.faults, 1))
     for remedy in own.remedies:
         yield remedy.at, f"Remedy {remedy.result}{remedy.detail and f': {remedy.detail}'}"
@@ -86,15 +86,19 @@ def _fault(number: int, fault: FaultRecord) -> Iterator[str]:
         if signal.signal not in fault.reason or signal.detail not in fault.reason:
             yield f"Since {_time(signal.at)}: {_signal(signal)}"
     yield f"Out of service for {rough_duration(fault.out_seconds)}{'' if fault.back_at else ' so far'}."
-    if fault.excuse:
-        yield f"It does not count, because {fault.excuse}."
+    yield from _excuse(fault.excuse)
 
 
-def _test(test: ResultRecord) -> str:
+def _test(test: ResultRecord) -> Iterator[str]:
     group = f"{host_list(test.nodes)} " if test.occasion == "rack" else ""
     measured = f" at {test.bandwidth:g} GB/s" if test.bandwidth and "GB/s" not in test.detail else ""
     result = f"{test.result}{measured} ({group}{OCCASIONS[test.occasion]})"
-    return f"Test {result}{test.detail and f': {test.detail}'}"
+    yield f"Test {result}{test.detail and f': {test.detail}'}"
+    yield from _excuse(test.excuse)
+
+
+def _excuse(why: str) -> list[str]:
+    return [f"It does not count, because {why}."] if why else []
 
 
 def _signal(signal: SignalRecord) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rackward.events import facts as f
+from rackward.events.settings import Settings, ValidationSettings
 from support.recording import Recording, exported
 
 HOUR, DAY = 3600.0, 86_400.0
@@ -60,6 +61,16 @@ def test_a_fault_that_is_excused_later_says_why(history):
     record = history(fleet, "a01")
     assert "Risk:    0.00" in record and "1 (1 not counted)" in record
     assert "It does not count, because it was part of an incident of its whole rack." in record
+
+
+def test_no_failure_of_a_broken_test_counts(history):
+    fleet = Recording("a", settings=Settings(validation=ValidationSettings()))
+    fleet.tell(*(f.ValidationRequested(node) for node in ("a01", "a02", "a03")))
+    for test in list(fleet.cluster.ledger.tests):
+        fleet.tell(f.ValidationFinished(test, "failed", "no driver"))
+    nodes = json.loads(history(fleet, "a[01-03]", "--json"))["nodes"].values()
+    assert {(own["risk"], own["tests"][0]["excuse"]) for own in nodes} == {(0, "the test itself was broken")}
+    assert "no driver\n                          It does not count, because the test" in history(fleet, "a03")
 
 
 def test_a_quarantine_is_shown_with_its_end(history):

@@ -94,7 +94,7 @@ def test_the_map_follows_the_colour_scheme_and_no_two_states_differ_by_colour_al
           const lit = (at) => data[at + 3] > 128 && Math.max(...data.slice(at, at + 3)) > 100;
           return Array.from({ length: data.length / 4 }, (_, pixel) => +lit(pixel * 4)).join("");
         })""")
-    assert len(set(shapes)) == len(shapes) == 9
+    assert len(set(shapes)) == len(shapes) == 10
 
 
 @pytest.mark.full
