@@ -118,6 +118,7 @@ def read_history(flags: ScenarioFlags, log: Path) -> tuple[History, RackwardErro
     note(*notes, *unknown_racks(cluster.racks, settings))
     policy = settings.policy
     history.assumed["features_off"] = [policy.lend_spares, policy.hot_swap, policy.defrag].count(False)
+    history.assumed["validation"] = int(settings.validation is not None)
     return replace(history, scenario=replace(history.scenario, settings=settings)), damage
 
 

@@ -58,13 +58,15 @@ _ASSUMED = {
         "of a job: the same rank freezes at the same time, if the job runs then, with the same evidence. "
         "Under `block` and `naive` it lasts for collective_timeout.",
     ),
-    "drains": ("drain", "of a node: at the same times."),
-    "cordons": ("period", "of a node cordoned, suspect or silent: it takes no new work meanwhile."),
+    "drains": ("drain", "of a node: at the same times, and toward no risk."),
+    "quarantines": ("quarantine", "of a node: not replayed, since each policy decides on its own."),
+    "cordons": ("period", "of a node cordoned, suspect, proving or silent: it takes no new work meanwhile."),
     "windows": ("maintenance window", "of a rack: announced, opened and ended at the same times."),
     "nodes_came": ("arrival", "of a node, new or in another rack: at the same times."),
     "nodes_went": ("removal", "of a node: played as a fault."),
     "policy_changes": ("change", "of policy: one policy holds throughout, by default the last."),
     "pauses": ("pause", "by an operator, or a scheduler that did not answer: Rackward acts throughout."),
+    "validation": ("test", "in [validation]: it is never run, so a repaired node takes work at once."),
     "features_off": (
         "feature",
         "of lend_spares, hot_swap and defrag off in the policy: off under `rackward` too, "

@@ -58,13 +58,14 @@ class HistoryReader:
         self._now = now
         for stall, since in _stalls_that_end_badly(cluster, entry):
             self._follow_hang(stall, max(round(since - self._origin, 6), 0.0))
+        overruled = _returned_by_operator(cluster, entry)
         changes = self._measures.apply(cluster, entry)
         self._goodput.after(cluster, entry)
         touched = set(changes.jobs)
         for event in entry.commit.events if entry.decision else ():
             if isinstance(event, d.Verdict | d.NodeRacked | d.NodeRemoved):
                 touched.update(cluster.nodes[event.node].occupants)
-                self._follow_node(cluster.nodes[event.node])
+                self._follow_node(cluster.nodes[event.node], event.node in overruled)
             elif isinstance(event, d.PolicySet):
                 self._assumed["policy_changes"] += had_policy not in (None, event.settings)
             else:
@@ -124,7 +125,7 @@ class HistoryReader:
             self._assumed["hangs"] += 1
             self._steps.append((since, stall))
 
-    def _follow_node(self, node: Node) -> None:
+    def _follow_node(self, node: Node, overruled: bool = False) -> None:
         name = node.name
         if self._topology is None or not (node.rack or name in self._racks):
             return
@@ -141,11 +142,11 @@ class HistoryReader:
         down = state in ("faults", "nodes_went")
         if was == "cordons":
             self._step(f.SignalCleared(name, _CORDON))
-        elif was and not down:
-            self._step(f.VerdictRequested(name, "return"))
+        elif was and not down and (overruled or was != "quarantines"):
+            self._step(f.VerdictRequested(name, "return", repaired=not overruled))
         if state == "cordons":
             self._step(f.SignalRaised(name, _CORDON, "cordon"))
-        elif state:
+        elif state not in ("", "quarantines"):  # each policy decides on its own quarantines
             self._step(f.VerdictRequested(name, "fail" if down else "drain"))
 
     def _step(self, fact: f.Fact) -> None:
@@ -174,12 +175,25 @@ def _stalls_that_end_badly(cluster: Cluster, entry: Entry) -> Iterator[tuple[f.J
             yield stall  # nobody acted, as in observe mode
 
 
+def _returned_by_operator(cluster: Cluster, entry: Entry) -> set[str]:
+    """The nodes whose verdict in `entry` answers a `node return`, which overrules a quarantine."""
+    verdicts = (event for event in entry.commit.events if isinstance(event, d.Verdict))
+    asked = (cluster.inbox[event.cause].request for event in verdicts if event.cause in cluster.inbox)
+    return {
+        request.node
+        for request in asked
+        if isinstance(request, f.VerdictRequested) and request.verdict == "return" and not request.repaired
+    }
+
+
 def _outage(node: Node) -> str:
     """What keeps the node from taking work, as the code of its assumption."""
     if not node.rack:
         return "nodes_went"
     if node.health == "failed":
         return "faults"
+    if node.quarantined:
+        return "quarantines"
     if node.evict:
         return "drains"
     return "" if node.health == "healthy" else "cordons"

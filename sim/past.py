@@ -120,6 +120,7 @@ def assumed(scenario: Scenario) -> Counter[str]:
         ),
         time_limits=sum(spec.time_limit is not None for spec in specs),
         faults_added=len(scenario.faults),
+        validation=int(scenario.settings.validation is not None),
     )
 
 

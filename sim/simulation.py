@@ -211,7 +211,9 @@ def _is_stuck(world: World) -> bool:
     """Whether the jobs that are left wait for nodes that will never come back."""
     cluster = world.cluster
     waiting = sum(len(queue.members) for queue in cluster.queues.values())
-    return waiting == len(cluster.names) and not cluster.incidents
+    if waiting < len(cluster.names) or cluster.incidents:
+        return False
+    return not any(cluster.nodes[name].quarantined for name in cluster.signalled)
 
 
 def summarise(
