@@ -25,7 +25,7 @@ _PER_JOB, _LOST = "imex/per-job", "imex/lost"
 async def read_live_imex(
     rules: Rules, before: Reading | None = None, *, timeout: float, root: Path = Path("/")
 ) -> Reading:
-    """It is never unknown, since a node may well have no IMEX. Its counters are those of `before`, and ours."""
+    """Never unknown, since a node may well have no IMEX. Its counters are those of `before`, and ours."""
     counters = dict(before.counters) if before else {}
     try:
         reading = await _read(rules, counters, asyncio.get_running_loop().time() + timeout, root)
