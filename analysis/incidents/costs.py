@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from rackward.analysis.goodput.job_account import LATE_REPORT, Interruption
-from rackward.analysis.incidents.incident import Hit, Incident
-from rackward.analysis.incidents.outages import Case, Outage
+from rackward.analysis.incidents.incident import Hit, Incident, Kind
+from rackward.analysis.incidents.outages import Case, Cause, Outage
 from rackward.events import decisions as d
 from rackward.state.cluster import Cluster
 from rackward.state.fold.plans import HOUR
@@ -33,27 +33,32 @@ def _overlaps(outage: Outage, interruption: Interruption, slack: float) -> bool:
 
 
 def summarise(cluster: Cluster, first: Case, cases: list[Case], end: float) -> Incident:
-    faults = [case.fault for case in cases if not case.hang or case.fault.verdict_at is not None]
+    of_nodes = [
+        case
+        for case in cases
+        if not isinstance(case, Cause) and (not case.hang or case.fault.verdict_at is not None)
+    ]
+    failed = {case.fault.node for case in of_nodes if not case.mild and case.fault.verdict_at is not None}
+    faults = [case.fault for case in of_nodes if not (case.mild and case.fault.node in failed)]
+    racks = {case.fault.node: case.fault.rack for case in cases if case.fault.node}
+    racks |= first.racks if isinstance(first, Cause) else {}
+    in_racks = sorted(set(racks.values()))
     outages = list(dict.fromkeys(outage for case in cases for outage in case.outages))
     hits = [_hit_of(cluster, outage, cases, end) for outage in outages]
     began = min(at for case in cases for at in (case.began_at, *(step.at for step in case.steps)))
-    if first.fault.verdict_at is None:  # with no signal to go by, it began at the job's last step
+    if first.fault.verdict_at is None and not isinstance(first, Cause):
+        # With no signal to go by, it began at the job's last step.
         began = min([began, *(each.since for outage in outages for each, _ in outage.measured)])
     # An outage that an earlier fault began has steps that are not this one's.
     since = min((step.seq for case in cases for step in case.steps), default=0)
     parts = (*(case.steps for case in cases), *(outage.steps for outage in outages))
     steps = {step for each in parts for step in each if step.seq >= since}
     decisions = (step.at for step in steps if step.type in _REPAIR_TYPES)
-    down = sum(
-        (end if fault.returned_at is None else fault.returned_at) - fault.verdict_at
-        for fault in faults
-        if fault.verdict_at is not None
-    )
     return Incident(
         id=first.id,
-        kind="rack" if first.group else "hang" if first.hang else "fault",
-        rack=first.fault.rack,
-        nodes=list(dict.fromkeys(case.fault.node for case in cases if case.fault.node)),
+        kind=_kind(first),
+        rack=in_racks[0] if len(in_racks) == 1 else "",
+        nodes=list(racks),
         reason=first.fault.reason,
         began_at=began,
         signal_at=_earliest(fault.signal_at for fault in faults),
@@ -65,9 +70,22 @@ def summarise(cluster: Cluster, first: Case, cases: list[Case], end: float) -> I
         jobs=hits,
         timeline=sorted(steps),
         lost_node_hours=sum(hit.lost_node_hours for hit in hits),
-        down_node_hours=down / HOUR,
+        down_node_hours=sum(_seconds_out(case, end) for case in of_nodes) / HOUR,
         hang=first.hang,
+        fabric=first.fabric if isinstance(first, Cause) else None,
+        racks=in_racks,
     )
+
+
+def _kind(first: Case) -> Kind:
+    if isinstance(first, Cause):
+        return "switch" if first.fabric else "test"
+    return "rack" if first.group else "hang" if first.hang else "fault"
+
+
+def _seconds_out(case: Case, end: float) -> float:
+    until = _earliest((case.out_until, case.fault.returned_at))
+    return 0.0 if case.fault.verdict_at is None else (end if until is None else until) - case.fault.verdict_at
 
 
 def _hit_of(cluster: Cluster, outage: Outage, cases: list[Case], end: float) -> Hit:

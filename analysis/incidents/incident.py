@@ -4,7 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rackward.events.facts import Fabric
 from rackward.events.progress import Culprit
+
+Kind = Literal["fault", "rack", "hang", "switch", "test"]
 
 
 class Step(Struct, frozen=True, order=True):
@@ -36,21 +39,23 @@ class Hang(Struct, frozen=True):
 
 
 class Fault(Struct):
-    """One node, from its failure to its return."""
+    """One node, from its failure until it is back in service."""
 
     node: str
     rack: str
     reason: str
     signal_at: float | None
-    verdict_at: float | None  # None: only its launcher has noticed
+    verdict_at: float | None  # None: only its launcher has noticed, or it is only suspect
     returned_at: float | None = None
     doubted: bool = False  # by the breaker, still
+    by_test: bool = False
+    quarantined: bool = False
 
 
 class Incident(Struct, frozen=True, kw_only=True):
     id: str
-    kind: Literal["fault", "rack", "hang"]
-    rack: str
+    kind: Kind
+    rack: str  # empty if it is of several
     nodes: list[str]
     reason: str
     began_at: float
@@ -65,6 +70,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     lost_node_hours: float
     down_node_hours: float
     hang: Hang | None = None
+    fabric: Fabric | None = None  # of a switch
+    racks: list[str] = []
 
     @property
     def recovery(self) -> Literal["unhit", "ran on", "ended", "under way", "over"]:

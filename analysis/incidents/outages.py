@@ -16,10 +16,11 @@ from rackward.state.records import Job
 from rackward.state.views import host_name, job_state
 
 _LIMIT_SLACK = 30.0  # a run may start this long before the log hears of it
+_MOST_STEPS = 200  # of one job's outage, or one node's time out of service
 
 
 class Case(Struct, eq=False):
-    """One fault, with what has followed from it so far."""
+    """One fault, with what has followed from it so far. A `Cause` is that of many."""
 
     id: str
     fault: Fault
@@ -29,6 +30,17 @@ class Case(Struct, eq=False):
     outages: "list[Outage]" = []
     group: "Case | None" = None  # the first fault of its rack's incident
     hang: Hang | None = None  # its fault then has a verdict only if the culprit's node has been given one
+    cause: "Cause | None" = None
+    mild: bool = False  # a switch has taken the node out of service, and it has not failed
+    earlier: "Case | None" = None  # from which the node was not yet back
+    out_until: float | None = None  # when a later case took over
+
+
+class Cause(Case, eq=False):
+    """A switch, or with no `fabric` the site's test. Its fault names no node."""
+
+    fabric: f.Fabric | None = None
+    racks: dict[str, str] = {}  # of each node that the switch is blamed for
 
 
 class Outage(Struct, eq=False):
@@ -55,6 +67,11 @@ class Outage(Struct, eq=False):
     exited_at: float | None = None
     requeued: bool = False  # it has given up all its nodes
     measured: list[tuple[Interruption, float]] = []  # what its watcher saw of it, and its share of each
+
+
+def add_step(steps: list[Step], step: Step) -> None:
+    """Past the limit, only the latest is kept."""
+    steps[_MOST_STEPS:] = [step]
 
 
 def is_crash(cluster: Cluster, event: f.JobExited | f.JobStopped) -> bool:

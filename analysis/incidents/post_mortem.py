@@ -69,7 +69,10 @@ def fate(hit: Hit) -> str:
 def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
     moments = ("began_at", "signal_at", "verdict_at", "decided_at", "running_at", "returned_at")
     return {
-        **{key: getattr(incident, key) for key in ("id", "kind", "rack", "nodes", "reason")},
+        **{
+            key: getattr(incident, key)
+            for key in ("id", "kind", "fabric", "rack", "racks", "nodes", "reason")
+        },
         **{key: _time(getattr(incident, key)) for key in moments},
         "recovery_seconds": recovery_seconds(incident),
         "lost_gpu_hours": tariff.gpu_hours(incident.lost_node_hours),
@@ -77,7 +80,7 @@ def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
         "down_gpu_hours": tariff.gpu_hours(incident.down_node_hours),
         "hang": incident.hang,
         "faults": [
-            {"node": fault.node, "reason": fault.reason, "doubted": fault.doubted}
+            {key: getattr(fault, key) for key in ("node", "reason", "doubted", "by_test", "quarantined")}
             | {key: _time(getattr(fault, key)) for key in ("signal_at", "verdict_at", "returned_at")}
             for fault in incident.faults
         ],
@@ -105,12 +108,20 @@ def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
 
 
 def headline(incident: Incident) -> str:
+    nodes = counted(len(incident.nodes), "node")
+    if incident.fabric == "nvlink":
+        return f"the switch trays of {incident.rack} failed, and {nodes} lost NVLinks"
+    if incident.fabric == "network":
+        where = incident.rack or counted(len(incident.racks), "rack")
+        return f"a network switch failed, and {nodes} of {where} lost links"
+    if incident.kind == "test":
+        return f"the site's test was broken, and failed {nodes}"
     if incident.kind == "rack":
-        return f"{counted(len(incident.nodes), 'node')} of {incident.rack} failed together"
+        return f"{nodes} of {incident.rack} failed together"
     if hang := incident.hang:
         blame = f" on {hang.culprit.node}" if hang.culprit else ""
         return f"{called(hang.job)} hung{blame}"
-    return f"{incident.nodes[0]} failed"
+    return f"{incident.nodes[0]} failed{' its test' * incident.faults[0].by_test}"
 
 
 def _inert(text: str) -> str:
@@ -122,7 +133,11 @@ def markdown(incident: Incident, tariff: Tariff) -> Iterator[str]:
     yield from (f"# Incident {incident.id}: {_inert(headline(incident))}", "", "| | |", "| --- | --- |")
     yield f"| Began | {format_time(incident.began_at)} |"
     yield f"| Nodes | {_inert(host_list(incident.nodes)) if incident.nodes else 'none is to blame'} |"
+    if len(incident.racks) > 1:
+        yield f"| Racks | {_inert(host_list(incident.racks))} |"
     yield f"| Cause | {_inert(incident.reason)} |"
+    if quarantined := [fault.node for fault in incident.faults if fault.quarantined]:
+        yield f"| Quarantined | {_inert(host_list(quarantined))} |"
     yield f"| Until the jobs ran again | {recovery_text(incident)} |"
     if incident.hang and incident.hang.evidence:
         yield f"| Evidence | {_inert(incident.hang.evidence)} |"

@@ -2,16 +2,21 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
 from rackward.analysis.goodput.account import Goodput
 from rackward.analysis.goodput.job_account import Interruption
+from rackward.analysis.incidents.absences import Absences
+from rackward.analysis.incidents.causes import by_incident, switch_behind, with_relatives
 from rackward.analysis.incidents.costs import REPAIRS, share_out, summarise
 from rackward.analysis.incidents.hangs import Stalls
 from rackward.analysis.incidents.incident import Fault, Incident, Step
 from rackward.analysis.incidents.outages import (
     Case,
+    Cause,
     Outage,
+    add_step,
     follow_job,
     is_crash,
     is_running,
@@ -25,12 +30,9 @@ from rackward.events import facts as f
 from rackward.events.commit import Entry, Event, type_name
 from rackward.events.groups import grouped
 from rackward.state.cluster import Cluster
-from rackward.state.doubt import is_doubted
 from rackward.state.records import Job, Node
 
 _REF = re.compile(r"([0-9]{1,19})\.[0-9]+")
-_MOST_STEPS = 200  # of one job's outage
-_OF_THE_BREAKER = (d.BreakerTripped, d.BreakerReset, d.Resumed, d.PolicySet)
 _STEPS = (
     *REPAIRS,
     d.PlanAbandoned,
@@ -49,9 +51,10 @@ class Incidents:
     def __init__(self, start: Cluster | None = None) -> None:
         """`start` is the state before the first entry. If that is not the empty one, see `sure_after`."""
         self._cases: list[Case] = []
-        self._down: dict[str, Case] = {}  # by node
         self._latest: dict[str, Case] = {}
         self._groups: dict[str, Case] = {}  # by rack
+        self._switches: dict[str, Cause] = {}  # by their ids
+        self._broken_tests: dict[str, Cause] = {}  # by pool
         self._outages: dict[str, Outage] = {}  # those that are open, by job
         self._warnings: dict[str, dict[str, Step]] = {}  # by node: signals and requests, by their refs
         self._crashes: dict[str, list[tuple[Step, Outage]]] = {}  # the latest, by node
@@ -65,7 +68,7 @@ class Incidents:
         # What may be in the middle of an incident that began unseen, and the faults that have met with it.
         self._unseen_jobs = {job.id for job in start.jobs.values() if _may_be_out(start, job)}
         self._unseen_racks = {rack.name for rack in start.racks.values() if rack.incident}
-        self._unseen_down = {n.name for n in start.nodes.values() if n.health == "failed" and n.rack}
+        self._out = Absences(start)
         self._incomplete: set[Case] = set()
 
     def before(self, cluster: Cluster, entry: Entry) -> None:
@@ -75,9 +78,10 @@ class Incidents:
 
     def _note(self, cluster: Cluster, entry: Entry, index: int, event: Event) -> None:
         def step() -> Step:
-            return Step(entry.at, entry.seq, index, type_name(event), sentence_of(entry, index, cluster))
+            return _step_of(cluster, entry, index)
 
         ref = f"{entry.seq}.{index}"
+        self._out.note(event, step)
         if isinstance(event, f.SignalRaised | f.VerdictRequested):
             node = cluster.nodes.get(event.node)
             live = {signal.ref for signal in (node.signals.values() if node else ())}
@@ -89,17 +93,17 @@ class Incidents:
             }
             self._warnings[event.node] = {**current, ref: step()}
         elif isinstance(event, d.NodeFailed) and cluster.nodes[event.node].health != "failed":
-            self._fail(cluster, cluster.nodes[event.node], event, ref, step())
-        elif isinstance(event, d.Verdict | d.NodeRemoved) and not isinstance(event, d.NodeFailed):
-            self._unseen_down.discard(event.node)
-            if case := self._down.pop(event.node, None):
-                case.fault.returned_at, case.fault.doubted = entry.at, False
-                case.steps.append(step())
-        elif (
-            isinstance(event, d.RemedyOrdered | f.RemedyFinished | f.NodeBooted) and event.node in self._down
-        ):
-            self._down[event.node].steps[_MOST_STEPS:] = []
-            self._down[event.node].steps.append(step())
+            fail = self._fail_test if event.by_test else self._fail
+            fail(cluster, cluster.nodes[event.node], event, ref, step())
+        elif isinstance(event, d.NodeDrained | d.NodeSuspected):
+            if switch := self._switch_of(cluster.nodes[event.node], event):
+                self._take_out(
+                    switch, cluster.nodes[event.node], event.reason.text, isinstance(event, d.NodeDrained)
+                )
+        elif isinstance(event, d.ValidationBreakerTripped):
+            self._blame_test(event, ref, step())
+        elif isinstance(event, d.ValidationBreakerReset) and event.pool in self._broken_tests:
+            self._broken_tests.pop(event.pool).steps.append(step())
         elif isinstance(event, f.JobExited | f.JobStopped) and is_crash(cluster, event):
             self._crash(cluster, cluster.jobs[event.job], ref, step())
         elif isinstance(event, f.JobExited) and (job := cluster.jobs.get(event.job)):
@@ -127,14 +131,10 @@ class Incidents:
             if event.rack in self._groups:
                 self._groups.pop(event.rack).steps.append(step())
         elif isinstance(event, _STEPS):
-            if (
-                isinstance(event, d.NodeSwapped)
-                and event.by_launcher
-                and event.old not in self._down
-                and event.old not in self._unseen_down
-            ):
-                fault = Fault(event.old, event.rack, "its launcher lost it", None, None, entry.at)
-                self._hit(cluster, self._open(ref, fault, entry.at, []), event.job, "repaired", entry.at)
+            if isinstance(event, d.NodeSwapped) and event.by_launcher:
+                self._lose(cluster, event, ref, entry.at)
+            if isinstance(event, d.PlanStarted) and event.purpose == "drain":
+                self._leave(cluster, cluster.jobs[event.job], step())
             if isinstance(event, d.PlanStarted) and event.job in self._unseen_jobs:
                 self._unseen_jobs.update(event.stops)
                 for name in self._outages.keys() & event.stops:
@@ -142,12 +142,20 @@ class Incidents:
             if outage := self._outages.get(event.job):
                 self._step(cluster, outage, event, step())
 
+    def _lose(self, cluster: Cluster, swap: d.NodeSwapped, ref: str, at: float) -> None:
+        node = cluster.nodes[swap.old]
+        if node.health != "failed":
+            case = self._open(ref, Fault(swap.old, swap.rack, "its launcher lost it", None, None, at), at, [])
+            case.cause = self._switch_under(cluster, [node.name], at)
+            self._hit(cluster, case, swap.job, "repaired", at)
+
     def _hang(self, cluster: Cluster, job: Job, ref: str, at: float) -> None:
         hang, since, steps = self._stalls.take(job, at)
         node = cluster.nodes.get(hang.culprit.node) if hang.culprit else None
         fault = Fault(node.name if node else "", node.rack if node else "", "it made no step", None, None)
         case = self._hangs[job.id] = self._open(ref, fault, since, steps)
         case.hang, case.opened_at, case.group = hang, at, None
+        case.cause = self._switch_under(cluster, [node.name] if node else job.observed.nodes, since)
         if self._start[0] and since <= self._start[1]:
             self._incomplete.add(case)
         self._hit(cluster, case, job.id, "repaired", since)
@@ -181,7 +189,8 @@ class Incidents:
             case.fault, case.steps = fault, [*case.steps, *steps]
         else:
             case = self._open(ref, fault, steps[0].at, steps)
-        self._down[node.name] = case
+        case.cause = self._switch_of(node, event) or case.cause
+        self._out.begin(case, verdict.at)
         seq, at = self._start
         if seq and (0 < seq_of(event.cause) <= seq or verdict.at <= at + window or near <= at):
             self._incomplete.add(case)  # its signal, a crash or its launcher's report may not have been seen
@@ -194,6 +203,103 @@ class Incidents:
         foreign = (job for job in node.occupants if not cluster.jobs[job].spec.managed)
         for job in (*node.jobs, *foreign):
             self._hit(cluster, case, job, "repaired", case.began_at)
+
+    def _fail_test(self, cluster: Cluster, node: Node, event: d.NodeFailed, ref: str, verdict: Step) -> None:
+        """A node that fails the test for its return stays in the incident that took it out."""
+        if node.name in self._out.cases:
+            self._out.add_verdict(event, verdict)
+            return
+        test = self._out.tests.pop(node.name, [])
+        fault = Fault(node.name, node.rack, event.reason.text, None, verdict.at, by_test=True)
+        case = Case(ref, fault, verdict.at, [*test, verdict], verdict.at)
+        self._cases.append(case)
+        self._out.begin(case, verdict.at)
+        if self._start[0] and (node.name in self._out.unseen or not test):
+            self._incomplete.add(case)
+
+    def _blame_test(self, event: d.ValidationBreakerTripped, ref: str, step: Step) -> None:
+        cases = filter(None, map(self._out.cases.get, event.nodes))
+        own = [case for case in cases if case.fault.by_test and not case.cause]
+        unseen = not self._out.unseen.isdisjoint(event.nodes)
+        self._broken_tests.pop(event.pool, None)
+        if own or unseen:
+            test = self._broken_tests[event.pool] = self._open_cause(ref, event.reason.text, step.at)
+            test.steps.append(step)
+            for case in own:
+                case.cause = test
+            if unseen:
+                self._incomplete.add(test)
+
+    def _open_cause(self, ref: str, reason: str, at: float) -> Cause:
+        self._cases.append(cause := Cause(ref, Fault("", "", reason, None, None), at, [], at))
+        return cause
+
+    def _switch(self, ref: str) -> Cause:
+        if ref not in self._switches:  # it was blamed before the log that is read
+            self._switches[ref] = self._open_cause(ref, "", self._start[1])
+            self._incomplete.add(self._switches[ref])
+        return self._switches[ref]
+
+    def _switch_of(self, node: Node, verdict: d.Verdict) -> Cause | None:
+        blamed = (each.switch for each in node.signals.values() if each.switch and each.ref == verdict.cause)
+        return next(map(self._switch, blamed), None)
+
+    def _switch_under(self, cluster: Cluster, names: Iterable[str | None], at: float) -> Cause | None:
+        nodes = (cluster.nodes[name] for name in names if name)
+        blamed = (switch_behind(node, at - cluster.pool_at(node).policy.fault_window) for node in nodes)
+        return next(map(self._switch, filter(None, blamed)), None)
+
+    def _blame_switch(self, cluster: Cluster, event: d.SwitchBlamed, ref: str, step: Step) -> None:
+        """After the fold, so that each verdict of this commit counts as one that came first."""
+        if not event.incident:
+            self._switches[ref] = self._open_cause(ref, event.reason.text, step.at)
+        switch = self._switch(event.incident or ref)
+        switch.fabric = event.fabric
+        switch.steps.append(step)
+        for node in map(cluster.nodes.__getitem__, event.nodes):
+            switch.racks[node.name] = node.rack
+            signals = [each for each in node.signals.values() if each.switch == switch.id]
+            window = cluster.pool_at(node).policy.fault_window
+            since = min((each.since for each in signals), default=step.at) - window
+            if self._start[0] and (since <= self._start[1] or node.name in self._out.unseen):
+                self._incomplete.add(switch)
+            self._add_signals(switch, node)
+            if (case := self._latest.get(node.name)) and (case.fault.verdict_at or case.opened_at) >= since:
+                case.cause = case.cause or switch
+            if node.health in ("suspect", "draining") and node.out_since >= since:
+                self._take_out(switch, node, node.reason, node.health == "draining")
+            for crash, outage in self._crashes.get(node.name, ()):
+                if crash.at >= since and not outage.cases:
+                    switch.steps.append(crash)
+                    self._join(switch, outage)
+
+    def _add_signals(self, switch: Cause, node: Node) -> list[Step]:
+        warnings = self._warnings.get(node.name, {})
+        own = (each.ref for each in node.signals.values() if each.switch == switch.id)
+        switch.steps += (steps := [warnings[ref] for ref in own if ref in warnings])
+        return steps
+
+    def _take_out(self, switch: Cause, node: Node, reason: str, drained: bool) -> None:
+        """The switch has made the node suspect, or drained it."""
+        if node.name in self._out.unseen:
+            self._incomplete.add(switch)
+        if node.name not in self._out.cases and (verdict := self._out.verdicts.pop(node.name, None)):
+            signal_at = min((step.at for step in self._add_signals(switch, node)), default=None)
+            fault = Fault(node.name, node.rack, reason, signal_at, verdict.at if drained else None)
+            case = Case(f"{verdict.seq}.{verdict.index}", fault, verdict.at, [verdict], verdict.at)
+            case.cause, case.mild = switch, True
+            self._cases.append(case)
+            self._out.begin(case, verdict.at)
+
+    def _leave(self, cluster: Cluster, job: Job, plan: Step) -> None:
+        """A move off a draining node is in no incident, unless a switch is or will be blamed for that."""
+        nodes = (cluster.nodes[name] for name in job.observed.nodes if name)
+        cut = [n.name for n in nodes if n.evict and any(each.fabric for each in n.signals.values())]
+        if cut:
+            outage = self._outages.get(job.id)
+            if outage is None or not outage.cases:
+                outage = self._begin(cluster, job, "repaired", plan.at)
+            self._await_blame(cluster, outage, cut, plan)
 
     def _claim_hang(self, node: Node, since: float) -> Case | None:
         """A stall that named no node and has just ended in a crash on this one belongs to its fault."""
@@ -255,17 +361,20 @@ class Incidents:
                 outage = self._outages[job.id]
             else:
                 outage = self._begin(cluster, job, "repaired", crash.at)
-        outage.steps[_MOST_STEPS:] = []
-        outage.steps.append(crash)
-        policy = cluster.pool_of(job).policy
+        add_step(outage.steps, crash)
+        self._await_blame(cluster, outage, [name for name in job.observed.nodes if name], crash)
+
+    def _await_blame(self, cluster: Cluster, outage: Outage, nodes: list[str], crash: Step) -> None:
+        if not outage.cases and (switch := self._switch_under(cluster, nodes, crash.at)):
+            self._join(switch, outage)
+        policy = cluster.pool_of(outage.job).policy
         since = crash.at - policy.fault_window - policy.debounce
-        for name in filter(None, job.observed.nodes):
+        for name in nodes:
             recent = (each for each in self._crashes.get(name, ()) if each[0].at >= since)
             self._crashes[name] = [*recent, (crash, outage)]
 
     def _step(self, cluster: Cluster, outage: Outage, event: Event, step: Step) -> None:
-        outage.steps[_MOST_STEPS:] = []
-        outage.steps.append(step)
+        add_step(outage.steps, step)
         if not outage.requeued:
             outage.outcome = outcome_of(cluster, outage.job, event) or outage.outcome
         if isinstance(event, d.JobRequeued | d.PlacementWithdrawn):
@@ -276,30 +385,14 @@ class Incidents:
                 for case in outage.cases if name != event.job else ():
                     self._hit(cluster, case, name, "stopped", step.at)
 
-    def _follow_doubt(self, cluster: Cluster, entry: Entry) -> None:
-        events = entry.commit.events
-        verdicts = {
-            event.node: index for index, event in enumerate(events) if isinstance(event, d.NodeFailed)
-        }
-        of_all = any(isinstance(event, _OF_THE_BREAKER) for event in events)
-        for name in self._down if of_all else self._down.keys() & verdicts:
-            case, node = self._down[name], cluster.nodes[name]
-            if case.fault.doubted == (doubted := is_doubted(cluster, node)):
-                continue
-            case.fault.doubted = doubted
-            if not doubted and name in verdicts:
-                index, kind = verdicts[name], type_name(events[verdicts[name]])
-                text = sentence_of(entry, index, cluster)
-            else:
-                index, kind = len(events), "doubted" if doubted else "believed"
-                text = f"the breaker {'doubts' if doubted else 'no longer doubts'} the verdict"
-            case.steps.append(Step(entry.at, entry.seq, index, kind, text))
-
     def after(self, cluster: Cluster, entry: Entry) -> None:
         self._time = entry.at
         self.goodput.after(cluster, entry)
-        if self._down:
-            self._follow_doubt(cluster, entry)
+        if self._out.cases:
+            self._out.follow_doubt(cluster, entry)
+        for index, event in enumerate(entry.commit.events if entry.decision else ()):
+            if isinstance(event, d.SwitchBlamed):
+                self._blame_switch(cluster, event, f"{entry.seq}.{index}", _step_of(cluster, entry, index))
         for name in cluster.changes.jobs & self._unseen_jobs:
             if name not in cluster.jobs or is_running(cluster, cluster.jobs[name]):
                 self._unseen_jobs.remove(name)
@@ -323,7 +416,7 @@ class Incidents:
         """Oldest first. What is still going on counts up to `end`."""
         seq, _ = self.sure_after()
         self._measure(end)
-        groups = self._grouped().items()
+        groups = by_incident(self._cases).items()
         return [summarise(cluster, first, cases, end) for first, cases in groups if seq_of(first.id) > seq]
 
     def _measure(self, end: float) -> None:
@@ -341,16 +434,13 @@ class Incidents:
         `finish` leaves out the others, since a part of an incident would pass for a smaller one.
         """
         self._measure(self._time)
-        groups, incomplete, rest = self._grouped(), set(self._incomplete), list(self._incomplete)
-        while rest:
-            case = rest.pop()
-            sharing = {*groups[case.group or case], *(c for outage in case.outages for c in outage.cases)}
-            rest += sharing - incomplete
-            incomplete |= sharing
+        incomplete = with_relatives(self._cases, self._incomplete)
         return max([self._start, *((seq_of(case.id), case.opened_at) for case in incomplete)])
 
-    def _grouped(self) -> dict[Case, list[Case]]:
-        return grouped((case.group or case, case) for case in self._cases)
+
+def _step_of(cluster: Cluster, entry: Entry, index: int) -> Step:
+    kind = type_name(entry.commit.events[index])
+    return Step(entry.at, entry.seq, index, kind, sentence_of(entry, index, cluster))
 
 
 def seq_of(ref: str) -> int:

@@ -4,6 +4,7 @@ It names the jobs that each one hit, and the GPU-hours that they lost. It shows 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -24,6 +25,7 @@ from rackward.operations.log.source import open_log, parse_moment
 from rackward.runtime.log.garbage import no_collection
 
 _LATEST = 20
+_ALIKE = 2
 
 
 async def incidents(
@@ -95,7 +97,7 @@ def _lines(found: Sequence[Incident], tariff: Tariff, everything: bool) -> Itera
     for incident in listing:
         title = f"{incident.id}  {to_the_second(incident.began_at)}  {plain(headline(incident))}"
         yield paint(title, None, bold=True)
-        yield from (f"  {after(incident, step.at):>10}  {plain(step.text)}" for step in incident.timeline)
+        yield from _timeline(incident, everything)
         hits = [fate(hit) for hit in incident.jobs]
         lost = f"; lost {tariff.text(incident.lost_node_hours)}" * any(h.interrupted for h in incident.jobs)
         yield from (f"  Hit {plain(listed(hits, 12))}{lost}." if hits else "  No job was hit.", "")
@@ -114,9 +116,24 @@ def _lines(found: Sequence[Incident], tariff: Tariff, everything: bool) -> Itera
         )
 
 
+def _timeline(incident: Incident, everything: bool) -> Iterator[str]:
+    """A switch does the same to many nodes, so a few of each of their steps stand for the rest."""
+    seen: Counter[str] = Counter()
+    most = _ALIKE if incident.kind == "switch" and not everything else math.inf
+    for step in incident.timeline:
+        seen[step.type] += 1
+        if seen[step.type] <= most:
+            yield f"  {after(incident, step.at):>10}  {plain(step.text)}"
+    if left_out := sum(count - _ALIKE for count in seen.values() if count > most):
+        yield f"  {'...':>10}  and {counted(left_out, 'more step')} like these; see --all"
+    if incident.kind in ("switch", "test"):
+        yield f"  Nodes: {plain(host_list(incident.nodes))}."
+
+
 def _is_only_doubted(incident: Incident) -> bool:
     stopped = any(hit.interrupted for hit in incident.jobs)
-    return not stopped and all(fault.doubted for fault in incident.faults)
+    alone = incident.kind not in ("switch", "test")
+    return alone and not stopped and all(fault.doubted for fault in incident.faults)
 
 
 def _as_one(burst: Sequence[Incident]) -> Iterator[str]:

@@ -27,7 +27,9 @@ def table(
         lines.append(f"Node #{index:<3} {host:<20} - {state:<20} - Version: {version}")
     lines += ["", " Nodes From\\To  " + "   ".join(map(str, range(size)))]
     for start in range(size):
-        lines.append(f"{start:8}        " + "   ".join(_cell(start, n, down, apart, lost) for n in range(size)))
+        lines.append(
+            f"{start:8}        " + "   ".join(_cell(start, n, down, apart, lost) for n in range(size))
+        )
     return "\n".join([*lines, f"Domain State: {'DEGRADED' if down or apart else 'UP'}", ""])
 
 
