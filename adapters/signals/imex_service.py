@@ -9,8 +9,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rackward.adapters.signals.findings import Reading
 from rackward.adapters.signals.imex import DOWN, PEERS_LOST, READY, Member, daemon_state, note, read_imex
 from rackward.adapters.signals.rules import Rules
@@ -33,12 +31,12 @@ async def read_live_imex(
         reading = Reading()
     except OSError as error:
         reading = note(f"IMEX was not checked ({error.strerror})")
-    return Reading([replace(finding, link=True) for finding in reading.findings], counters=counters)
+    return Reading(reading.findings, counters=counters)
 
 
 async def _read(rules: Rules, counters: dict[str, int], deadline: float, root: Path) -> Reading:
     units = root / "etc/systemd/system"
-    enabled = any(link.is_symlink() for link in units.glob(f"*.wants/{_UNIT}"))
+    enabled = any((wants / _UNIT).is_symlink() for wants in units.glob("*.wants"))
     if not enabled or (units / _UNIT).is_char_device():  # masked, as NVIDIA's DRA driver wants it
         return Reading()
     settings = dict(_SETTING.findall((root / "etc/nvidia-imex/config.cfg").read_text(errors="replace")))

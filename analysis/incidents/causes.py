@@ -7,6 +7,8 @@ from rackward.analysis.incidents.outages import Case
 from rackward.events.groups import grouped
 from rackward.state.records import Node
 
+GRAVE = ("fatal", "flaky", "drain")
+
 
 def by_incident(cases: Sequence[Case]) -> dict[Case, list[Case]]:
     """By the case that names the incident. A rack's is a switch's if that caused half its faults or more."""
@@ -31,7 +33,14 @@ def with_relatives(cases: Sequence[Case], some: set[Case]) -> set[Case]:
     return found
 
 
+def felt_at(node: Node, switch: str, now: float) -> float:
+    """When the switch's failure reached the node. A mild signal may be far older than that."""
+    signals = [each for each in node.signals.values() if each.switch == switch]
+    latest = max((each.since for each in signals), default=now)
+    return min((each.since for each in signals if each.severity in GRAVE), default=latest)
+
+
 def switch_behind(node: Node, since: float) -> str:
     """The incident of a switch that has the node's links down, or has disturbed them since then."""
-    felt = (each for each in node.signals.values() if each.severity != "watch" or each.since >= since)
+    felt = (each for each in node.signals.values() if each.severity in GRAVE or each.since >= since)
     return next((signal.switch for signal in felt if signal.switch), "")

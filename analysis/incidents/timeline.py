@@ -8,7 +8,7 @@ from typing import Literal
 from rackward.analysis.goodput.account import Goodput
 from rackward.analysis.goodput.job_account import Interruption
 from rackward.analysis.incidents.absences import Absences
-from rackward.analysis.incidents.causes import by_incident, switch_behind, with_relatives
+from rackward.analysis.incidents.causes import GRAVE, by_incident, felt_at, switch_behind, with_relatives
 from rackward.analysis.incidents.costs import REPAIRS, share_out, summarise
 from rackward.analysis.incidents.hangs import Stalls
 from rackward.analysis.incidents.incident import Fault, Incident, Step
@@ -241,8 +241,8 @@ class Incidents:
         return self._switches[ref]
 
     def _switch_of(self, node: Node, verdict: d.Verdict) -> Cause | None:
-        blamed = (each.switch for each in node.signals.values() if each.switch and each.ref == verdict.cause)
-        return next(map(self._switch, blamed), None)
+        own = (each for each in node.signals.values() if each.severity in GRAVE or each.ref == verdict.cause)
+        return next((self._switch(each.switch) for each in own if each.switch), None)
 
     def _switch_under(self, cluster: Cluster, names: Iterable[str | None], at: float) -> Cause | None:
         nodes = (cluster.nodes[name] for name in names if name)
@@ -250,7 +250,7 @@ class Incidents:
         return next(map(self._switch, filter(None, blamed)), None)
 
     def _blame_switch(self, cluster: Cluster, event: d.SwitchBlamed, ref: str, step: Step) -> None:
-        """After the fold, so that each verdict of this commit counts as one that came first."""
+        """After the fold, which marks the signals. It takes in what came before it."""
         if not event.incident:
             self._switches[ref] = self._open_cause(ref, event.reason.text, step.at)
         switch = self._switch(event.incident or ref)
@@ -258,9 +258,7 @@ class Incidents:
         switch.steps.append(step)
         for node in map(cluster.nodes.__getitem__, event.nodes):
             switch.racks[node.name] = node.rack
-            signals = [each for each in node.signals.values() if each.switch == switch.id]
-            window = cluster.pool_at(node).policy.fault_window
-            since = min((each.since for each in signals), default=step.at) - window
+            since = felt_at(node, switch.id, step.at) - cluster.pool_at(node).policy.fault_window
             if self._start[0] and (since <= self._start[1] or node.name in self._out.unseen):
                 self._incomplete.add(switch)
             self._add_signals(switch, node)

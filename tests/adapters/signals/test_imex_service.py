@@ -64,7 +64,7 @@ def test_a_table_that_does_not_come_changes_nothing(node, read, apart, found):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", socket.gethostname()], ids=["address", "name"])
 def test_a_node_that_an_old_version_does_not_mark_finds_itself(node, read, host):
-    node.answers("READY", table(None, apart=[2]).replace("192.0.2.3 ", f"{host} "))
+    node.answers("READY", table(None, apart=[2]).replace("198.51.100.3 ", f"{host} "))
 
     assert read() == [PEERS_LOST]
 
@@ -76,7 +76,7 @@ def test_a_node_that_an_old_version_does_not_mark_finds_itself(node, read, host)
         lambda node: (node.enabled.parent.parent / node.enabled.name).symlink_to("/dev/null"),
         lambda node: node.config.unlink(),
         lambda node: node.members.unlink(),
-        lambda node: (node.members.write_text("# none\n192.0.2.1\n"), node.listed(after_boot=0)),
+        lambda node: (node.members.write_text("# none\n198.51.100.1\n"), node.listed(after_boot=0)),
         lambda node: node.listed(after_boot=3600),
         lambda node: node.config.write_text("IMEX_CMD_ENABLED=0\n"),
         lambda node: node.answers("connect: Permission denied"),

@@ -3,7 +3,6 @@
 import pytest
 
 from rackward.analysis.incidents.post_mortem import Tariff, fate, markdown, recovery_text
-from rackward.analysis.incidents.timeline import Incidents
 from rackward.cli.commands.incidents import _lines
 from rackward.console.page import render
 from rackward.console.survey import Survey
@@ -11,18 +10,8 @@ from rackward.events import facts as f
 from rackward.events.jobs import Terms
 from rackward.events.progress import Evidence, StepAt
 from rackward.state.cluster import Cluster
-from rackward.state.fold.entries import fold
-from support.recording import Recording
+from support.recording import Recording, incidents
 from support.scenario import span
-
-
-def incidents(fleet):
-    tracker, cluster = Incidents(), Cluster()
-    for entry in fleet.entries:
-        tracker.before(cluster, entry)
-        fold(cluster, entry)
-        tracker.after(cluster, entry)
-    return tracker.finish(cluster, fleet.world.now)
 
 
 def test_a_fault_has_its_signal_verdict_decision_and_recovery_and_their_cost():

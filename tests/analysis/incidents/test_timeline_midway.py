@@ -5,13 +5,14 @@ import pytest
 from rackward.analysis.incidents.timeline import Incidents, seq_of
 from rackward.state.cluster import Cluster
 from rackward.state.fold.entries import fold
-from support.stormy import stormy
+from support.stormy import stormy, switchy
 
 
+@pytest.mark.parametrize("weather", [stormy, switchy])
 @pytest.mark.parametrize("seed", range(4))
-def test_what_is_told_is_what_the_whole_log_tells(seed):
+def test_what_is_told_is_what_the_whole_log_tells(weather, seed):
     cluster, trackers = Cluster(), {}
-    for entry in stormy(seed).entries:
+    for entry in weather(seed).entries:
         if cluster.seq % 3 == 0:
             trackers[cluster.seq] = Incidents(cluster)
         for tracker in trackers.values():

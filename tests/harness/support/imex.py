@@ -22,7 +22,7 @@ def table(
     lines = ["Connectivity Table Legend:", "N - Never Connected", "!V! - Version mismatch", ""]
     lines += ["1/2/2027 03:04:05.678", "Nodes:"]
     for index in range(size):
-        host = f"* 192.0.2.{index + 1} *" if index == here else f"- 192.0.2.{index + 1}"
+        host = f"* 198.51.100.{index + 1} *" if index == here else f"- 198.51.100.{index + 1}"
         state, version = ("UNAVAILABLE", "") if index in down else ("READY", "580.95.05")
         lines.append(f"Node #{index:<3} {host:<20} - {state:<20} - Version: {version}")
     lines += ["", " Nodes From\\To  " + "   ".join(map(str, range(size)))]
@@ -38,9 +38,9 @@ def document(down: Collection[int] = (), size: int = 18) -> str:
     nodes = {
         start: {
             "status": "UNAVAILABLE" if start in down else "READY",
-            "host": f"192.0.2.{start + 1}",
+            "host": f"198.51.100.{start + 1}",
             "connections": {
-                end: {"host": f"192.0.2.{end + 1}", "status": _NAMES[_cell(start, end, down, (), "D")]}
+                end: {"host": f"198.51.100.{end + 1}", "status": _NAMES[_cell(start, end, down, (), "D")]}
                 for end in range(size)
             },
         }
@@ -61,7 +61,7 @@ class ImexNode:
             folder.mkdir(parents=True)
         self.enabled.symlink_to("/usr/lib/systemd/system/nvidia-imex.service")
         self.config.write_text("# IMEX_CMD_ENABLED=0\nIMEX_CMD_ENABLED=1\n")
-        self.members.write_text("".join(f"192.0.2.{index}\n" for index in range(1, 19)))
+        self.members.write_text("".join(f"198.51.100.{index}\n" for index in range(1, 19)))
         self.listed(after_boot=-60)
         self.answers("READY", table())
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rackward.analysis.incidents.incident import Incident
+from rackward.analysis.incidents.timeline import Incidents
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event, encode
@@ -15,6 +17,7 @@ from rackward.events.subjects import fact_subject
 from rackward.files.export import ExportWriter, export_lines
 from rackward.files.output import export_file
 from rackward.state.cluster import Changes, Cluster
+from rackward.state.fold.entries import fold
 from support.scenario import Scenario
 
 
@@ -26,6 +29,15 @@ class Recording(Scenario):
     def _fold(self, cluster: Cluster, entry: Entry) -> Changes:
         self.entries.append(entry)
         return super()._fold(cluster, entry)
+
+
+def incidents(fleet: Recording) -> list[Incident]:
+    tracker, cluster = Incidents(), Cluster()
+    for entry in fleet.entries:
+        tracker.before(cluster, entry)
+        fold(cluster, entry)
+        tracker.after(cluster, entry)
+    return tracker.finish(cluster, fleet.world.now)
 
 
 def eventful() -> Recording:
