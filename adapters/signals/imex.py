@@ -89,7 +89,8 @@ def read_imex(text: str, rules: Rules, *, is_here: Callable[[Member], bool] | No
         return Reading(unknown=f"the output of nvidia-imex-ctl cannot be read: {str(error)[:100]}")
     nodes = domain.nodes
     if not nodes:
-        return Reading() if state else Reading(unknown="the output of nvidia-imex-ctl lists no node")
+        only_state = state and is_here is None
+        return Reading() if only_state else Reading(unknown="the output of nvidia-imex-ctl lists no node")
     if domain.asker is None and is_here is not None:
         here = [index for index, member in nodes.items() if is_here(member)]
         domain.asker = here[0] if len(here) == 1 else None

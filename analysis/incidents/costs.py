@@ -58,7 +58,7 @@ def summarise(cluster: Cluster, first: Case, cases: list[Case], end: float) -> I
         id=first.id,
         kind=_kind(first),
         rack=in_racks[0] if len(in_racks) == 1 else "",
-        nodes=list(racks),
+        nodes=sorted(racks) if isinstance(first, Cause) else list(racks),
         reason=first.fault.reason,
         began_at=began,
         signal_at=_earliest(fault.signal_at for fault in faults),

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from math import inf
 from typing import Literal
 
 from rackward.analysis.goodput.account import Goodput
-from rackward.analysis.goodput.job_account import Interruption
+from rackward.analysis.goodput.job_account import LATE_REPORT, Interruption
 from rackward.analysis.incidents.absences import Absences
 from rackward.analysis.incidents.causes import GRAVE, by_incident, felt_at, switch_behind, with_relatives
 from rackward.analysis.incidents.costs import REPAIRS, share_out, summarise
@@ -67,6 +68,7 @@ class Incidents:
         self._start, self._time = (start.seq, start.time), start.time
         # What may be in the middle of an incident that began unseen, and the faults that have met with it.
         self._unseen_jobs = {job.id for job in start.jobs.values() if _may_be_out(start, job)}
+        self._seen_from: dict[str, float] = {}  # when each of those ran again
         self._unseen_racks = {rack.name for rack in start.racks.values() if rack.incident}
         self._out = Absences(start)
         self._incomplete: set[Case] = set()
@@ -394,6 +396,7 @@ class Incidents:
         for name in cluster.changes.jobs & self._unseen_jobs:
             if name not in cluster.jobs or is_running(cluster, cluster.jobs[name]):
                 self._unseen_jobs.remove(name)
+                self._seen_from[name] = entry.at
         for name in sorted(cluster.changes.jobs & self._outages.keys()):
             outage = self._outages[name]
             job, index = outage.job, len(entry.commit.events)
@@ -423,7 +426,9 @@ class Incidents:
         for job, own in grouped((outage.job.id, outage) for outage in outages).items():
             share_out([*self._interruptions[job], *unfinished.get(job, ())], own)
         for outage in outages:
-            if not all(each.exact for each, _ in outage.measured):
+            # An interruption that goes back so far may be shared with an outage that began unseen.
+            seen = self._seen_from.get(outage.job.id, -inf) + LATE_REPORT
+            if not all(each.exact and each.since > seen for each, _ in outage.measured):
                 self._incomplete.update(outage.cases)
 
     def sure_after(self) -> tuple[int, float]:

@@ -21,7 +21,7 @@ RULES, TARIFF = load_rules(), Tariff(4, 2.0)
 XID = "[ 9000.1] NVRM: Xid (PCI:0008:06:00): "
 HEALTH = "<remapped_rows><remapped_row_failure>No</remapped_row_failure></remapped_rows>"
 FABRIC = "<fabric><state>Completed</state><status>Timeout</status></fabric>"
-LABELS = 'gpu="0",pci_bus_id="00000008:06:00.0",health_watch="NVLINK"'
+LABELS = 'gpu="0",health_watch="NVLINK",health_error_code="DCGM_FR_NVLINK_ERROR_CRITICAL"'
 READINGS = {
     "xid 74": read_log(f"{XID}74, NVLink: fatal error detected on link 3\n", RULES),
     "xid 149 and 154": read_log(
@@ -33,10 +33,7 @@ READINGS = {
         f'<nvidia_smi_log><gpu id="00000008:06:00.0">{HEALTH}{FABRIC}</gpu></nvidia_smi_log>'.encode(), RULES
     ),
     "nvml": read_printed(b'[{"name": "0008:06:00", "remap_failed": false, "fabric_summary": 2}]', RULES),
-    "dcgm": read_dcgm(
-        f'DCGM_EXP_GPU_HEALTH_STATUS{{{LABELS},health_error_code="DCGM_FR_NVLINK_ERROR_CRITICAL"}} 20\n'.encode(),
-        RULES,
-    ),
+    "dcgm": read_dcgm(f"DCGM_EXP_GPU_HEALTH_STATUS{{{LABELS}}} 20\n".encode(), RULES),
 }
 
 
@@ -52,7 +49,7 @@ def lose_ports(fleet, nodes, severity="fatal", apart=1):
 
 @pytest.mark.parametrize("reader", READINGS)
 def test_nvlink_errors_on_many_nodes_are_one_incident_of_the_racks_trays_and_no_risk(reader):
-    fleet = Recording("a b c", delay=10)
+    fleet = Recording("a b c", delay=10, breaker=1.0)
     fleet.running("llm", 16, "a")
     for node in (*span("a", 1, 18), "c01"):
         fleet.tell(*READINGS[reader].signals(node, "agent"), by="agent")
@@ -70,6 +67,7 @@ def test_nvlink_errors_on_many_nodes_are_one_incident_of_the_racks_trays_and_no_
 def test_a_network_switch_takes_in_the_faults_and_rack_incidents_that_came_before_and_after_its_blame():
     fleet = Recording("a b c d e", delay=10, breaker=1.0)
     fleet.running("llm", 32, "a b")
+    fleet.wait(1000)
     began, nodes = fleet.world.now, [f"{rack}{number:02}" for number in range(1, 7) for rack in "abc"]
     lose_ports(fleet, nodes)
     fleet.fail("a09")
@@ -80,7 +78,7 @@ def test_a_network_switch_takes_in_the_faults_and_rack_incidents_that_came_befor
 
     assert len(fleet.log.of(d.IncidentOpened)) == 3
     assert (found.kind, found.rack, found.racks) == ("switch", "", ["a", "b", "c"])
-    assert (found.nodes, found.began_at, found.returned_at) == ([*nodes, "a09"], began, began + 3600)
+    assert (found.nodes, found.began_at, found.returned_at) == (sorted([*nodes, "a09"]), began, began + 3600)
     assert found.down_node_hours == pytest.approx(19 - sum(range(19)) / 3600)
     assert found.lost_node_hours > 32 * 300 / 3600 and not at_risk(fleet)
     assert document(found, TARIFF)["fabric"] == "network"

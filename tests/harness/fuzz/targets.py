@@ -22,7 +22,7 @@ from rackward.adapters.kubernetes.api import kubeconfig, objects, pod_log
 from rackward.adapters.kubernetes.observe import gang_members, pod_fit, records, terms
 from rackward.adapters.kubernetes.observe.workloads import kinds as workloads
 from rackward.adapters.kubernetes.options import Options
-from rackward.adapters.signals import boot_log, dcgm, kernel, node_check, nvml, smi
+from rackward.adapters.signals import boot_log, dcgm, imex, kernel, node_check, nvml, smi
 from rackward.adapters.signals.burn_in.judge import judge
 from rackward.adapters.signals.findings import signals_of
 from rackward.adapters.signals.rules import load_rules
@@ -69,6 +69,7 @@ from rackward.runtime.telemetry import pages
 from rackward.runtime.telemetry.lineage import _TRACEPARENT
 from rackward.state import snapshot
 from support import burn_in
+from support import imex as imex_output
 from support.recording import Recording, one_of_each
 
 _RULES = load_rules()
@@ -488,6 +489,12 @@ TARGETS = {
     "gcp-time": Target(gcp._moment, ["2026-03-14T09:30:00.000-07:00"], "text", ()),
     "rule-table": Target(lambda data: load_rules(_file(data)), seeds.RULE_TABLE),
     "nvidia-smi": Target(lambda data: _judged(smi.read_smi(data, _RULES)), seeds.SMI, raises=()),
+    "imex": Target(
+        lambda text: _judged(imex.read_imex(imex.split_imex(text)[0], _RULES)),
+        [imex_output.table(down=[1], size=3), imex_output.document(size=2)],
+        "text",
+        (),
+    ),
     "nvml-child": Target(lambda data: _judged(nvml.read_printed(data, _RULES)), seeds.NVML, raises=()),
     "dcgm": Target(lambda data: _judged(dcgm.read_dcgm(data, _RULES)), seeds.DCGM, raises=()),
     "prometheus": Target(_prometheus, seeds.PROMETHEUS, raises=(UnreachableError,)),
