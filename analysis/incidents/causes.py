@@ -12,7 +12,7 @@ GRAVE = ("fatal", "flaky", "drain")
 
 def by_incident(cases: Sequence[Case]) -> dict[Case, list[Case]]:
     """By the case that names the incident. A rack's is a switch's if that caused half its faults or more."""
-    heads = {}
+    heads: dict[Case, Case] = {}
     for first, own in grouped((case.group or case, case) for case in cases).items():
         causes = Counter(case.cause for case in own if case.cause).most_common(1)
         common = causes[0][0] if causes and 2 * causes[0][1] >= len(own) else None
