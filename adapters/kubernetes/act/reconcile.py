@@ -11,13 +11,13 @@ from rackward.adapters.base.protocol import JobIntent, RefusedError
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.pins import closed_nodes, pin
-from rackward.adapters.kubernetes.act.validation import end_tests, is_stuck
+from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.fleet import is_silent
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving, is_over, unschedulable
 from rackward.adapters.kubernetes.observe.shares import shortage_on
-from rackward.adapters.kubernetes.observe.validation import node_of, tests_on
+from rackward.adapters.kubernetes.observe.validation import tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.jobset import TRAIN_JOB
 
@@ -140,8 +140,7 @@ class GangReconciler:
         gang, nodes = self.gang, self.intent.nodes
         if len(nodes) != gang.size:
             raise RefusedError(f"it has {gang.size} ranks, and {len(nodes)} nodes")
-        tests = tests_on(self.observed.tests, nodes)
-        await end_tests(self.cache, self.observed, tests)
+        await end_tests(self.cache, self.observed, tests_on(self.observed.tests, nodes))
         live = sorted(gang.live, key=lambda each: each[0])
         misplaced = [pod for rank, pod in live if not has_gate(pod) and not self._is_for(pod, nodes[rank])]
         if misplaced and not gang.replaced:
@@ -161,9 +160,6 @@ class GangReconciler:
             if any(names.BARRED not in why for why in closed.values()):
                 raise _refusal(closed)
             return "waiting"  # for the fence to follow a node's return
-        waiting = {nodes[rank] for rank, pod in live if has_gate(pod)}
-        if stuck := [node_of(pod) for pod in tests_on(tests, waiting) if is_stuck(pod, self.now)]:
-            raise _refusal(dict.fromkeys(stuck, "has a test whose pod does not end"))
         if self.intent.spec.gpus and (short := shortage_on(self.observed, gang, nodes[0])):
             raise _refusal({nodes[0] or "": f"has too little {short} left"})
         await pin(self.cache, self.observed, gang, nodes)

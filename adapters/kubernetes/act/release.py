@@ -11,7 +11,7 @@ from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_tai
 from rackward.adapters.kubernetes.act.gates import split_by_capacity, ungate_command, ungate_whole
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
-from rackward.adapters.kubernetes.act.validation import end_tests, is_stuck
+from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Node, Pod
 from rackward.adapters.kubernetes.observe import validation
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -47,8 +47,9 @@ async def undo(
         mark = mark_on(node)
         return mark is not None and mark.pool in (pool, "") and (return_nodes or not stays_barred(node))
 
-    tests = [pod for pod in observed.tests if validation.pool_of(pod) == pool and not is_stuck(pod, now)]
+    tests = [pod for pod in observed.tests if validation.pool_of(pod) == pool]
     await end_tests(cache, observed, tests)
+    ending = not all(validation.is_stuck(pod, now) for pod in tests)
     fenced = list(filter(lifted, observed.nodes.values()))
     await writes.for_each(fenced, lambda node: set_taint(cache, node, "", None))
     records = [record for record in observed.records.values() if record.pool == pool]
@@ -64,7 +65,7 @@ async def undo(
     left = [pod for pod in left if pod.metadata.deletion_timestamp is None]
     await finish_deletions(cache, observed, left, now, hurry=True)
     gated = [gang for gang in observed.gated if pool_of(gang) == pool]
-    return bool(await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or tests)
+    return bool(await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or ending)
 
 
 def marks_in(observed: KubeView) -> Iterator[Mark]:

@@ -18,7 +18,6 @@ from rackward.adapters.kubernetes.observe.view import KubeView
 _LOOK_EVERY = 1.0
 _READ_WITHIN = 15.0
 _READ_TRIES = 3
-_STUCK_AFTER = 15.0
 
 
 async def end_tests(cache: ClusterCache, observed: KubeView, pods: Iterable[Pod]) -> None:
@@ -31,12 +30,6 @@ async def end_tests(cache: ClusterCache, observed: KubeView, pods: Iterable[Pod]
             await writes.delete_pod(cache, pod, grace)
 
     await writes.for_each(pods, end)
-
-
-def is_stuck(pod: Pod, now: float) -> bool:
-    """Whether it was deleted long ago, as when its process hangs in the driver."""
-    deleted = pod.metadata.deletion_timestamp
-    return deleted is not None and now > seen.seconds(deleted) + _STUCK_AFTER
 
 
 class PodTester:

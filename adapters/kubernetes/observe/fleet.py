@@ -43,7 +43,7 @@ _SEVERITIES: dict[str, Severity] = {
 }
 # Kubernetes keeps pods off a node with one of these by itself, for just as long as it lasts.
 NATIVE_SIGNALS = frozenset(
-    f"{SOURCE}:{key.partition('=')[0]}" for key in (*_SEVERITIES, "cordon", "rack", "gpus")
+    f"{SOURCE}:{key.partition('=')[0]}" for key in (*_SEVERITIES, "cordon", "rack", "gpus", "test")
 )
 
 

@@ -16,6 +16,7 @@ from rackward.adapters.kubernetes.observe.kueue import awaits_admission
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.shares import share_of, shortage_on
 from rackward.adapters.kubernetes.observe.terms import TermsInput, spec_of, terms_of
+from rackward.adapters.kubernetes.observe.validation import is_stuck, node_of, tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
 from rackward.events import facts as f
@@ -157,6 +158,11 @@ class Reporter:
             self._node_facts[name] = last
             yield f.NodeSeen(name, rack, switch_of(node))
             yield from last[1]
+        tests, now = tests_on(observed.tests, observed.rack_of), self._runtime.now()
+        for name in sorted({node_of(pod) for pod in tests if is_stuck(pod, now)}):
+            yield f.SignalRaised(
+                name, f"{SOURCE}:test", "cordon", "the pod of its test is deleted, but does not end"
+            )
 
     def _last(self, job: str) -> _LastReport:
         if job not in self._reported:

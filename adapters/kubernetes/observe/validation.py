@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.observe.gangs import is_over, unschedulable
 _OWN_EXITS = ("Completed", "Error")
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _DEADLINE = "DeadlineExceeded"
+_STUCK_AFTER = 15.0
 
 
 def is_test(pod: Pod, namespace: str) -> bool:
@@ -34,6 +35,12 @@ def tests_on(tests: Collection[Pod], nodes: Collection[str | None]) -> list[Pod]
 
 def seconds(stamp: str | None) -> float:
     return datetime.fromisoformat(stamp).timestamp() if stamp else 0.0
+
+
+def is_stuck(pod: Pod, now: float) -> bool:
+    """Whether it was deleted long ago, as when its process hangs in the driver."""
+    deleted = pod.metadata.deletion_timestamp
+    return deleted is not None and now > seconds(deleted) + _STUCK_AFTER
 
 
 def _state(pod: Pod) -> ContainerState:
