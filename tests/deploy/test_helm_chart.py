@@ -25,6 +25,24 @@ EVERYTHING = {
     "mode": "enforce",
     "restartFailedJobs": True,
     "progress": {"namespaces": ["default"], "evidenceNamespaces": ["default"]},
+    "validation": {
+        "enabled": True,
+        "rack_command": ["sh", "-c", 'all_reduce "$(echo $RACKWARD_NODES)"'],
+        "max_at_once": 5,
+        "pod": {
+            "image": "dcgm",
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+            "resources": {"claims": [{"name": "imex"}]},
+            "resourceClaims": [{"name": "imex", "resourceClaimTemplateName": "test-channel"}],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        },
+    },
     "gateInjection": {"enabled": True},
     "watchdog": {"ungate": True},
     "backend": {"rack_label": "example.org/rack", "signals": {"Hot=True": "drain"}},
@@ -97,6 +115,8 @@ def test_the_values_reach_the_config(started, cli):
         {"Hot=True": "drain"},
     )
     assert options.progress_namespaces == options.evidence_namespaces == ("default",)
+    assert (options.test_template, settings.validation.max_at_once) == ("rackward-test", 5)
+    assert list(config.validation.rack_command) == EVERYTHING["validation"]["rack_command"]
     assert (config.nats.replicas, config.nats.tls_ca) == (3, "/etc/rackward-nats/tls_ca")
 
 
@@ -108,6 +128,8 @@ def test_the_values_reach_the_config(started, cli):
         ("backend.restart_failed=true", "restart_failed"),
         ("progress.evidenceNamespaces={ml}", "add it to progress.namespaces"),
         ("progress.namespaces={ML}", "/progress/namespaces"),
+        ("validation.enabled=true", "validation.pod.image"),
+        ("validation.pod.gpus=4", "gpus"),
         ("nats.password=hunter2", "password"),
         ("nats.url=nats://a:hunter2@nats", "put the URL in a Secret"),
         ("nats.secret=nats", "set both"),
@@ -380,7 +402,7 @@ def test_the_watchdog_fails_open_once_rackward_is_killed(lab, cli, start_server)
 
 @pytest.mark.parametrize(("values", "secret"), [({}, ""), (EVERYTHING, "own"), (SECRET_URL, "own")])
 def test_the_agents_tolerate_taints_and_get_their_own_secret(lab, values, secret):
-    objects = lab.render_chart(**values, agent={"enabled": True, "natsSecret": secret})
+    objects = lab.render_chart(**values, agent={"enabled": True, "natsSecret": secret, "args": ["--nics=4"]})
     agents = named(objects, "DaemonSet", "rackward-agent")
     strict = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
     done = lab.attempt("kubectl", "create", *strict, "--filename=-", stdin=yaml.safe_dump(agents))
@@ -390,5 +412,8 @@ def test_the_agents_tolerate_taints_and_get_their_own_secret(lab, values, secret
     assert objections == f"{privileged}: Forbidden: disallowed by cluster policy"
     pod = agents["spec"]["template"]["spec"]
     assert pod["tolerations"] == [{"operator": "Exists"}] and not pod["automountServiceAccountToken"]
+    agent = pod["containers"][0]
+    assert agent["args"][-1] == "--nics=4"
+    assert {"name": "sys", "mountPath": "/sys", "readOnly": True} in agent["volumeMounts"]
     secrets = re.findall(r'"(?:secretName|secretKeyRef": \{"name)": "([^"]+)"', json.dumps(pod))
     assert secrets == ([secret] if secret else ["rackward-nats-tls", "rackward-nats"])

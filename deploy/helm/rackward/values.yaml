@@ -103,6 +103,8 @@ agent:
   # The runtime that gives a container nvidia-smi, where that is not the default one.
   runtimeClassName: ""
   interval: 30s
+  # More flags of `rackward agent`, such as ["--nics=4", "--ignore-nic=mlx5_bond_*"].
+  args: []
   # A Secret with the keys of nats.keys, for a user of the agents' own. It is needed with nats.secret.
   natsSecret: ""
   resources:

@@ -45,6 +45,9 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "rackward.name" . }}-config}
+        # A pod's own sysfs lacks the node's network interfaces, and RDMA devices if those are exclusive.
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
         - name: state
           hostPath: {path: /var/lib/{{ include "rackward.globalName" . }}-agent, type: DirectoryOrCreate}
         {{- if include "rackward.natsFiles" . }}
@@ -67,6 +70,9 @@ spec:
             - --state-dir=/var/lib/rackward-agent
             - {{ printf "--interval=%v" $agent.interval | quote }}
             - --config=/etc/rackward/rackward.toml
+            {{- range $agent.args }}
+            - {{ quote . }}
+            {{- end }}
           # Only a privileged container has /dev/kmsg.
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           resources: {{ toJson $agent.resources }}
@@ -88,6 +94,7 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/rackward, readOnly: true}
+            - {name: sys, mountPath: /sys, readOnly: true}
             - {name: state, mountPath: /var/lib/rackward-agent}
             {{- if include "rackward.natsFiles" . }}
             - {name: nats, mountPath: /etc/rackward-nats, readOnly: true}
