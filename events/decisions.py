@@ -152,7 +152,7 @@ class MaintenanceOpened(BaseDecision, frozen=True):
 
 
 class MaintenanceEnded(BaseDecision, frozen=True):
-    """The rack takes work again."""
+    """The rack's window is over, or is called off."""
 
     rack: str
 

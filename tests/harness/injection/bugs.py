@@ -58,6 +58,7 @@ BUGS = {
     "consent-ignored": {"rackward.placement.stop_limits.lasting_bar": _any_job},
     "every-crash-restarted": {"rackward.controllers.hotswap.controller.crashed_with_fault": _any_crash},
     "every-stall-a-hang": {"rackward.state.hangs.hang_reason": lambda *_, **__: "learned"},
+    "returned-untested": {"rackward.state.fold.fleet.void_proof": lambda cluster, node: None},
     "fence-never-lifted": {"rackward.adapters.base.driver.next_fence": _never_empty},
 }
 

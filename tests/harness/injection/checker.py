@@ -18,13 +18,14 @@ def require(condition, guarantee, detail):
 
 
 class Checker:
-    def __init__(self, host):
-        self.reserve = []
+    def __init__(self, host, proofs=None):
+        self.reserve, self.proofs = [], proofs
         self.host, self.fleet = host, host.fleet
         self.policy = {}
         self.mode = ""
         self.paused = self.ever_let_go = self.silent = False
         self.rack, self.unhealthy, self.failed = {}, set(), set()
+        self.proving = set()
         self.specs, self.nodes, self.ended = {}, {}, {}
         self.plans, self.hold = {}, None
         self.reported = defaultdict(list)  # job: (sequence, revision)
@@ -91,6 +92,9 @@ class Checker:
 
     def decision(self, event, seen, given, stopped):
         kind, job, node = event["type"], event.get("job"), event.get("node")
+        if self.proofs:
+            has_job = any(node in nodes for nodes in self.nodes.values())
+            self.proofs.decision(event, self.mode == "enforce" and not (self.ever_let_go or has_job))
         if kind in ("job_placed", "node_swapped", "slice_moved"):
             given += self.grant(event, seen, stopped)
         elif kind == "policy_set":
@@ -105,13 +109,21 @@ class Checker:
             if self.rack.get(node, event["rack"]) != event["rack"]:
                 self.lose(node)
             self.rack[node] = event["rack"]
-        elif kind in ("node_suspected", "node_silenced", "node_drained", "node_failed"):
+        elif kind in (
+            "node_suspected",
+            "node_silenced",
+            "node_drained",
+            "node_failed",
+            "proving_started",
+            "node_quarantined",
+        ):
             self.unhealthy.add(node)
+            self.proving = self.proving | {node} if kind == "proving_started" else self.proving - {node}
             self.failed.discard(node)
             if kind == "node_failed":
                 self.failed.add(node)
                 self.hit |= self.lose(node) | self.taken_from[node]
-        elif kind == "node_returned":
+        elif kind in ("node_returned", "node_proved"):
             self.unhealthy.discard(node)
             self.failed.discard(node)
         elif kind == "rank_lost":
@@ -241,7 +253,8 @@ class Checker:
         """What is still wrong: a job is broken, held or could start, or the log and the host differ."""
         yield from (f"request {ref} is unanswered" for ref, answer in self.requests.items() if not answer)
         yield from (f"plan {plan} is open" for plan in self.plans)
-        yield from (f"{node} is still out" for node in sorted(self.unhealthy))
+        awaits_its_test = self.proving & self.fleet.on_node.keys()  # until foreign work has left it
+        yield from (f"{node} is still out" for node in sorted(self.unhealthy - awaits_its_test))
         idle = [
             rack
             for rack, nodes in self.fleet.racks.items()
@@ -274,5 +287,6 @@ class Checker:
         yield from (f"{job} has not ended" for job in self.specs if job not in self.ended)
         fences = (fence for rack, fence in self.host.fences.items() if rack not in self.reserve)
         yield from (f"a fence is left: {fence}" for fence in fences)
+        yield from (f"test {test} is left" for test in (self.proofs.test.running if self.proofs else ()))
         if self.hold:
             yield f"a hold is left for {self.hold}"

@@ -35,6 +35,12 @@ WEIGHTS = {
     "operator_pauses": 2,
     "operator_changes_mode": 0.5,
 }
+WEIGHTS_WITH_A_TEST = {
+    "node_fails_its_test": 4,
+    "test_breaks": 1,
+    "operator_tests": 3,
+    "rack_is_maintained": 2,
+}
 
 
 class Mishaps:
@@ -46,6 +52,7 @@ class Mishaps:
         self.kinds = self.random.choice([["placed"], ["hosted"], ["hosted", "placed", "hosted", "foreign"]])
         self.weights = {name: weight * self.random.choice([0, 1, 1, 2]) for name, weight in WEIGHTS.items()}
         self.weights["submit"] = WEIGHTS["submit"]
+        self.weights |= WEIGHTS_WITH_A_TEST if run.table else {}
 
     def happen(self):
         self.run.machine.flush()
@@ -120,6 +127,22 @@ class Mishaps:
     def operator_judges(self):
         verdict = self.random.choice(["fail", "drain", "drain", "return"])
         self.run.ask(f.VerdictRequested(self.random.choice(self.nodes), verdict))
+
+    def node_fails_its_test(self):
+        self.run.test.bad ^= {self.random.choice(sorted(self.fleet.down) or self.nodes)}
+
+    def test_breaks(self):
+        self.run.test.broken = not self.run.test.broken
+
+    def operator_tests(self):
+        self.run.ask(*map(f.ValidationRequested, self.random.sample(self.nodes, 3)))
+
+    def rack_is_maintained(self):
+        rack = self.random.choice(sorted(self.fleet.racks))
+        self.run.ask(f.MaintenanceRequested(rack))
+        asyncio.get_running_loop().call_later(
+            self.random.choice([5, 200]), self.run.ask, f.RackResumeRequested(rack)
+        )
 
     def cancel(self, job=None):
         job = job or self.random.choice(self.jobs or ["none"])

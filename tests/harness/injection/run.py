@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from injection.checker import BrokenError, Checker, require
 from injection.hostile_host import Adapter, HostileHost
 from injection.hostile_log import Connection, Store, StoredLog
+from injection.hostile_test import TABLE, HostileTest, ProofChecker
 from injection.mishaps import Mishaps
 from injection.virtual_time import VirtualLoop
 from injection.weather import Weather
@@ -49,7 +50,10 @@ class Process:
         await log.load()
         self.log = log
         adapter = Adapter(run.machine, self.step)
-        async with serving(log, run.settings, self.parts, "emulated", lambda _: adapter, alone=True):
+        adapter.tester = run.test
+        async with serving(
+            log, run.settings, self.parts, "emulated", lambda _: adapter, alone=True, validation=run.table
+        ):
             await asyncio.Event().wait()
 
     async def supervise(self):
@@ -76,7 +80,9 @@ class Run:
         host.random = random
         policy = replace(POLICY, reserve_racks=int(seed % 10 == 9))
         self.settings = Settings(mode="observe" if random.random() < 0.1 else "enforce", policy=policy)
-        self.checker = Checker(host)
+        self.test, self.table = HostileTest(seed, weather, fleet), TABLE if seed % 4 == 3 else None
+        self.settings = replace(self.settings, validation=self.table and self.table.settings)
+        self.checker = Checker(host, ProofChecker(self.test))
         self.machine = HostileHost(host, weather, lambda intent: self.judge(self.checker.intent, intent))
         self.store = Store(weather, self.stored)
         self.processes = [Process(self, parts) for parts in random.choice(LAYOUTS)]
@@ -126,7 +132,8 @@ class Run:
         self.machine.stirred.set()
         await asyncio.sleep(1100)  # until every late message has come, and every process is back
         returns = [f.VerdictRequested(node, "return") for node in mishaps.nodes]
-        self.ask(f.PolicyRequested(self.settings), f.ResumeRequested(), *returns)
+        opened = [f.RackResumeRequested(rack) for rack in host.fleet.racks if self.table]
+        self.ask(f.PolicyRequested(self.settings), f.ResumeRequested(), *returns, *opened)
         await self.expect_none(self.checker.unrest, "Progress")
         if self.settings.mode == "observe":
             require(host.writes == 0, "Hands off", f"observe mode wrote {host.writes} times")

@@ -20,3 +20,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self):
         return self._clock.now
+
+    def run_in_executor(self, executor, function, *args):
+        """A real thread would end at a moment that no seed decides."""
+        future = self.create_future()
+        future.set_result(function(*args))
+        return future
