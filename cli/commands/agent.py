@@ -1,4 +1,4 @@
-"""Follow this node's kernel log, GPUs and network ports, and report what changes.
+"""Watch this node's kernel log, GPUs and ports, and report faults.
 
 It runs on each GPU node, and keeps what it cannot send until the server is back. By default that is kept in
 $XDG_DATA_HOME/rackward/agent/NODE.

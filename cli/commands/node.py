@@ -251,7 +251,12 @@ async def _raise(log: Log, names: list[str], finding: Finding) -> None:
     signal = f"{_SOURCE}:{finding.rule}"
     hit = JobsHit(log, names if finding.severity == "fatal" else [])
     await report_signals(
-        log, names, [SignalRaised(name, signal, finding.severity, detail, latched=True) for name in names]
+        log,
+        names,
+        [
+            SignalRaised(name, signal, finding.severity, detail, latched=True, fabric=finding.fabric)
+            for name in names
+        ],
     )
     _tell(log, {name: log.cluster.nodes[name].health for name in names})
     announce(log, *await hit.fates())

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Condition, Node, Taint
 from rackward.adapters.kubernetes.observe.conditions import is_gpu_alarm, judge_alarm, rules_in
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
 from rackward.adapters.kubernetes.options import Options
+from rackward.adapters.signals.findings import Finding
 from rackward.events.facts import Severity, SignalRaised
 
 SOURCE = "kubernetes"
@@ -79,13 +82,12 @@ def _severity(options: Options, key: str) -> Severity | None:
     return None if severity == "ignore" else severity
 
 
-def _judge(options: Options, condition: Condition) -> tuple[Severity | None, str]:
+def _judge(options: Options, condition: Condition) -> Finding:
     key = f"{condition.type}={condition.status}"
     if key not in options.signals and is_gpu_alarm(condition):
-        finding = judge_alarm(condition, rules_in(options.rules))
-        return finding.severity, finding.what
+        return judge_alarm(condition, rules_in(options.rules))
     detail = ": ".join(filter(None, (condition.reason, condition.message)))
-    return _severity(options, key), detail or f"it is {condition.status}"
+    return Finding(key, _severity(options, key), detail or f"it is {condition.status}")
 
 
 def signals_of(node: Node, options: Options, labelled: bool) -> Iterator[SignalRaised]:
@@ -93,9 +95,9 @@ def signals_of(node: Node, options: Options, labelled: bool) -> Iterator[SignalR
         return SignalRaised(node.metadata.name, f"{SOURCE}:{name}"[:400], severity, detail[:300])
 
     for condition in node.status.conditions:
-        severity, detail = _judge(options, condition)
-        if severity:
-            yield signal(condition.type, severity, detail)
+        found = _judge(options, condition)
+        if found.severity:
+            yield replace(signal(condition.type, found.severity, found.what), fabric=found.fabric)
     for key in dict.fromkeys(taint.key for taint in node.spec.taints if taint.key not in names.TAINTS):
         if severity := _severity(options, key):
             yield signal(key, severity, "the node has this taint")

@@ -56,6 +56,10 @@ def too_few(ports: Sequence[Port], used: Sequence[Port], rules: Rules, nics: int
     down = [port for port in used if not (port.up or port.lent)]
     if (up := len(used) - len(down)) >= nics:
         return
+    # `nics` may count those for management too. They must not hide a lost adapter, and a node that has all
+    # its adapters has a power of two of them.
+    if not down and len(used).bit_count() == 1 and sum(port.up or port.lent for port in ports) >= nics:
+        return
     detail = f"{up} of {nics} ports are up"
     yield from (rules.finding("port-down", port.name, detail) for port in down)
     if len(used) < nics:

@@ -61,6 +61,12 @@ def test_a_condition_is_as_grave_as_the_gravest_of_its_reports(condition, severi
     assert judged(condition) == severity
 
 
+def test_an_nvlink_error_in_a_condition_can_be_one_of_the_switch_trays():
+    node = Node(status=NodeStatus(conditions=(eks(xid(74)),)))
+
+    assert [signal.fabric for signal in signals_of(node, Options(), True)] == ["nvlink"]
+
+
 def test_a_site_can_change_the_rule_of_an_xid_or_the_severity_of_a_whole_condition(tmp_path):
     (rules := tmp_path / "rules.toml").write_text('xid-13 = { severity = "drain" }')
 

@@ -38,6 +38,8 @@ def test_a_real_tree_is_healthy_and_its_management_port_stands_for_no_other(tmp_
     tree = Tree(tmp_path).like_a_real_node()
     reading = check_sysfs(tree.folder, RULES, 8)
     assert (reading.findings, reading.nics) == ([], 8)
+    assert check_sysfs(tree.folder, RULES, 9).findings == []
+    assert check_sysfs(tree.folder, RULES, 10).findings
 
     tree.remove("mlx5_4")
     [missing] = check_sysfs(tree.folder, RULES, 8).findings
