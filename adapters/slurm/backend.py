@@ -155,6 +155,9 @@ class Slurm:
             await apply_fence(intent, observed, cluster.nodes, cluster.settings.validation is not None)
             await self._keep_parked(intent, observed)
             await window.shrink()
+        if intent.held and cluster.settings.validation:
+            with suppress(RefusedError):  # the fence is in place, and the next one tries again
+                await self.tester.give_way(intent.held)
         if not intent.empty:
             self._fenced[intent.pool] = (intent, self._runtime.now() + intent.lapse_after)
             self._wakeup.set()

@@ -22,6 +22,7 @@ from rackward.state.borrowing import is_protected, lend_up_to, may_borrow
 from rackward.state.cluster import Cluster
 from rackward.state.hangs import stopped_for_hang
 from rackward.state.records import Job
+from rackward.state.validation import owes_test, proves_nodes
 
 SOURCE = "slurm"
 _RUN, _PHASE = 1 << 20, 1 << 16
@@ -85,7 +86,7 @@ class Reporter:
         self.dependents.see(observed.jobs)
         released = {pool for node in observed.nodes.values() for pool in released_pools(node.comment)}
         facts, terms = (
-            [*_node_facts(observed, released), *_dead_nodes(cluster, observed)],
+            [*_node_facts(cluster, observed, released), *_dead_nodes(cluster, observed)],
             JobTerms(cluster, observed, self.dependents),
         )
         ids, self.notes = set(), {}
@@ -256,7 +257,7 @@ def _ranks(cluster: Cluster, observed: Observed, job: SlurmJob, name: str) -> tu
     return tuple(sorted(job.nodes, key=lambda node: first[observed.rack_of.get(node)]))
 
 
-def _node_facts(observed: Observed, released: Collection[str]) -> Iterator[f.Fact]:
+def _node_facts(cluster: Cluster, observed: Observed, released: Collection[str]) -> Iterator[f.Fact]:
     reserved = {name: found.name for found in observed.site_reservations() for name in found.nodes}
     for job in filter(shape_of, observed.jobs.values()):
         # Slurm lets nobody else use them, even once they are repaired.
@@ -267,7 +268,16 @@ def _node_facts(observed: Observed, released: Collection[str]) -> Iterator[f.Fac
             yield f.NodeSeen(name, rack, observed.switches.get(rack, ""))
             node, reservation = observed.nodes.get(name), reserved.get(name, "")
             for signal, severity, detail in _signals(node, reservation, released):
-                yield f.SignalRaised(name, f"{SOURCE}:{signal}", severity, detail[:200])
+                if signal != "not-responding" or not _awaits_test(cluster, name):
+                    yield f.SignalRaised(name, f"{SOURCE}:{signal}", severity, detail[:200])
+
+
+def _awaits_test(cluster: Cluster, name: str) -> bool:
+    """Slurm shows any node that is resumed as not responding until it registers. Its test will tell."""
+    node = cluster.nodes.get(name)
+    if node is None or not node.rack or node.health not in ("failed", "draining", "proving"):
+        return False
+    return proves_nodes(cluster, cluster.pool_at(node)) and owes_test(cluster, node)
 
 
 def _dead_nodes(cluster: Cluster, observed: Observed) -> Iterator[f.Fact]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 
 import pytest
 from msgspec.structs import replace
@@ -304,3 +305,26 @@ async def test_doctor_tries_the_partitions_and_the_folder(bench):
     assert await problems(test_output="", test_options=("--constraint=none",)) == ("warning", "warning")
     assert await problems(test_output=str(bench.work / "missing")) == ("ok", "failed")
     assert not bench.lab.run("squeue", "-h")
+
+
+@full
+async def test_a_test_gives_way_when_its_node_is_held_for_a_job(bench):
+    task, _ = await bench.started(bench.test(STUBBORN))
+    job = bench.lab.sbatch("-N4", "--exclusive", user="alice")
+    held = dict.fromkeys(bench.lab.racks["r01"], f"{job}#1")
+    await bench.backend().reconcile(RackFence(rack="r01", pool="default", held=held, lapse_after=900))
+    with pytest.raises(RefusedError, match="CANCELLED"):
+        await task
+    assert list(bench.lab.reservations()) == [f"rackward_default.job-{job}"]
+
+
+@full
+async def test_slurms_own_user_can_test_a_node_whose_partition_refuses_root(monkeypatch):
+    own = "StateSaveLocation=/tmp/state\nSlurmctldLogFile=/tmp/ctl.log\nSlurmctldPidFile=/tmp/ctl.pid"
+    with slurm_lab(racks=1, conf=f"{CONF}\n{own}\nSlurmUser=alice\nDisableRootJobs=YES", rack_size=4) as lab:
+        bench, uid = Bench(lab), lab.uids["alice"]
+        os.chown(bench.options.test_output, uid, uid)
+        monkeypatch.setenv("PATH", lab.path("alice"))
+        monkeypatch.setattr(os, "geteuid", lambda: uid)
+        await bench.bar(NODE)
+        assert await bench.run("id -un") == Ran(0, "alice\n")
