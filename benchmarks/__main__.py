@@ -51,6 +51,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "streams": streams.measure,
     "agent": agent.measure,
     "slurm": slurm.measure,
+    "tested-spare": slurm.measure_tested_spare,
     "standby": standby.measure,
     "launch": launch.measure,
     "hangs": hangs.measure,
@@ -73,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("The rows that name a scenario are simulated.")
     if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "agent"} & set(parts):
         print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
-    if {"slurm", "standby"} & set(parts):
+    if {"slurm", "tested-spare", "standby"} & set(parts):
         print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
     if {"launch", "hangs"} & set(parts):
         print("The training is real, with gloo on CPUs; its nodes are processes on this machine.")

@@ -3,6 +3,8 @@
 Each case has its own cluster, tuned to schedule at once. The waiting jobs are too large for the four idle
 nodes, which is Slurm's best case, and run for 30 s; longer ones would add their length to the default
 requeue. Detecting the fault, starting NCCL and loading a checkpoint are left out.
+
+`measure_tested_spare` times Rackward's same swap onto an idle spare, and onto one that runs the site's test.
 """
 
 import json
@@ -11,11 +13,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from benchmarks.lab import Lab, LabError, call, started, unpacked, wait_for
@@ -41,6 +44,10 @@ srun bash -c 'hostname >>"run-${SLURM_RESTART_COUNT:-0}"; exec sleep 86400'
 RIVALS, RIVAL_SECONDS = (12, 8), 30
 RIVAL = f"scontrol show hostnames >>taken; sleep {RIVAL_SECONDS}"
 
+ROUNDS, TESTED_TARGET = 5, 2
+# It ignores SIGTERM, so Slurm alone would take KillWait, 30 s, to end it.
+SITE_TEST = "trap '' TERM; hostname >>{work}/tested; while :; do sleep 60; done"
+
 Way = Literal["rackward", "expedited", "default"]
 WAYS: dict[Way, str] = {
     "rackward": "Rackward",
@@ -53,6 +60,7 @@ WAYS: dict[Way, str] = {
 class Case:
     way: Way
     crash: bool
+    spares: Literal["", "idle", "tested"] = ""  # either of the two is with `[validation]`
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Outcome:
     survivors: int  # nodes of the first run that are in the second
     whole_slices: bool  # whether each slice is in one rack
     taken: int  # nodes of the first run on which a waiting job started before the second
+    onto_tested: bool = False  # whether the node that it gained was running the site's test
 
 
 # The longest first.
@@ -68,6 +77,14 @@ CASES = tuple(Case(way, crash) for crash in (True, False) for way in reversed(WA
 
 
 def measure(options: Options) -> Iterator[Row]:
+    return _on_slurm(options, _against_requeues)
+
+
+def measure_tested_spare(options: Options) -> Iterator[Row]:
+    return _on_slurm(options, _onto_tested_spare)
+
+
+def _on_slurm(options: Options, rows: Callable[[Path, str], Iterator[Row]]) -> Iterator[Row]:
     if options.length < 1:
         yield Row("real Slurm", "", "not measured in a shortened run", None)
         return
@@ -77,12 +94,43 @@ def measure(options: Options) -> Iterator[Row]:
         yield Row("real Slurm", "", f"not measured: {error}", None)
         return
     name = f"Slurm {(source / 'version').read_text().split()[1]}"
-    load = os.getloadavg()[0]
     try:
-        outcomes = _run(source)
+        yield from rows(source, name)
     except LabError as error:
         yield Row(name, "", f"failed: {error}", False)
-        return
+
+
+def _onto_tested_spare(source: Path, name: str) -> Iterator[Row]:
+    """The cases take turns, each on a new cluster, so that the machine's load weighs on both alike."""
+    idle, tested, load = list[Outcome](), list[Outcome](), os.getloadavg()[0]
+    turns = ((Case("rackward", False, "idle"), idle), (Case("rackward", False, "tested"), tested))
+    for case, outcomes in turns * ROUNDS:
+        with _busy_lab(source, case) as lab:
+            outcomes.append(_fault(lab, case))
+    setting = f"{ROUNDS} runs each, on {os.cpu_count()} cores with a load of {load:.1f} before them"
+    yield Row(f"{name}, each case", "", f"2 racks of 18 and a job of {NODES} nodes; {setting}", None)
+    yield from compare_spares(name, idle, tested)
+
+
+def compare_spares(scenario: str, idle: Sequence[Outcome], tested: Sequence[Outcome]) -> Iterator[Row]:
+    """A quick restart meets the target only if it is a swap, and onto a node under test."""
+    medians = []
+    for spare, outcomes in (("an idle spare", idle), ("a spare under test", tested)):
+        times = sorted(outcome.seconds for outcome in outcomes)
+        medians.append(median(times))
+        spread = f"median {medians[-1]:.1f} s, from {times[0]:.1f} to {times[-1]:.1f}"
+        yield Row(f"{scenario}, swap onto {spare}", "", spread, None)
+    swaps = all(outcome.survivors == NODES - 1 and outcome.whole_slices for outcome in (*idle, *tested))
+    met = (
+        swaps and all(outcome.onto_tested for outcome in tested) and medians[1] <= TESTED_TARGET * medians[0]
+    )
+    target = f"a swap, in at most {TESTED_TARGET} times the time"
+    yield Row(f"{scenario}, tested against idle", target, f"{medians[1] / medians[0]:.2f} times", met)
+
+
+def _against_requeues(source: Path, name: str) -> Iterator[Row]:
+    load = os.getloadavg()[0]
+    outcomes = _run(source)
     waiting = " and ".join(map(str, RIVALS))
     yield Row(
         f"{name}, each case",
@@ -135,7 +183,7 @@ def _busy_lab(source: Path, case: Case) -> Iterator[Lab]:
     """Two racks, with the job running on 16 nodes of each and its rivals waiting."""
     with started(source, racks=2, conf=CONF) as lab, ExitStack() as stack:
         if case.way == "rackward":
-            stack.enter_context(_rackward(lab))
+            stack.enter_context(_rackward(lab, case))
         (lab.work / "job.sh").write_text(JOB)
         submit = ("sbatch", "--parsable", "--exclusive", f"--chdir={lab.work}")
         requeue = "--requeue=expedite" if case.way == "expedited" else "--requeue"
@@ -146,13 +194,19 @@ def _busy_lab(source: Path, case: Case) -> Iterator[Lab]:
             lab.run(*submit, f"-N{size}", f"--wrap={RIVAL}")
         if case.way == "rackward":
             wait_for(lambda: _protected(lab), "Rackward's spares", PATIENCE)
+        if case.spares == "tested":
+            spares = set(lab.run("sinfo", "-h", "-N", "--format=%N").split()) - _signed(lab, "run-0")
+            _ask(lab, "node", "test", "--no-wait", *sorted(spares))
+            wait_for(lambda: _signed(lab, "tested") == spares, "the tests of the spares", PATIENCE)
         yield lab
 
 
 @contextmanager
-def _rackward(lab: Lab) -> Iterator[None]:
+def _rackward(lab: Lab, case: Case) -> Iterator[None]:
     config, output = lab.folder / "rackward.toml", lab.folder / "rackward.log"
-    config.write_text('mode = "enforce"\n[backend]\nkind = "slurm"\n')
+    test = json.dumps(["bash", "-c", SITE_TEST.format(work=lab.work)])
+    validation = f"[validation]\ncommand = {test}\nmax_at_once = 4\nspares_every = 0\n" if case.spares else ""
+    config.write_text(f'mode = "enforce"\n[backend]\nkind = "slurm"\n{validation}')
     command = [str(RACKWARD), "up", "--config", str(config), "--data-dir", str(lab.folder / "data")]
     with output.open("w") as log, subprocess.Popen(command, env=lab.env, stdout=log, stderr=log) as process:
         try:
@@ -198,4 +252,5 @@ def _fault(lab: Lab, case: Case) -> Outcome:
     after = _signed(lab, "run-1")
     in_rack = Counter(name.partition("n")[0] for name in after)
     whole = all(count % SLICE == 0 for count in in_rack.values())
-    return Outcome(seconds, len(before & after), whole, len(before & taken))
+    onto_tested = bool((after - before) & _signed(lab, "tested"))
+    return Outcome(seconds, len(before & after), whole, len(before & taken), onto_tested)

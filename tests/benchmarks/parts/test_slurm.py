@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from benchmarks import lab
-from benchmarks.parts.slurm import Outcome, compare, measure
+from benchmarks.parts.slurm import Outcome, compare, compare_spares, measure
 from benchmarks.scenarios import Options
 
 SWAP = Outcome(7, survivors=31, whole_slices=True, taken=0)
@@ -26,6 +26,15 @@ def test_where_slurm_is_faster_it_says_so():
 
 def test_a_figure_with_no_target_is_not_judged():
     assert {row.met for row in rows(SWAP, judged=False)} == {None}
+
+
+def test_a_swap_onto_a_tested_spare_must_be_one_and_take_at_most_twice_the_median():
+    def met(**changes):
+        tested = replace(SWAP, **{"seconds": 14, "onto_tested": True, **changes})
+        return list(compare_spares("", [SWAP, SWAP, replace(SWAP, seconds=70)], [tested]))[-1].met
+
+    assert met()
+    assert met(seconds=14.1) is met(onto_tested=False) is met(survivors=16) is False
 
 
 def test_a_machine_with_no_lab_says_so_and_judges_nothing(monkeypatch, tmp_path):
