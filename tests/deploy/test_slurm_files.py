@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from rackward.adapters.base.standalone import Standalone
+from rackward.adapters.base.validation import NodeTest
+from rackward.adapters.slurm.backend import Options, Slurm
 from rackward.files.topology import read_topology
 from rackward.runtime.config.file import read_config
+from rackward.state.cluster import Cluster
 from support.slurm import EAGER, slurm_lab
 
 FOLDER = Path(__file__).parents[2] / "deploy/slurm"
@@ -31,6 +35,25 @@ def test_the_example_config_only_observes_and_agrees_with_the_filter():
     assert (config.kind, config.settings.mode, config.notes) == ("slurm", "observe", [])
     for key in ("rack_size", "max_slice"):
         assert f"{key} = {getattr(config.settings.policy, key)}," in (FOLDER / "job_submit.lua").read_text()
+
+
+@pytest.mark.full
+async def test_the_example_of_validation_starts_a_rank_for_each_gpu_of_the_group(monkeypatch):
+    config = read_config(FOLDER / "validation.toml")
+    assert config.settings.validation.tests_racks and config.options.test_output and not config.notes
+    with slurm_lab(racks=1, conf=EAGER, rack_size=2) as lab:
+        # The lab has no PMIx and no NCCL.
+        stand_ins = {"srun": SRUN.replace("--container-", "--mpi="), "all_reduce_perf": "#!/bin/sh\nhostname"}
+        (folder := lab.work / "tools").mkdir(mode=0o700)
+        for name, text in stand_ins.items():
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755)
+        script = shutil.copy(FOLDER / "all-reduce-rack.sh", folder)
+        monkeypatch.setenv("PATH", f"{folder}:{lab.path()}")
+        nodes, limits = tuple(lab.racks["r01"]), {"timeout": 60, "start_timeout": 60}
+        test = NodeTest(id="1", pool="default", rack="r01", nodes=nodes, command=(script,), **limits)
+        ran = await Slurm(Options(poll=0.1, test_output=str(folder)), Standalone(Cluster())).tester.run(test)
+    assert (ran.status, sorted(ran.output.split())) == (0, sorted(nodes * 4))
 
 
 def test_the_flat_topology_adds_no_rack():

@@ -68,6 +68,17 @@ def test_a_slice_becomes_the_segment(both):
     assert nodes_by_rack(both, "-N20 --comment=rackward:slice=10") == [10, 10]
 
 
+def test_rackwards_test_of_nodes_gets_no_segment(both):
+    name, nodes = "rackward_default.test-a1", "r03n[01-17]"
+    when = ("StartTime=now", "Duration=1", "Flags=OVERLAP,IGNORE_JOBS")
+    both.run("scontrol", "create", f"ReservationName={name}", f"Nodes={nodes}", "Users=root", *when)
+    job = both.sbatch(
+        "-N17", "-w", nodes, "-p", "train", "--exclusive", f"--reservation={name}", script="true"
+    )
+    both.wait(lambda: both.job(job).state == "COMPLETED", "the job")
+    both.run("scontrol", "delete", f"ReservationName={name}")
+
+
 def test_a_partition_with_a_rule_gets_segments_and_no_comment(both):
     assert nodes_by_rack(both, "-N21 -p train") == [7, 14]
     assert comment_of(both, "-N21 -p train") == ""
