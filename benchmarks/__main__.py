@@ -22,6 +22,7 @@ from benchmarks.parts import (
     memory,
     rate,
     rebuild,
+    risk,
     scale,
     slurm,
     speed,
@@ -40,6 +41,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "churn": churn.measure,
     "defrag": defrag.measure,
     "goodput": goodput.measure,
+    "risk": risk.measure,
     "growth": growth.measure,
     "speed": speed.measure,
     "latency": latency.measure,
@@ -70,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             rows.append(row if options.length == 1 else replace(row, met=None))
     print(render(rows))
     print()
-    if {"backlog", "week", "weeks", "churn", "defrag", "goodput", "growth", "speed"} & set(parts):
+    if {"backlog", "week", "weeks", "churn", "defrag", "goodput", "risk", "growth", "speed"} & set(parts):
         print("The rows that name a scenario are simulated.")
     if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "agent"} & set(parts):
         print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
