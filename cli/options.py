@@ -53,7 +53,9 @@ Since = Annotated[
     str | None, Option(metavar="TIME|SEQ", help="From this time, duration ago (2h) or sequence.")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Check it, say what would happen, and change nothing.")]
-RulesFile = Annotated[Path | None, Option(metavar="FILE", help="Overrides of the rules for GPU signals.")]
+RulesFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Overrides of the rules for GPUs and network ports.")
+]
 PoolName = Annotated[
     str | None, Option(metavar="P", callback=_typed_if_given, help="Only this pool, and not all.")
 ]

@@ -73,6 +73,9 @@ def signals_of(node: str, source: str, findings: Iterable[Finding]) -> list[Sign
         if worst.severity is not None:
             latched = any(finding.latched for finding in alike)
             name, detail = f"{source}:{rule}", describe(alike)
+            if not latched and (worst.gpu or worst.what.endswith(")")):
+                # The log keeps a lasting signal's first detail, while its devices and figures change.
+                detail = f"as first seen, {detail}"[:_MAX_DETAIL]
             signals.append(
                 SignalRaised(node, name, worst.severity, detail, worst.link, latched, fabric=worst.fabric)
             )

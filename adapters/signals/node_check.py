@@ -26,6 +26,7 @@ from rackward.adapters.signals.rules import Rules
 from rackward.adapters.signals.smi import read_smi
 from rackward.files.text import lines_of, read_text
 
+NO_PORTS = "--nics needs the output of `ibstat`, or --sysfs"
 _BOOT_GRACE = 300.0
 _PORTS, _BANDWIDTH = "ports", "bandwidth"  # in the counters of a file that has any
 _NO_FORMAT = f"{NO_LOG}, nor the output of ibstat, nvidia-imex-ctl, dcgmi diag, nccl-tests or nvbandwidth"
@@ -51,7 +52,7 @@ def check_files(
     if sysfs:
         reading = check_sysfs(sysfs, rules, expected.nics, beside=reading)
     elif expected.nics and _PORTS not in reading.counters:
-        reading = _joined([reading, Reading(unknown="--nics needs the output of `ibstat`, or --sysfs")])
+        reading = _joined([reading, Reading(unknown=NO_PORTS)])
     if expected.bandwidth and _BANDWIDTH not in reading.counters:
         unused = Finding("test-note", None, "no file has a bandwidth to hold against --min-bandwidth")
         reading = _joined([reading, Reading([unused])])

@@ -49,9 +49,7 @@ def agent(
     sysfs: Annotated[Path | None, Option(metavar="DIR", help=f"Stands for {SYSFS}.")] = None,
     nics: Annotated[
         int | None,
-        Option(
-            metavar="N", min=1, max=MAX_PORTS, help="How many ports must be up, less those for management."
-        ),
+        Option(metavar="N", min=1, max=MAX_PORTS, help="Fewer network ports up than this is a fault."),
     ] = None,
     ignore_nic: Annotated[
         list[str] | None,

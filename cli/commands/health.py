@@ -13,6 +13,7 @@ from rackward.adapters.signals import node_check
 from rackward.adapters.signals.findings import UNRULED, Finding, Reading, describe, gravest_first, verdict_of
 from rackward.adapters.signals.gpu_state import GAUGE_ONLY
 from rackward.adapters.signals.local import Reader
+from rackward.adapters.signals.ports.sysfs import SYSFS
 from rackward.adapters.signals.rules import load_rules
 from rackward.adapters.slurm.act import health_drain
 from rackward.analysis.text import counted, plain
@@ -93,14 +94,22 @@ def check(
         raise typer.Exit(1)
     # Slurm drains a node whose epilog fails, and not knowing is no reason to.
     if verdict == "unknown" and not drain:
-        remedy = (
-            "Capture it again, whole." if files or sysfs else "Run it on a GPU node, or name files to judge."
-        )
-        remedy = next((each.action for each in reading.findings if each.rule == GAUGE_ONLY), remedy)
-        raise InputError(f"no verdict: {reading.unknown}.\n{remedy}")
+        raise InputError(f"no verdict: {reading.unknown}.\n{_remedy(reading, files or [], sysfs)}")
 
 
 SUBCOMMANDS = (check,)
+
+
+def _remedy(reading: Reading, files: list[Path], sysfs: Path | None) -> str:
+    if gauge := next((each for each in reading.findings if each.rule == GAUGE_ONLY), None):
+        return gauge.action
+    if reading.unknown == node_check.NO_PORTS:
+        return "Add one of those, or leave out --nics."
+    if any(f"{file}: " in reading.unknown for file in files):
+        return "Capture it again, whole."
+    if sysfs and str(sysfs) in reading.unknown:
+        return f"Give --sysfs a folder like {SYSFS}."
+    return "Capture it again, whole." if files else "Run it on a GPU node, or name files to judge."
 
 
 def _by_rule(reading: Reading) -> list[list[Finding]]:

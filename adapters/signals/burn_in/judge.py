@@ -41,6 +41,9 @@ def reading_of(reports: Sequence[Report], min_bandwidth: float = 0.0) -> Reading
         elif absurd := _absurd(report, min_bandwidth):
             action = "Check that it ran over NVLink or RDMA, and set --min-bandwidth."
             findings.append(Finding("test-slow", "watch", absurd, action=action))
+        elif report.oddity:
+            what = f"{report.tool}: {report.oddity}"
+            findings.append(Finding("test-odd", None, what, action="Check the links if that is new."))
         elif report.note:
             what = f"{report.tool}: {report.note}"
             findings.append(Finding("test-note", None, what, action="That is no fault of the hardware."))
@@ -134,7 +137,7 @@ def _figure(report: Report) -> str:
 
 def _summary(report: Report) -> str:
     if report.bandwidth is not None:
-        return _figure(report)
+        return _figure(report) + (report.oddity and f", but {report.oddity}")
     return f"{report.tool}: {', '.join(filter(None, (report.measured, report.note))) or 'no fault'}"
 
 

@@ -9,6 +9,7 @@ from rackward.adapters.signals.burn_in.report import Report, json_reports
 
 TOOL = "nccl-tests"
 _FILLS_A_LINK = 2**20  # bytes. Smaller messages measure latency.
+_COLLAPSED = 0.25  # of the peak
 _JSON = re.compile(r'(?=\{\s*+"version"\s*+:\s*+\d++\s*+,\s*+"start_time")')
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?(?:e[+-][0-9]{1,2})?"
 _HALF = rf" +{_NUMBER} +({_NUMBER}) +({_NUMBER}) +({_NUMBER}|N/A)"
@@ -103,5 +104,11 @@ def _report(run: _Run, *, in_row: bool = False) -> Report:
     peak = max((half.bus_bw for half in halves if 0 <= half.bus_bw < 1e9), default=0.0)
     if len(devices) == 1 or (not peak and any(half.alg_bw >= 1 for half in halves)):
         return Report(TOOL, measured="one GPU, which has no bus bandwidth", hosts=hosts)
-    brief = max(row.size for row in run.results) < _FILLS_A_LINK
-    return Report(TOOL, bandwidth=peak, measured="peak bus bandwidth", brief=brief, hosts=hosts)
+    largest = max(row.size for row in run.results)
+    ends = (half for row in run.results if row.size == largest for half in (row.out_of_place, row.in_place))
+    last, brief = max((half.bus_bw for half in ends if half), default=peak), largest < _FILLS_A_LINK
+    fell = not brief and last < peak * _COLLAPSED
+    oddity = f"its largest messages get {last:g} GB/s, and smaller ones {peak:g}" if fell else ""
+    return Report(
+        TOOL, bandwidth=peak, measured="peak bus bandwidth", brief=brief, hosts=hosts, oddity=oddity
+    )

@@ -103,8 +103,21 @@ def _report(cases: list[_Case], hosts: set[str] | None = None) -> Report:
         bandwidth=slowest,
         measured="" if slowest is None else "slowest pair of GPUs" if pairs else "slowest copy",
         uneven=next(filter(None, (_uneven(case, cells) for case, cells in alike)), ""),
+        oddity=next(filter(None, map(_unmeasured, cases)), ""),
         hosts=frozenset(hosts or ()),
     )
+
+
+def _unmeasured(case: _Case) -> str:
+    if not ("GPU(row)" in case.description and "GPU(column)" in case.description):
+        return ""
+    gaps = (
+        f"it has no figure for GPUs {row} and {column}"
+        for row, cells in enumerate(case.matrix)
+        for column, cell in enumerate(cells)
+        if cell == "N/A" and row != column
+    )
+    return next(gaps, "")
 
 
 def _uneven(case: _Case, cells: list[tuple[float, int, int]]) -> str:

@@ -17,6 +17,7 @@ class Report(Struct, frozen=True):
     untested: str = ""  # why it tested nothing, or not all that it should
     cut: bool = False  # it stops before its end
     note: str = ""  # what blames nobody
+    oddity: str = ""  # what may be a fault, or the design
     bandwidth: float | None = None  # GB/s
     measured: str = ""  # what `bandwidth` is of
     brief: bool = False  # its messages were too small to fill a link

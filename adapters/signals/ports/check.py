@@ -47,8 +47,18 @@ def check_ports(ports: Sequence[Port], rules: Rules, nics: int = 0) -> Reading:
     used = for_jobs(ports)
     up = [port for port in used if port.up and not port.lent]
     findings = [*too_few(ports, used, rules, nics), *_degraded(up, rules)]
-    if not nics:
-        findings += [rules.finding("port-unused", port.name) for port in used if not (port.up or port.lent)]
+    down = [port for port in used if not (port.up or port.lent)]
+    for port in () if nics else down:
+        if len(down) == len(used):
+            findings.append(rules.finding("port-inactive", port.name, f"0 of {len(used)} ports are up"))
+        elif port.state.endswith("linkup"):  # so it has a cable
+            findings.append(rules.finding("port-inactive", port.name, port.state))
+        else:
+            findings.append(rules.finding("port-unused", port.name))
+    if len(used) < nics and not any(finding.rule in DEFINITE for finding in findings):
+        others = [port for port in ports if port.up and port not in used]
+        findings += [rules.finding("port-management", port.name) for port in others]
+        up += others
     return Reading(findings, nics=len(up))
 
 
@@ -77,3 +87,5 @@ def _degraded(up: Sequence[Port], rules: Rules) -> Iterator[Finding]:
         if len(rates) > 1 and 0 < port.rate < min(rates):
             detail = f"{port.rate:g} Gb/s, where the others have {min(rates):g}"
             yield rules.finding("port-slow", port.name, detail)
+        elif 0 < port.rate < max(rates, default=0):
+            yield rules.finding("port-slower", port.name, f"{port.rate:g} Gb/s beside {max(rates):g}")

@@ -47,4 +47,5 @@ class Counters(Struct, omit_defaults=True):
             rises.append((now, rise * window / max(now - self.at, window)))
             self.rises[name] = rises[-most - 1 :]
             if (total := sum(amount for _, amount in rises)) > most:
+                del self.rises[name]  # they have been charged, and must not make a second fault
                 yield rule, f"{name} rose by {total:,.0f} within {window / 60:g} min"

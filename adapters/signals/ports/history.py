@@ -1,6 +1,6 @@
 """Judges each reading of a node's ports against what the node had when it was last healthy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rackward.adapters.signals.findings import Finding
 from rackward.adapters.signals.ports.check import too_few
 from rackward.adapters.signals.ports.counters import Counters
+from rackward.adapters.signals.ports.pairing import Pair, paired
 from rackward.adapters.signals.ports.port import MAX_PORTS, Port, for_jobs, management_cards
 from rackward.adapters.signals.rules import Rules
 
@@ -36,6 +37,7 @@ class History(Struct, omit_defaults=True):
     """It does no I/O, and can be saved. Its clock need only last until the next boot."""
 
     known: list[Port] = []  # each port that has been up, at its best
+    idle: set[str] = set()  # the keys of the other ports that it has had
     management: set[str] = set()  # the addresses of cards that jobs do not use
     counters: dict[str, Counters] = {}  # of the ports that were up at the last reading
     troubles: list[Trouble] = []
@@ -52,7 +54,10 @@ class History(Struct, omit_defaults=True):
     def take(
         self, ports: Sequence[Port], rules: Rules, expected: Expected, now: float, uptime: float
     ) -> list[Finding]:
-        pairs = _paired(self.known, ports, keep_gone=expected.sees_pods)
+        pairs, rest = paired(self.known, ports, self.idle, keep_gone=expected.sees_pods)
+        ports = [*(port for _, port in pairs if port), *rest]
+        idle = (self.idle - {port.key for port in ports}) | {port.key for port in rest}
+        self.idle = set(sorted(idle)[:MAX_PORTS])
         self.known = [best for best, _ in pairs]
         needed = for_jobs(self.known)
         pairs = [(best, port) for best, port in pairs if best in needed]
@@ -89,43 +94,7 @@ class History(Struct, omit_defaults=True):
             yield from (Trouble(rule, port.name, detail) for rule, detail in news.items())
 
 
-def _paired(
-    known: Sequence[Port], ports: Sequence[Port], *, keep_gone: bool
-) -> list[tuple[Port, Port | None]]:
-    """Each port that has been up, at its best, and what it is now.
-
-    A port may be back under another name, or its cable may be in another port, so a like one stands for it.
-    """
-    tests: tuple[Callable[[Port, Port], bool], ...] = (
-        lambda old, new: _is_same(old, new) and (new.lent or (new.up and new.rate == old.rate)),
-        lambda old, new: old.is_like(new) and new.up and new.rate == old.rate,
-        _is_same,
-    )
-    left, found = list(ports), dict[int, Port]()
-    for fits in tests:
-        for index, old in enumerate(known):
-            if index not in found and (new := next((each for each in left if fits(old, each)), None)):
-                found[index] = new
-                left.remove(new)
-    pairs = [(_best(old, found.get(index)), found.get(index)) for index, old in enumerate(known)]
-    pairs += [(replace(port, counters={}), port) for port in left if port.up and not port.lent]
-    return [(best, port) for best, port in pairs if port or keep_gone][:MAX_PORTS]
-
-
-def _is_same(old: Port, new: Port) -> bool:
-    return old.key == new.key and (bool(old.address) or old.is_like(new))
-
-
-def _best(old: Port, new: Port | None) -> Port:
-    if new is None or new.lent or not new.up:
-        return old
-    if not old.is_like(new):  # another adapter in its slot
-        return replace(new, counters={})
-    width = max(old.width, new.width) if old.key == new.key else new.width
-    return replace(new, counters={}, rate=max(old.rate, new.rate), width=width)
-
-
-def _lost(pairs: Sequence[tuple[Port, Port | None]], rules: Rules) -> Iterator[Finding]:
+def _lost(pairs: Sequence[Pair], rules: Rules) -> Iterator[Finding]:
     lost = [(best, port) for best, port in pairs if port is None or not (port.up or port.lent)]
     detail = f"{len(pairs) - len(lost)} of {len(pairs)} ports are up"
     for best, port in lost:

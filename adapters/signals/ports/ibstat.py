@@ -5,13 +5,16 @@ from collections.abc import Iterator
 
 from rackward.adapters.signals.ports.port import MAX_PORTS, Port, UnreadableError
 
-_CA = re.compile(r"^[ \t\ufeff]*CA '([\w.:-]{1,64})'[ \t]*$", re.MULTILINE)
-_PORT = re.compile(r"^[ \t]*Port ([0-9]{1,3}):[ \t]*$", re.MULTILINE)
+_WRITER = r"[\w.-]{1,64}:[ \t]"  # as pdsh and `srun --label` put before each line
+_START = rf"^[ \t\ufeff]*+(?:{_WRITER}[ \t]*+)?"
+_WRITERS = re.compile(rf"^ *+({_WRITER}) *+CA '", re.MULTILINE)
+_CA = re.compile(_START + r"CA '([\w.:-]{1,64})'[ \t]*$", re.MULTILINE)
+_PORT = re.compile(_START + r"Port ([0-9]{1,3}):[ \t]*$", re.MULTILINE)
 _FIELDS = (
     "CA type|Number of ports|(?:Firm|Hard)ware version|(?:Node|System image|Port) GUID|State|Physical state"
     "|Rate|Base lid|LMC|SM lid|Capability mask|Link layer"
 )
-_FIELD = re.compile(rf"^[ \t]*({_FIELDS}):(.*)$", re.MULTILINE)
+_FIELD = re.compile(rf"{_START}({_FIELDS}):(.*)$", re.MULTILINE)
 _RATE = re.compile(r"[0-9]{1,6}(?:\.[0-9])?")
 
 
@@ -25,6 +28,8 @@ def without_ibstat(text: str) -> str:
 
 
 def ports_in(text: str) -> list[Port]:
+    if len(set(_WRITERS.findall(text))) > 1:
+        raise UnreadableError("it has the `ibstat` of several nodes")
     _, *parts = _CA.split(text, MAX_PORTS + 1)
     ports = [
         port for device, block in zip(parts[::2], parts[1::2], strict=True) for port in _of(device, block)

@@ -1,5 +1,6 @@
 """A network port as any reader gives it, and which of a node's ports carry its jobs."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -8,10 +9,12 @@ from msgspec.structs import replace
 
 from rackward.adapters.signals.findings import Finding
 from rackward.adapters.signals.gpu_state import pci_address
+from rackward.events.groups import grouped
 
 MAX_PORTS = 256  # of one node, without its virtual functions
 PORT_RULES = "port-"  # how their names start
-_SLOWEST_ROCE = 100.0
+_SLOWEST_ROCE, _NEVER_MANAGEMENT = 100.0, 400.0
+_CONNECTX = re.compile(r"mt(41[0-9]{2})", re.IGNORECASE)  # a later model has a higher number
 
 
 class UnreadableError(Exception):
@@ -26,6 +29,7 @@ class Port(Struct, frozen=True, omit_defaults=True):
     rate: float = 0.0  # in Gb/s
     model: str = ""
     address: str = ""  # on PCIe
+    guid: str = ""  # of its device
     width: int = 0  # in PCIe lanes
     max_width: int = 0
     counters: dict[str, int] = {}  # by their names in sysfs
@@ -56,6 +60,8 @@ def for_jobs(ports: Sequence[Port]) -> list[Port]:
     """
     up = [port for port in ports if port.up]
     best = max(up, key=lambda port: (port.rate, port.layer == "infiniband"), default=None)
+    if best and (dead := _dead_network(ports, best)):
+        return [port for port in ports if port.layer == "infiniband" or port in dead]
 
     def carries_jobs(port: Port) -> bool:
         if port.layer == "infiniband" or best is None:
@@ -64,6 +70,25 @@ def for_jobs(ports: Sequence[Port]) -> list[Port]:
         return alike and (port if port.up else best).rate >= _SLOWEST_ROCE
 
     return [port for port in ports if carries_jobs(port)]
+
+
+def _dead_network(ports: Sequence[Port], best: Port) -> list[Port]:
+    """The ports of jobs, if they are all down and `best`, the fastest that is left, is for management."""
+    if best.layer != "ethernet" or best.rate >= _NEVER_MANAGEMENT:
+        return []
+    least = max(2, sum(port.is_like(best) for port in ports))
+    dead = (
+        kind
+        for (layer, model), kind in grouped(((port.layer, port.model), port) for port in ports).items()
+        if len(kind) >= least
+        and not any(port.up for port in kind)
+        and (layer == "infiniband" or _generation(model) > _generation(best.model))
+    )
+    return max(dead, key=len, default=[])
+
+
+def _generation(model: str) -> int:
+    return int(found[1]) if (found := _CONNECTX.fullmatch(model)) else 0
 
 
 def printable(device: str) -> str:

@@ -91,10 +91,12 @@ def _of_device(device: Path) -> Iterator[Port]:
     target = _target(pci)
     if ".sf." in target:  # a subfunction
         return
+    guid = _optional(device / "node_guid")[:64]
     card = Port(
         printable(device.name),
         model=_optional(device / "hca_type")[:64],
         address=target if _ADDRESS.fullmatch(target) else "",
+        guid=guid if guid.strip("0:") else "",
         width=_lanes(pci / "current_link_width"),
         max_width=_lanes(pci / "max_link_width"),
         has_interface=bool(_names(pci / "net")),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.burn_in import NO_ENGINE, diag_json, nccl
+from support.burn_in import NO_ENGINE, diag_json, nccl, nvbandwidth
 from support.cli import COMMAND
 from support.shared import shared_data
 from support.slurm import slurm_lab
@@ -225,3 +225,19 @@ def test_a_least_figure_that_nothing_is_held_against_is_pointed_out(cli):
     assert "no file has a bandwidth" in cli.run("health", "check", log, "--min-bandwidth", "9").stdout
     assert "name a file" in cli.run("health", "check", "--min-bandwidth", "9", status=2).stderr
     assert "GB/s" in cli.run("health", "check", log, "--min-bandwidth", "nan", status=2).stderr
+
+
+def test_odd_results_of_a_test_are_noted(cli):
+    collapsed = nccl(bus=0.02).replace("0.01", "480.00")
+    gap = nvbandwidth().replace("801.00", "N/A", 1)
+
+    for text, said in ((collapsed, "largest messages get 0.02"), (gap, "no figure for GPUs 1 and 0")):
+        [finding] = check(cli, saved(cli, text))["findings"]
+        assert said in finding["what"] and finding["severity"] is None
+
+
+def test_the_advice_fits_what_is_lacking(cli):
+    log = saved(cli, "[0.1] Linux\n")
+
+    assert "leave out --nics" in cli.run("health", "check", log, "--nics", "4", status=2).stderr
+    assert "Give --sysfs" in cli.run("health", "check", log, "--sysfs", cli.home / "typo", status=2).stderr

@@ -38,7 +38,8 @@ def test_a_real_tree_is_healthy_and_its_management_port_stands_for_no_other(tmp_
     tree = Tree(tmp_path).like_a_real_node()
     reading = check_sysfs(tree.folder, RULES, 8)
     assert (reading.findings, reading.nics) == ([], 8)
-    assert check_sysfs(tree.folder, RULES, 9).findings == []
+    nine = check_sysfs(tree.folder, RULES, 9)
+    assert (faults(nine), nine.nics, [each.gpu for each in nine.findings]) == ([], 9, ["mlx5_bond_0"])
     assert check_sysfs(tree.folder, RULES, 10).findings
 
     tree.remove("mlx5_4")
@@ -56,7 +57,8 @@ def test_one_slow_port_is_suspect_and_two_are_another_network():
     fast, slow = ("Active", 400, "InfiniBand"), ("Active", 200, "InfiniBand")
 
     assert faults(check_ibstat(ibstat(fast, fast, slow), RULES)) == [("port-slow", "mlx5_2")]
-    assert faults(check_ibstat(ibstat(fast, fast, slow, slow), RULES)) == []
+    two = check_ibstat(ibstat(fast, fast, slow, slow), RULES)
+    assert (faults(two), [each.rule for each in two.findings]) == ([], ["port-slower"] * 2)
 
 
 def test_ibstat_that_is_cut_within_a_device_or_is_of_two_nodes_says_nothing():
@@ -117,3 +119,49 @@ def test_every_nvlink_rule_names_its_fabric_also_where_the_site_has_changed_it(t
 
     assert {finding.fabric for finding in (*found, rules.finding("nvlink-down"))} == {"nvlink"}
     assert rules.for_xid(79).fabric is rules.finding("port-missing").fabric is None
+
+
+@pytest.mark.parametrize(("layer", "model"), [("InfiniBand", "MT4125"), ("Ethernet", "MT4129")])
+def test_management_ports_do_not_take_the_place_of_a_dead_network(tmp_path, layer, model):
+    tree = Tree(tmp_path)
+    for index in range(2):
+        tree.add(f"eth{index}", "Ethernet", 100, hca_type="MT4125")
+        tree.add(f"job{index}", layer, hca_type=model).down(f"job{index}")
+
+    assert faults(check_sysfs(tree.folder, RULES, 1)) == [("port-down", "job0"), ("port-down", "job1")]
+    assert verdict_of(check_sysfs(tree.folder, RULES)) == "suspect"
+
+
+def test_older_adapters_with_no_cables_are_not_a_dead_network(tmp_path):
+    tree = Tree(tmp_path).add("job", "Ethernet", 200)
+    for name in ("eth0", "eth1"):
+        tree.add(name, "Ethernet", hca_type="MT4125").down(name)
+
+    assert check_sysfs(tree.folder, RULES, 1).findings == []
+
+
+def test_a_port_with_a_link_that_is_not_active_is_suspect(tmp_path):
+    tree = Tree(tmp_path).add("mlx5_0").add("mlx5_1")
+    tree.set("mlx5_1", state="2: INIT")
+
+    assert faults(check_sysfs(tree.folder, RULES)) == [("port-inactive", "mlx5_1")]
+
+
+def test_ibstat_may_have_the_prefix_of_one_node():
+    text = ibstat(("Active", 400, "InfiniBand"), ("Down", 10, "InfiniBand"))
+    one, other = ("".join(host + line for line in text.splitlines(True)) for host in ("n1: ", " 0: "))
+
+    assert check_ibstat(one, RULES, 2) == check_ibstat(other, RULES, 2) == check_ibstat(text, RULES, 2)
+    assert "several nodes" in check_ibstat(one + other, RULES).unknown
+
+
+def test_a_fatal_error_of_the_mlx5_driver_drains():
+    line = "[1.0] mlx5_core 0000:03:00.0: poll_health:819:(pid 0): Fatal error 1 detected\n"
+
+    assert verdict_of(read_log(line, RULES)) == "draining"
+
+
+def test_a_lasting_signal_does_not_claim_that_its_figures_are_current():
+    [signal] = check_ibstat(ibstat(("Down", 10, "InfiniBand")), RULES, 1).signals("n", "agent")
+
+    assert signal.detail.startswith("as first seen, a network port is down (0 of 1")

@@ -157,3 +157,54 @@ def test_a_roce_port_whose_interface_a_pod_has_taken_is_not_down(tmp_path, had_i
 def test_a_count_finds_a_port_that_was_never_seen_up(node):
     node.nics = 3
     assert node.look() == ["port-down uncabled"]
+
+
+@pytest.mark.parametrize("device", ["mlx5_0", "mlx5_1", "eth"])
+@pytest.mark.parametrize("file", ["hca_type", "ports/1/link_layer", "ports/1/rate", "ports", "device"])
+def test_a_device_that_is_read_in_part_adds_no_port(node, device, file):
+    if file == "device":
+        device = "mlx5_0"
+    before, path = node.history.known, node.folder / device / file
+    hidden = path.rename(node.root / "hidden")
+    assert node.look() == node.look() == []
+    hidden.rename(path)
+
+    assert [node.look() for _ in range(4)] == [[]] * 4
+    assert node.history.known == before
+
+
+def test_a_virtual_function_whose_link_is_not_yet_there_is_no_port(node):
+    node.add("vf")
+    assert node.look() == []
+    node.remove("vf")
+    assert [node.look() for _ in range(4)] == [[]] * 4
+
+
+@pytest.mark.parametrize("guid", [False, True])
+@pytest.mark.parametrize("rule", ["port-down", "port-slow"])
+def test_a_faulty_port_that_is_renamed_keeps_its_fault(node, rule, guid):
+    if guid:
+        (node.folder / "mlx5_1" / "node_guid").write_text("a088:c203:00ad:eab8\n")
+        assert node.look() == []
+    node.down("mlx5_1") if rule == "port-down" else node.up("mlx5_1", rate=200)
+    assert node.look() == [f"{rule} mlx5_1"]
+    node.reboot()
+    (node.folder / "mlx5_1").rename(node.folder / "ibp1")
+
+    assert [node.look() for _ in range(4)] == [[f"{rule} ibp1"]] * 4
+    node.up("ibp1")
+    assert node.look(300) == []
+
+
+def test_a_port_with_no_cable_does_not_pass_for_one_that_is_gone(node):
+    node.remove("mlx5_1")
+    assert [node.look() for _ in range(3)][-1] == ["port-missing mlx5_1"]
+
+
+def test_errors_that_have_made_a_fault_do_not_make_another(node):
+    node.count("mlx5_0", symbol_error=500)
+    assert node.look() == ["port-errors mlx5_0"]
+    node.count("mlx5_0", symbol_error=501)
+    assert node.look(300) == []
+    node.count("mlx5_0", symbol_error=621)
+    assert node.look() == ["port-errors mlx5_0"]
