@@ -1,12 +1,13 @@
 """Incidents as `incidents` shows them: in GPU-hours and money, as JSON, and as a post-mortem in Markdown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rackward.analysis.incidents.incident import Hit, Incident
 from rackward.analysis.text import called, counted, host_list, plain
+from rackward.events.groups import grouped
 from rackward.events.jobs import job_name
 from rackward.events.times import format_time, rough_duration
 
@@ -57,13 +58,18 @@ def recovery_text(incident: Incident) -> str:
     return _NO_RECOVERY[incident.recovery] if seconds is None else rough_duration(seconds)
 
 
-def fate(hit: Hit) -> str:
-    """`llm (swapped, down for 30 s)`."""
+def fates(hits: Sequence[Hit]) -> list[str]:
+    """`llm (swapped, down for 30 s)`, once for each job."""
+    jobs = grouped((hit.job, _fate(hit)) for hit in hits)
+    return [f"{called(job)} ({'; then '.join(own)})" for job, own in jobs.items()]
+
+
+def _fate(hit: Hit) -> str:
     if hit.ran_seconds is not None:
-        return f"{called(hit.job)} (failed for good, after running for {rough_duration(hit.ran_seconds)})"
+        return f"failed for good, after running for {rough_duration(hit.ran_seconds)}"
     down = f", down for {rough_duration(hit.down_seconds)}" if hit.interrupted else ""
     redone = f", {rough_duration(hit.redone_seconds)} of work redone" if hit.redone_seconds else ""
-    return f"{called(hit.job)} ({hit.outcome}{down}{redone})"
+    return f"{hit.outcome}{down}{redone}"
 
 
 def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
@@ -107,13 +113,27 @@ def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
     }
 
 
-def headline(incident: Incident) -> str:
-    nodes = counted(len(incident.nodes), "node")
+def _of_switch(incident: Incident) -> str:
+    """A node that is only suspect has not lost its links."""
+    judged = {fault.node for fault in incident.faults if fault.verdict_at is not None}
+    mild = len({fault.node for fault in incident.faults} - judged)
+    nodes = counted(len(incident.nodes) - (mild if judged else 0), "node")
+    more = f"; {mild} more had errors" if mild else ""
     if incident.fabric == "nvlink":
-        return f"the switch trays of {incident.rack} failed, and {nodes} lost NVLinks"
-    if incident.fabric == "network":
-        where = incident.rack or counted(len(incident.racks), "rack")
-        return f"a network switch failed, and {nodes} of {where} lost links"
+        trays = f"the switch trays of {incident.rack}"
+        if not judged:
+            return f"{trays} are suspect, as {nodes} had NVLink errors"
+        return f"{trays} failed, and {nodes} lost NVLinks{more}"
+    nodes += f" of {incident.rack or counted(len(incident.racks), 'rack')}"
+    if not judged:
+        return f"a network switch is suspect, as {nodes} had link errors"
+    return f"a network switch failed, and {nodes} lost links{more}"
+
+
+def headline(incident: Incident) -> str:
+    if incident.fabric:
+        return _of_switch(incident)
+    nodes = counted(len(incident.nodes), "node")
     if incident.kind == "test":
         return f"the site's test was broken, and failed {nodes}"
     if incident.kind == "rack":

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from rackward.analysis.incidents import post_mortem
 from rackward.analysis.incidents.incident import Incident
-from rackward.analysis.incidents.post_mortem import Tariff, after, fate, headline
+from rackward.analysis.incidents.post_mortem import Tariff, after, fates, headline
 from rackward.analysis.text import called, counted, host_list, listed, plain, to_the_second
 from rackward.cli.options import Json, LogFile, ServerFlags, Since, WholeLog
 from rackward.cli.render.screen import paint, say, say_json
@@ -98,7 +98,7 @@ def _lines(found: Sequence[Incident], tariff: Tariff, everything: bool) -> Itera
         title = f"{incident.id}  {to_the_second(incident.began_at)}  {plain(headline(incident))}"
         yield paint(title, None, bold=True)
         yield from _timeline(incident, everything)
-        hits = [fate(hit) for hit in incident.jobs]
+        hits = fates(incident.jobs)
         lost = f"; lost {tariff.text(incident.lost_node_hours)}" * any(h.interrupted for h in incident.jobs)
         yield from (f"  Hit {plain(listed(hits, 12))}{lost}." if hits else "  No job was hit.", "")
     if burst:

@@ -8,7 +8,7 @@ from rackward.adapters.signals.kernel import read_log
 from rackward.adapters.signals.nvml import read_printed
 from rackward.adapters.signals.rules import load_rules
 from rackward.adapters.signals.smi import read_smi
-from rackward.analysis.incidents.post_mortem import Tariff, document, headline, markdown
+from rackward.analysis.incidents.post_mortem import Tariff, document, fates, headline, markdown
 from rackward.cli.commands.incidents import _lines
 from rackward.events import decisions as d
 from rackward.events import facts as f
@@ -127,6 +127,9 @@ def test_a_job_that_a_switch_stops_is_hit_though_no_node_has_failed(severity, fi
     assert ([hit.job for hit in found.jobs], len(found.faults)) == (["llm"], 6)
     assert found.lost_node_hours > 0 and found.returned_at == fleet.world.now
     assert (found.down_node_hours > 0) == (severity != "watch")
+    assert ("is suspect" in headline(found)) == (severity == "watch")
+    [twice] = fates(found.jobs * 2)
+    assert twice.count("llm") == twice.count("; then ") == 1
 
 
 def test_a_node_with_no_imex_takes_no_slice_and_its_peers_do():
@@ -138,3 +141,13 @@ def test_a_node_with_no_imex_takes_no_slice_and_its_peers_do():
     fleet.submit("llm", 16)
 
     assert sorted(fleet.nodes("llm")) == span("a", 3, 18)
+
+
+def test_nvlink_errors_that_fail_no_node_do_not_say_that_links_are_lost():
+    fleet = Recording("a b")
+    for node in span("a", 1, 5):
+        fleet.tell(f.SignalRaised(node, "xid-145", "watch", latched=True, fabric="nvlink"), by="agent")
+
+    [found] = incidents(fleet)
+
+    assert headline(found) == "the switch trays of a are suspect, as 5 nodes had NVLink errors"

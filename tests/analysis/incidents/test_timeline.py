@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackward.analysis.incidents.post_mortem import Tariff, fate, markdown, recovery_text
+from rackward.analysis.incidents.post_mortem import Tariff, fates, markdown, recovery_text
 from rackward.cli.commands.incidents import _lines
 from rackward.console.page import render
 from rackward.console.survey import Survey
@@ -102,7 +102,7 @@ def test_a_job_that_never_stopped_costs_nothing():
 
     [found] = incidents(fleet)
 
-    assert [fate(each.jobs[0]) for each in (meanwhile, found)] == [
+    assert [fates(each.jobs)[0] for each in (meanwhile, found)] == [
         "job 14 (not seen to stop)",
         "job 14 (ran on)",
     ]
@@ -136,7 +136,7 @@ def test_a_job_that_ended_just_before_the_verdict_was_hit_and_has_a_cost(kind):
 
     [found] = incidents(fleet)
 
-    assert [fate(hit) for hit in found.jobs] == ["job 14 (failed for good, after running for 2 h)"]
+    assert fates(found.jobs) == ["job 14 (failed for good, after running for 2 h)"]
     assert found.lost_node_hours == pytest.approx(16 * 300 / 3600, abs=1e-4)  # steps are timed to 1 ms
     assert (found.signal_at - found.began_at, recovery_text(found)) == (4, "a job ended")
     assert found.timeline[0].text == "job 14 has exited: failed"
@@ -163,7 +163,7 @@ def test_recovery_runs_from_a_crash_before_the_verdict_until_the_job_runs_and_a_
 
     [found] = incidents(fleet)
 
-    assert [fate(hit) for hit in found.jobs] == ["job 14 (requeued with a new node, down for 14 s)"]
+    assert fates(found.jobs) == ["job 14 (requeued with a new node, down for 14 s)"]
     assert recovery_text(found) == "14 s"
     assert any("swaps a03 for a17 at rank 2, by a requeue" in step.text for step in found.timeline)
     assert [step.at - found.began_at for step in found.timeline if step.text == "job 14 runs again"] == [14]
