@@ -122,6 +122,7 @@ class RackTested(BaseDecision, frozen=True):
     rack: str
     nodes: tuple[str, ...]
     passed: bool
+    broken: bool = False  # the rack's test fails or never runs elsewhere too, so they go on without it
 
 
 class ValidationBreakerTripped(BaseDecision, frozen=True):

@@ -63,7 +63,7 @@ _SENTENCES = {
     "is_proving": "it is proving",
     "test_asked": "an operator asked for it",
     "spare_untested": "it is a spare, and has not been tested for {every}",
-    "test_in_doubt": "the test keeps failing, so it is tried on a node that is in service",
+    "test_in_doubt": "the test keeps failing, so it is tried on nodes that are in service",
     "test_passed": "its test passed{detail}",
     "test_failed": "its test failed{detail}",
     "test_inconclusive": "its test proved nothing{detail}",
@@ -73,7 +73,12 @@ _SENTENCES = {
     "test_unwanted": "the node can no longer be tested",
     "test_broken": "the test failed on {count} nodes in a row, and passed on none{detail}",
     "test_never_runs": "the test proved nothing on {count} nodes in a row{detail}",
-    "rack_test_broken": "the test of a rack failed on every group of nodes, in a second rack{detail}",
+    "rack_test_broken": (
+        "`rack_command` fails on nodes in service too, so {rack} goes on without that test{detail}"
+    ),
+    "rack_test_never_runs": (
+        "`rack_command` proves nothing in several racks, so {rack} goes on without that test{detail}"
+    ),
     "test_void": "the test that failed it is broken",
     "test_works": "the test has passed on {node}",
     "rack_halved": "a larger group of {rack} has failed",
@@ -86,7 +91,7 @@ _SENTENCES = {
     ),
     "rack_fails": "every group of {rack} fails, so its switch trays or `rack_command` are at fault{detail}",
     "no_test": "the policy has no test: add [validation] to the config, and run `policy apply`",
-    "tests_not_run": "pool {pool} is paused or only observed, so no test is run there",
+    "tests_not_run": "pool {pool} is paused, released or only observed, so no test is run there",
     "not_idle": "{node} is not idle: {job} has it",
     "return_first": "{node} is {health}; `node return {node}` tests it before it takes work",
     "in_doubt": "{node} has a signal or a remedy that must end first{detail}",

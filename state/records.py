@@ -82,6 +82,8 @@ class Testing(Struct, omit_defaults=True):
     breaker: str = ""  # the event that tripped it
     why: str = ""
     control_at: float = 0.0  # when the test was last tried on a node in service, or the breaker tripped
+    pair: Tested | None = None  # the last time that the test of racks was tried on two nodes in service
+    rack_broken: str = ""  # why a rack last went on without that test
 
 
 class RackTest(Struct, omit_defaults=True):
@@ -140,8 +142,10 @@ class Node(Struct, omit_defaults=True, gc=False):
     failures: tuple[float, ...] = ()  # within `recurrence_window`, those that signals caused
     faults: tuple[Fault, ...] = ()  # the latest, oldest first
     faulted: bool = False  # the last of those is why it is out of service
+    pardoned: bool = False  # it has been let out of, or spared, a quarantine for that fault
     quarantined: bool = False  # that is why it is draining
     unproved: bool = False  # it has been out of service since it last passed its own test
+    condemned: bool = False  # it has failed a test that is known to work, and has passed none since
     awaits_rack_test: bool = False
     test: str = ""  # that runs on it
     test_asked: str = ""  # the decision that queued one

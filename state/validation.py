@@ -12,6 +12,13 @@ def proves_nodes(cluster: Cluster, pool: Pool) -> bool:
     return cluster.settings.validation is not None and pool.writes and not pool.testing.breaker
 
 
+def is_held_to_test(cluster: Cluster, node: Node) -> bool:
+    """A broken test excuses no node that failed it while it worked."""
+    pool = cluster.pool_at(node)
+    condemned = node.condemned and cluster.settings.validation is not None and pool.writes
+    return condemned or proves_nodes(cluster, pool)
+
+
 def awaits_rack_test(cluster: Cluster, node: Node) -> bool:
     settings = cluster.settings.validation
     return node.awaits_rack_test and settings is not None and settings.tests_racks

@@ -11,6 +11,8 @@ _CAUSES = {
     "no_spares": "which had no spares to lend",
     "emptier": "and the fullest rack wins",
     "less_healthy": "which was as full, with fewer healthy nodes",
+    "riskier": "which was as full, and whose idle nodes had more risk",
+    "safer": "which was as full, and is left for large jobs since its idle nodes had less risk",
     "name": "which was as good, and is later by name",
     "other_switch": "which was as full, but under another switch than the job's other slices",
     "restricted": ", among those that the job may use",
@@ -34,6 +36,7 @@ _CAUSES = {
     "daily_moves": "at max_moves_per_day",
     "other_is_stopping": "another borrower was stopping already",
     "costs_more": "costlier to stop",
+    "on_riskier_nodes": "as costly to stop, and on a riskier node",
     "older": "as costly to stop, and submitted earlier",
     "not_needed": "a larger borrower's nodes were enough",
 }

@@ -11,7 +11,7 @@ from rackward.state.cluster import Cluster
 from rackward.state.doubt import failed_in_burst
 from rackward.state.records import Node, Pool
 from rackward.state.risk import own_faults
-from rackward.state.validation import owes_test, proves_nodes
+from rackward.state.validation import is_held_to_test, owes_test, proves_nodes
 
 QUARANTINE_WINDOW = 28 * 86_400.0
 # Faults closer together are one trouble that took some days to mend.
@@ -38,7 +38,7 @@ class Comeback:
         if isinstance(verdict, d.NodeSuspected):
             return verdict
         false_alarm = node.occupants and failed_in_burst(cluster, node)
-        tests = proves_nodes(cluster, pool) and not (node.job or false_alarm or (asked and asked.untested))
+        tests = is_held_to_test(cluster, node) and not (node.job or false_alarm or (asked and asked.untested))
         why = because("quarantine_over") if node.quarantined and asked is None else verdict.reason
         if tests and owes_test(cluster, node):
             return d.ProvingStarted(node.name, cause=cause, reason=because("to_prove", why=why.text))
@@ -52,7 +52,9 @@ class Comeback:
 
     def _why_kept_out(self, node: Node, pool: Pool) -> Reason | None:
         policy, faults = pool.policy, own_faults(node)
-        if not (node.faulted and faults and policy.prefer_reliable and policy.max_quarantined):
+        if node.pardoned or not (
+            node.faulted and faults and policy.prefer_reliable and policy.max_quarantined
+        ):
             return None
         last = faults[-1].at
         times = [fault.at for fault in faults if fault.at > last - QUARANTINE_WINDOW]

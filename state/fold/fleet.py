@@ -2,6 +2,8 @@
 
 from bisect import insort
 
+from msgspec.structs import replace
+
 from rackward.events import decisions as d
 from rackward.events.settings import DEFAULT_POOL
 from rackward.state.cluster import Cluster
@@ -74,8 +76,7 @@ def resume(cluster: Cluster, event: d.Resumed) -> None:
         pool = cluster.pools[name]
         pool.paused, pool.why_paused, pool.breaker, pool.faults = False, "", "", {}
         pool.burst_sources = ()
-        if pool.testing.breaker:
-            pool.testing = Testing()
+        pool.testing = Testing() if pool.testing.breaker else replace(pool.testing, rack_broken="")
         if pool.mode == "enforce":
             step_release(pool, "resume")
     cluster.changes.everything = True
@@ -167,11 +168,11 @@ def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
     if isinstance(event, d.NodeFailed) and not was_failed:
         _fail(cluster, node, ref, event)
     if health in ("healthy", "proving"):
-        node.remedied = node.faulted = False
+        node.remedied, node.pardoned = False, health == "proving"
     elif health in ("failed", "draining"):
         void_proof(cluster, node)
     if health == "healthy":
-        node.unproved = False
+        node.unproved = node.faulted = node.condemned = False
         leave_rack_test(cluster, node)
     elif node.health == "healthy":
         node.out_since = cluster.time
@@ -201,6 +202,7 @@ def _fail(cluster: Cluster, node: Node, ref: str, event: d.NodeFailed) -> None:
         return  # it counts toward no recurrence, incident or breaker
     if event.by_test:
         node.failed_at, node.failed_by, node.confirmed = now, BY_TEST, True
+        node.condemned |= node.name not in pool.testing.failed  # by its rack's test, which others passed
         return
     node.failed_at, node.failed_by = now, accuser(node, event.by_operator)
     if not (event.by_operator or any(signal.switch for _, signal in accusations(node))):

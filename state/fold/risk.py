@@ -17,7 +17,7 @@ def count_fault(cluster: Cluster, node: Node, event: d.Verdict, ref: str, was_fa
     """A node has one fault for each time that it goes out of service, whatever verdicts follow."""
     now = cluster.time
     if isinstance(event, d.NodeFailed):
-        if event.confirmed and node.faulted and node.faults[-1].shared == "burst":
+        if event.confirmed and not event.by_test and node.faulted and node.faults[-1].shared == "burst":
             node.faults = (*node.faults[:-1], replace(node.faults[-1], shared=""))
         is_fault = not was_failed
     else:

@@ -30,17 +30,21 @@ def fold_validation(cluster: Cluster, event: d.ValidationDecision, ref: str) -> 
             rack = cluster.racks[event.rack]
             if rack.test is not None:
                 stuck, until = (
-                    ("", 0.0) if event.passed else (event.reason.text, cluster.time + RETRY_AT_MOST)
+                    ("", 0.0)
+                    if event.passed or event.broken
+                    else (event.reason.text, cluster.time + RETRY_AT_MOST)
                 )
                 rack.test = RackTest(rack.test.since, ref, [], stuck, until)
+            if event.broken:
+                cluster.pools[rack.pool].testing.rack_broken = event.reason.text
             for name in event.nodes:
                 node = edit_node(cluster, name)
-                if event.passed:
+                if event.passed or event.broken:
                     leave_rack_test(cluster, node)
         case d.ValidationBreakerTripped():
             cluster.pools[event.pool].testing = Testing({}, {}, ref, event.reason.text, cluster.time)
             for node in map(cluster.nodes.__getitem__, event.nodes):
-                if node.failed_by == BY_TEST and node.health == "failed":
+                if node.failed_by == BY_TEST and node.faults and node.faults[-1].ref == node.verdict_ref:
                     excuse(cluster, node, "test")
             cluster.changes.everything = True
         case d.ValidationBreakerReset():
@@ -74,17 +78,20 @@ def _end(cluster: Cluster, test: Validation, event: d.ValidationEnded) -> None:
     for node in nodes:
         node.tests = (*node.tests[1 - KEPT_TESTS :], tested)
     testing = pool.testing
-    if event.result == "inconclusive":
-        testing.inconclusive |= dict.fromkeys(test.nodes)
-    else:
-        testing.inconclusive = {}
+    if len(nodes) > 1:
+        testing.rack_broken = "" if event.result == "passed" else testing.rack_broken
+        if test.occasion == "control":
+            testing.pair = tested
+        elif first.rack and (search := cluster.racks[first.rack].test):
+            search.tests = [*search.tests[1 - _KEPT_RACK_TESTS :], tested]
+        return
+    testing.inconclusive = testing.inconclusive | {first.name: None} if event.result == "inconclusive" else {}
     if test.occasion == "control":
         testing.control_at = cluster.time
-    if test.occasion == "rack":
-        if first.rack and (search := cluster.racks[first.rack].test):
-            search.tests = [*search.tests[1 - _KEPT_RACK_TESTS :], tested]
-    elif event.result == "passed":
-        first.unproved, testing.failed, testing.control_at = False, {}, 0.0
+    if event.result == "passed":
+        for name in testing.failed:
+            cluster.nodes[name].condemned = cluster.nodes[name].unproved
+        first.unproved, first.condemned, testing.failed, testing.control_at = False, False, {}, 0.0
     elif event.result == "failed" and not testing.breaker:
         testing.failed[first.name] = not first.unproved
 

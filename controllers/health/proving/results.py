@@ -16,8 +16,7 @@ from rackward.state.validation import BY_TEST, awaits_rack_test, is_wanted
 
 # The runner ends a test at its timeout, and gets this long to say so.
 _REPORT_GRACE = 60.0
-# Failures in a row, on different nodes, that show a broken test if one of those nodes was in service. Nodes
-# that have just had a fault may well all be bad, so it takes twice as many of them alone.
+# Failures in a row, on different nodes, that show a broken test if one of those nodes was in service.
 BROKEN_AFTER = 3
 
 
@@ -44,15 +43,15 @@ def _ending(cluster: Cluster, test: Validation, now: float, outcome: Outcome) ->
         return
     yield d.ValidationEnded(test.id, test.nodes, result, cause=test.ref, reason=why)
     node = cluster.nodes[test.nodes[0]]
-    if result == "inconclusive":
-        count = len({*pool.testing.inconclusive, *test.nodes})
-        if count > max(pool.policy.rack_size, len(test.nodes)) and not pool.testing.breaker:
-            detail = test.report.detail if test.report else why.text
-            yield from trip(
-                cluster, pool, (), test.ref, because("test_never_runs", count=count, detail=detail)
-            )
-    elif test.occasion == "rack":
+    if len(test.nodes) > 1:
         return  # the search of the rack goes on from here
+    if result == "inconclusive":
+        count = len({*pool.testing.inconclusive, node.name})
+        if count > pool.policy.rack_size and not pool.testing.breaker:
+            why = because(
+                "test_never_runs", count=count, detail=test.report.detail if test.report else why.text
+            )
+            yield from _trip(cluster, pool, (), test.ref, why)
     elif result == "passed":
         if pool.testing.breaker:
             yield d.ValidationBreakerReset(
@@ -70,16 +69,19 @@ def call_off(test: Validation, why: Reason) -> d.ValidationEnded:
 
 def _failure(cluster: Cluster, pool: Pool, node: Node, test: Validation, why: Reason) -> Iterator[d.Decision]:
     failed = {**pool.testing.failed, node.name: not node.unproved}
-    if len(failed) >= (BROKEN_AFTER if any(failed.values()) else 2 * BROKEN_AFTER):
+    # Nodes that were out may well all be bad, so they alone show nothing until much of the pool is at stake.
+    much = min(cluster.size[pool.name] // 2, 2 * pool.policy.rack_size + 1)
+    if len(failed) >= max(BROKEN_AFTER, 0 if any(failed.values()) else much):
         why = because("test_broken", count=len(failed), detail=why.data.get("detail", ""))
-        yield from trip(cluster, pool, failed, test.ref, why)
+        excused = [name for name in failed if not cluster.nodes[name].condemned]
+        yield from _trip(cluster, pool, excused, test.ref, why)
     elif node.rack and not node.job:  # else the host has started a job there since, which is not stopped
         yield d.NodeFailed(node.name, "failed", by_test=True, cause=test.ref, reason=why)
     elif node.rack:
         yield d.NodeDrained(node.name, "draining", True, cause=test.ref, reason=why)
 
 
-def trip(
+def _trip(
     cluster: Cluster, pool: Pool, failed: Iterable[str], cause: str, why: Reason
 ) -> Iterator[d.Decision]:
     yield d.ValidationBreakerTripped(pool.name, tuple(failed), cause=cause, reason=why)

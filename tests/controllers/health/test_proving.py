@@ -93,14 +93,18 @@ def test_a_node_is_tested_only_when_its_remedy_is_over():
     assert [*under_test(s)] == [("a01",)]
 
 
-def test_a_failed_test_keeps_the_node_out_and_counts_as_a_fault():
+def test_a_failed_test_keeps_the_node_out_and_is_a_new_fault_only_if_it_had_served():
     s = fleet()
     cycle(s, "a01")
     report(s, "a01", "failed", "memory test failed on GPU 2")
     s.wait(2 * DAY)
     node = s.cluster.nodes["a01"]
     assert (node.health, node.reason) == ("failed", "its test failed: memory test failed on GPU 2")
-    assert len(node.faults) == 2
+    assert len(node.faults) == 1
+    s.tell(f.ValidationRequested("b01"))
+    report(s, "b01", "failed")
+    assert len(s.cluster.nodes["b01"].faults) == 1
+    play(s, lambda _: "passed")
     s.bring_back("a01")
     assert [*under_test(s)] == [("a01",)]
 
@@ -258,7 +262,7 @@ def test_a_test_that_fails_everywhere_trips_its_breaker_and_takes_no_node_out():
 def test_the_breaker_trips_with_no_node_in_service_to_try_the_test_on():
     s = fleet("a")
     maintain(s, "a")
-    assert len(play(s, lambda _: "failed").of(d.NodeFailed)) == 5
+    assert len(play(s, lambda _: "failed").of(d.NodeFailed)) == 8
     assert not out_of_service(s)
 
 
@@ -341,13 +345,54 @@ def test_a_rack_that_is_two_domains_stays_out_and_no_node_is_blamed(first):
     assert not out_of_service(s)
 
 
-def test_a_rack_test_that_fails_in_every_rack_is_broken():
+def test_a_rack_test_that_fails_on_nodes_in_service_too_is_skipped_but_each_nodes_own_is_not():
+    s = fleet(tests_racks=True)
+    maintain(s, "a")
+    decisions = play(s, lambda nodes: "failed" if len(nodes) > 1 or nodes == ("a05",) else "passed")
+    assert decisions.one(d.RackTested).broken
+    assert out_of_service(s) == {"a05": "failed"}
+    assert "rack_command" in s.cluster.pools["default"].testing.rack_broken
+
+
+def test_racks_that_are_really_slow_stay_out_however_many_they_are():
     s = fleet("a b c", tests_racks=True)
     s.tell(f.MaintenanceRequested("a"), f.MaintenanceRequested("b"))
     s.tell(f.RackResumeRequested("a"), f.RackResumeRequested("b"))
-    decisions = play(s, lambda nodes: "failed" if len(nodes) > 1 else "passed")
-    assert decisions.one(d.ValidationBreakerTripped)
-    assert not decisions.of(d.NodeFailed) and not out_of_service(s)
+    play(s, lambda nodes: "passed" if nodes[0].startswith("c") else "failed")
+    assert out_of_service(s) == dict.fromkeys(span("a", 1, 18) + span("b", 1, 18), "proving")
+
+
+def test_a_rack_test_that_never_runs_keeps_out_one_rack_at_most():
+    s = fleet("a b c", tests_racks=True)
+    s.tell(f.MaintenanceRequested("a"), f.MaintenanceRequested("b"))
+    s.tell(f.RackResumeRequested("a"), f.RackResumeRequested("b"))
+    for _ in range(5):
+        play(s, lambda nodes: "inconclusive" if len(nodes) > 1 else "passed")
+        s.wait(250)
+    assert len(s.log.of(d.NodeProved)) >= 18
+
+
+def test_a_batch_of_bad_repairs_stays_out_on_a_full_fleet():
+    s = fleet("a")
+    s.running("job", 12, "a", slice=4)
+    bad = sorted(set(span("a", 1, 18)) - set(s.nodes("job")))
+    cycle(s, *bad)
+    play(s, lambda _: "failed")
+    assert out_of_service(s) == dict.fromkeys(bad, "failed")
+
+
+def test_a_node_that_failed_a_working_test_stays_out_when_the_test_breaks():
+    s = fleet()
+    cycle(s, "a01", "a02")
+    report(s, "a01", "failed")
+    report(s, "a02", "passed")
+    cycle(s, "a01", "a03")
+    assert "a01" not in play(s, lambda _: "failed").one(d.ValidationBreakerTripped).nodes
+    s.bring_back("a01")
+    assert (out_of_service(s), under_test(s)) == ({"a01": "proving"}, {})
+    s.wait(HOUR)
+    play(s, lambda _: "passed")
+    assert not out_of_service(s)
 
 
 def test_a_racks_test_waits_for_nodes_that_are_still_booting():
