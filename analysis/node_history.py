@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from rackward.analysis.text import time_if_any
 from rackward.analysis.trust import quarantined_until
+from rackward.controllers.health.comeback import QUARANTINE_SPREAD, QUARANTINE_WINDOW
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event
@@ -15,7 +16,7 @@ from rackward.events.times import format_time
 from rackward.events.validation import Occasion, Result
 from rackward.state.cluster import Cluster
 from rackward.state.records import Health, Node
-from rackward.state.risk import risk
+from rackward.state.risk import own_faults, risk
 from rackward.state.views import health_of
 
 _EXCUSES = {
@@ -26,6 +27,7 @@ _EXCUSES = {
     "burst": "it was part of a burst of failures that tripped the breaker",
     "test": "the test itself was broken",
 }
+_OUT = ("failed", "draining")
 
 
 class SignalRecord(Struct):
@@ -46,6 +48,7 @@ class FaultRecord(Struct, kw_only=True):
     excuse: str = ""  # why it does not
     back_at: str | None = None
     out_seconds: float = 0.0  # so far, if it is not back
+    not_quarantined: str = ""  # why, if with this fault it had enough for a quarantine
 
 
 class RemedyRecord(Struct):
@@ -171,7 +174,8 @@ class Historian:
                 ended = ResultRecord(
                     format_time(at), test.occasion, test.nodes, event.result, detail, bandwidth
                 )
-                if event.result == "failed" and cluster.pool_at(cluster.nodes[test.nodes[0]]).testing.breaker:
+                tripped = cluster.pool_at(cluster.nodes[test.nodes[0]]).testing.breaker
+                if event.result == "failed" and (tripped or (test.occasion == "control" and test.nodes[1:])):
                     ended.excuse = _EXCUSES["test"]
                 for name in self._wanted(test.nodes):
                     self._histories[name].tests.append(ended)
@@ -179,6 +183,16 @@ class Historian:
                 for name in self._wanted(event.nodes):
                     failed = [test for test in self._histories[name].tests if test.result == "failed"]
                     failed[-1].excuse = _EXCUSES["test"]
+            case d.RackTested(broken=True) if search := cluster.racks[event.rack].test:
+                since = format_time(search.since)
+                for name in self._wanted(event.nodes):
+                    for each in self._histories[name].tests:
+                        if each.occasion == "rack" and each.result == "failed" and each.at >= since:
+                            each.excuse = _EXCUSES["test"]
+            case d.NodeReturned() | d.ProvingStarted() | d.NodeSuspected() | d.NodeSilenced():
+                node = cluster.nodes[event.node]
+                if node.faulted and node.name in self._out and _is_spared(cluster, node, at):
+                    self._out[node.name][-1][1].not_quarantined = _why_spared(cluster, node, event)
 
     def _follow(self, node: Node, now: float) -> None:
         if not (node.faults or node.name in self._histories):
@@ -205,7 +219,7 @@ class Historian:
         was_quarantined = bool(own.quarantines) and own.quarantines[-1].ended_at is None
         if node.quarantined and not was_quarantined:
             own.quarantines.append(QuarantineRecord(format_time(now), node.reason))
-        elif was_quarantined and not node.quarantined:
+        elif was_quarantined and node.health not in _OUT:  # a new fault does not end it
             own.quarantines[-1].ended_at = format_time(now)
 
     def _end_outage(self, name: str, now: float, back: bool) -> None:
@@ -213,3 +227,28 @@ class Historian:
         for since, fault in faults:
             fault.back_at, fault.out_seconds = format_time(now) if back else None, round(now - since, 6)
         self._histories[name].out_seconds += faults[0][1].out_seconds
+
+
+def _is_spared(cluster: Cluster, node: Node, now: float) -> bool:
+    """Of a node that is let back: whether its faults call for a quarantine that it has not had."""
+    faults = own_faults(node)
+    if node.health not in _OUT or node.quarantined or node.pardoned or not (node.rack and faults):
+        return False
+    policy, last = cluster.pool_at(node).policy, faults[-1].at
+    recent = [fault.at for fault in faults if fault.at > last - QUARANTINE_WINDOW]
+    enough = len(recent) >= policy.quarantine_faults and last - recent[0] >= QUARANTINE_SPREAD
+    return (
+        enough
+        and policy.prefer_reliable
+        and policy.max_quarantined > 0
+        and now < last + policy.quarantine_for
+    )
+
+
+def _why_spared(cluster: Cluster, node: Node, verdict: d.Verdict) -> str:
+    asked = cluster.inbox.get(verdict.cause)
+    if asked and isinstance(asked.request, f.VerdictRequested) and not asked.request.repaired:
+        return "an operator returned it"
+    if node.job:
+        return "a job was still on it"
+    return "its pool was at `max_quarantined`, or its rack would have had too few nodes for `max_slice`"

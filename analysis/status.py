@@ -14,7 +14,7 @@ from rackward.analysis.explain.deadlines import deadline_of
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.measures.quality import Quality, quality_of
 from rackward.analysis.text import time_if_any
-from rackward.analysis.trust import quarantined_until, what_keeps_out
+from rackward.analysis.trust import quarantined_until, what_keeps_out, why_test_is_broken
 from rackward.analysis.windows import WindowStatus, window_of
 from rackward.events.decisions import Purpose
 from rackward.events.jobs import Kind, Outcome, job_name
@@ -109,7 +109,7 @@ class PoolStatus(Struct):
     last_fact_at: str | None
     quality: Quality
     reserve: list[str]
-    test_broken: str  # why the test's breaker has tripped, so that nodes return untested
+    test_broken: str  # why nodes return without their own test, or else without that of their rack
 
 
 class ValidationStatus(Struct):
@@ -331,7 +331,7 @@ def _pool(cluster: Cluster, pool: Pool, last_fact_at: str | None) -> PoolStatus:
     hold = HoldStatus(job_name(pool.hold.job), dict(pool.hold.racks)) if pool.hold else None
     quality = quality_of(cluster, pool)
     state = pool.mode, pool.paused, pool.why_paused, pool.release, bool(pool.breaker)
-    broken = pool.testing.why if pool.testing.breaker else ""
+    broken = why_test_is_broken(pool)
     return PoolStatus(*state, hold, last_fact_at, quality, list(pool.reserve), broken)
 
 

@@ -225,6 +225,7 @@ class _Teller:
             case d.RackTested():
                 nodes = host_list(event.nodes)
                 result = f"over for {nodes}" if event.passed else f"stuck, and keeps {nodes} out"
+                result = f"taken for broken, and skipped for {nodes}" if event.broken else result
                 return f"the test of {event.rack} is {result}"
             case d.ValidationBreakerTripped():
                 excused = f", and it counts against none of {host_list(event.nodes)}" if event.nodes else ""

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from rackward.analysis.text import counted, to_the_second
+from rackward.controllers.health.proving.due import retry_at
 from rackward.events.validation import Occasion
 from rackward.state.cluster import Cluster
-from rackward.state.records import Node, Tested
+from rackward.state.faults import incident_ends
+from rackward.state.records import Node, Pool, Tested
 from rackward.state.risk import own_faults
 from rackward.state.validation import awaits_rack_test
 from rackward.state.views import host_name
@@ -30,9 +32,15 @@ def quarantined_until(cluster: Cluster, node: Node) -> float | None:
     return last + cluster.pool_at(node).policy.quarantine_for
 
 
+def why_test_is_broken(pool: Pool) -> str:
+    """That of a node, or else that of a rack. It is empty if both are believed."""
+    return pool.testing.why if pool.testing.breaker else pool.testing.rack_broken
+
+
 def is_stuck(cluster: Cluster, node: Node) -> bool:
     """Whether it is proving, and is likely to stay so until an operator acts."""
-    return node.health == "proving" and (len(_fruitless(node)) >= _TRIES or bool(_rack_stuck(cluster, node)))
+    proving = node.health == "proving" and bool(node.rack)
+    return proving and (len(_fruitless(cluster, node)) >= _TRIES or bool(_rack_stuck(cluster, node)))
 
 
 def what_keeps_out(cluster: Cluster, node: Node) -> str:
@@ -44,9 +52,11 @@ def what_keeps_out(cluster: Cluster, node: Node) -> str:
     state = _state_of_test(cluster, node)
     if stuck := _rack_stuck(cluster, node):
         state = f"{stuck}; {state}"
-    elif fruitless := _fruitless(node):
+    elif fruitless := _fruitless(cluster, node):
         tests = counted(len(fruitless), "test") if len(fruitless) > 1 else "test"
         state = f"its last {tests} proved nothing ({fruitless[0].detail}); {state}"
+    elif _awaits_mended_test(cluster, node):
+        state = f"it failed the test before that broke; {state}"
     else:
         return state
     return f"{state}, and `node return --untested` skips it"
@@ -57,10 +67,15 @@ def ways_back(cluster: Cluster, node: Node) -> Iterator[str]:
         yield f"the end of its quarantine, at {to_the_second(until)}"
         yield f"`rackward node return {node.name}`, once it is repaired"
     elif node.health == "proving":
-        if _rack_stuck(cluster, node):
+        if _awaits_mended_test(cluster, node):
+            yield "a fix of the pool's broken test, and then a pass on a node in service or `rackward resume`"
+        elif _rack_stuck(cluster, node):
             yield f"a repair of the switch trays of {node.rack}, or of `rack_command`"
-        elif _fruitless(node):
+        elif _fruitless(cluster, node):
             yield "a fix of what keeps its test from running"
+        can_start = not (node.test or awaits_rack_test(cluster, node) or _wait(cluster, node))
+        if can_start and _fruitless(cluster, node):
+            yield f"`rackward node test {node.name}`, which runs its test now"
         yield "a pass of its test"
         yield f"`rackward node return --untested {node.name}`, which skips the test"
     elif node.test:
@@ -71,22 +86,41 @@ def _state_of_test(cluster: Cluster, node: Node) -> str:
     test = f"the test of {node.rack}" if awaits_rack_test(cluster, node) else "the test"
     if node.test:
         return f"{test} is running"
+    if until := _wait(cluster, node):
+        return f"{test} waits until {until}"
+    if not (_fruitless(cluster, node) or _rack_stuck(cluster, node)):
+        return f"{test} waits its turn"
+    if awaits_rack_test(cluster, node) and (own := cluster.racks[node.rack].test):
+        due, sooner = max(own.not_before, retry_at(own.tests)), ""
+    else:
+        due, sooner = retry_at(node.tests), ", or now with `node test`"
+    return f"{test} will be run again" + (f" at {to_the_second(due)}{sooner}" if due > cluster.time else "")
+
+
+def _wait(cluster: Cluster, node: Node) -> str:
+    """What must happen before a proving node is tested."""
+    rack = cluster.racks[node.rack]
+    closes = rack.incident and to_the_second(incident_ends(cluster, rack))
     waits = (
         (node.tenant, "its job has left"),
         (node.signals, "its signals have cleared"),
-        (cluster.racks[node.rack].out_of_service, f"{node.rack} is back in service"),
+        (rack.incident, f"the incident of {rack.name} closes, at {closes} if no other node fails"),
+        (rack.out_of_service, f"`rackward rack resume {rack.name}`"),
         (not cluster.pool_at(node).acts, "`rackward resume`"),
         (not cluster.ready, f"{host_name(cluster)} answers"),
+        (_awaits_mended_test(cluster, node), "it works again"),
     )
-    if until := next((words for applies, words in waits if applies), ""):
-        return f"{test} waits until {until}"
-    again = _fruitless(node) or _rack_stuck(cluster, node)
-    return f"{test} will be run again" if again else f"{test} waits its turn"
+    return next((words for applies, words in waits if applies), "")
 
 
-def _fruitless(node: Node) -> list[Tested]:
-    """Its latest tests since it left service that were inconclusive, the newest first."""
-    since_out = (test for test in reversed(node.tests) if test.at >= node.out_since)
+def _awaits_mended_test(cluster: Cluster, node: Node) -> bool:
+    return node.condemned and bool(cluster.pool_at(node).testing.breaker)
+
+
+def _fruitless(cluster: Cluster, node: Node) -> list[Tested]:
+    """The latest runs of the test that it waits for that were inconclusive, the newest first."""
+    of_rack = cluster.racks[node.rack].test if awaits_rack_test(cluster, node) else None
+    since_out = (test for test in reversed((of_rack or node).tests) if test.at >= node.out_since)
     return list(takewhile(lambda test: test.result == "inconclusive", since_out))
 
 

@@ -1,5 +1,6 @@
 """How the readers say where a file is wrong, and what they left out of it."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -8,6 +9,7 @@ from pathlib import Path
 from rackward.events.errors import MAX_SHOWN, InputError, shown
 
 _MAX_CLIPPED = 300
+_PADDING = re.compile(r"(?<!\d)0+(?=\d)")  # r1-n2 is meant for r001-n02
 _MAX_CANDIDATES = 2_000
 
 
@@ -71,5 +73,10 @@ def did_you_mean(word: str, known: Collection[str]) -> str:
     if len(known) > _MAX_CANDIDATES:
         return ""  # a refusal must be quick
     by_lower_case = {name.lower(): name for name in sorted(known)}
-    nearest = get_close_matches(word[:MAX_SHOWN].lower(), by_lower_case, n=1, cutoff=0.7)
+    word = word[:MAX_SHOWN].lower()
+    unpadded = _PADDING.sub("", word)
+    nearest = (
+        [word] if word in by_lower_case else [n for n in by_lower_case if _PADDING.sub("", n) == unpadded]
+    )
+    nearest = nearest or get_close_matches(word, by_lower_case, n=1, cutoff=0.7)
     return f" (did you mean {shown(by_lower_case[nearest[0]])}?)" if nearest else ""

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Container, Iterator
 
-from rackward.analysis.text import host_list
+from rackward.analysis.text import host_list, listed
 from rackward.events.errors import InputError
 from rackward.events.facts import PolicyRequested
 from rackward.events.groups import grouped
 from rackward.events.settings import DEFAULT_POOL, Mode, Settings
 from rackward.events.times import rough_duration
 from rackward.files.hostlist import compress
+from rackward.runtime.config.keys import ValidationTable
 from rackward.state.cluster import Cluster
 from rackward.state.views import host_name
 
@@ -93,6 +94,16 @@ def effects_on_tests(old: Settings, new: Settings) -> Iterator[str]:
             "The test's commands are not in the log. If the process that has the backend was started "
             "without them, restart it with them in its config: until then those tests are inconclusive."
         )
+
+
+def read_at_start(keys: Container[str], validation: ValidationTable | None) -> Iterator[str]:
+    """The log does not have these parts of a file, so nothing shows whether they have changed."""
+    tables = ("[nats]", "[backend]", "[[sources]]", "[remedy]")
+    parts = [table for table in tables if table.strip("[]") in keys]
+    if validation and (validation.command or validation.rack_command):
+        parts.append("the commands and bandwidth floors of [validation]")
+    if parts:
+        yield f"A change to {listed(parts, 5, last='or')} takes effect only when Rackward is restarted."
 
 
 def unknown_racks(racks: Container[str], settings: Settings) -> Iterator[str]:

@@ -8,7 +8,8 @@ from rackward.adapters.base.protocol import RefusedError
 from rackward.adapters.base.shell_tester import ShellTester
 from rackward.adapters.base.validation import NodeTest
 from rackward.adapters.cloud.provider import CloudOptions
-from rackward.analysis.text import plain
+from rackward.analysis.text import full_stop, plain
+from rackward.analysis.trust import why_test_is_broken
 from rackward.files.hostlist import is_plain_host
 from rackward.runtime.config.file import EMULATED, Config
 from rackward.runtime.config.keys import lacking_command
@@ -21,6 +22,13 @@ _IS_PROGRAM = 'case $1 in */*) test -f "$1" && test -x "$1";; *) command -v "$1"
 
 
 async def validation_checks(config: Config, cluster: Cluster | None) -> list[Check]:
+    """That the test can be started is no news once the log shows that it does not work."""
+    checks = await _config_checks(config, cluster)
+    in_trouble = cluster is not None and any(stuck_test_checks(cluster))
+    return [check for check in checks if not (in_trouble and check.result == "ok")]
+
+
+async def _config_checks(config: Config, cluster: Cluster | None) -> list[Check]:
     table, logged = config.validation, cluster.ledger.settings if cluster else None
     settings = logged or config.settings
     if settings.validation is None:
@@ -76,8 +84,10 @@ async def _program_check(tester: ShellTester, node: str, programs: dict[str, str
 
 def stuck_test_checks(cluster: Cluster) -> Iterator[Check]:
     for pool in cluster.pools.values():
-        if pool.testing.breaker:
-            found = plain(f"the test is taken to be broken in pool {pool.name}, so nodes return untested.")
+        if why := why_test_is_broken(pool):
+            effect = "nodes return untested" if pool.testing.breaker else "racks return without it"
+            what = "the test" if pool.testing.breaker else "the test of racks"
+            found = plain(full_stop(f"{what} is taken to be broken in pool {pool.name}, so {effect}: {why}"))
             remedy = f"Mend the test, then run `rackward resume --pool {pool.name}`."
             yield Check(_NAME, "failed", found, remedy)
     for rack in cluster.racks.values():

@@ -13,7 +13,8 @@ from rackward.files.faults import Fault
 from rackward.files.jobs import Submission
 
 MAX_BATCH = 1000
-PLAYER = "the script"  # who asks, as `tail` tells it
+PLAYER = "the faults or jobs file"  # who asks, as `tail` tells it
+PLAYERS = PLAYER, "the script"  # older logs have the second
 
 
 class Script:

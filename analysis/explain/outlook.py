@@ -256,6 +256,8 @@ def of_node(cluster: Cluster, node: Node, now: float) -> Outlook:
         summary += f"; {what_keeps_out(cluster, node)}"
     elif health == "healthy" and own_faults(node):
         summary += f"; its faults give it a risk of {risk(node, now):.2f} (see `rackward node history`)"
+    if (rack := cluster.racks[node.rack]).out_of_service and health != "proving":
+        summary += f"; {rack.name} is out of service for {'an incident' if rack.incident else 'maintenance'}"
     return Outlook(health, summary, None, list(_for_service(cluster, node)))
 
 
@@ -274,10 +276,15 @@ def _for_service(cluster: Cluster, node: Node) -> Iterator[str]:
         yield f"`rackward node return {node.name}`, without which it stays {node.pinned}"
     elif node.awaits_check:
         yield f"a clean check by {listed(node.checkers)}, or `rackward node return {node.name}`"
+    if node.health == "proving" and not node.test:
+        yield from _to_act(cluster.pool_at(node))
     yield from ways_back(cluster, node)
     if node.flagged:
         yield f"a topology that has it in {node.flagged}, as its NVLink clique says"
-    if cluster.racks[node.rack].window is not None:
+    if (rack := cluster.racks[node.rack]).incident:
+        closes = to_the_second(incident_ends(cluster, rack))
+        yield f"no new fault in {rack.name} until {closes}, which closes its incident"
+    if rack.window is not None:
         yield f"`rackward rack resume {node.rack}`"
 
 

@@ -34,6 +34,7 @@ from rackward.runtime.log.follower import Log
 from rackward.runtime.log.requests import ask
 from rackward.state.records import Node
 from rackward.state.transitions import NODE_HEALTH
+from rackward.state.validation import awaits_rack_test
 
 Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names, or host lists such as r001-n[01-04].")]
 
@@ -110,6 +111,10 @@ async def test(
                 announce(log, full_stop(f"the test of {compress(alike)} {_TEST_IS[answer.result]}{detail}"))
 
         answers = await run_tests(log, names, reason, patience, (lambda _: None) if as_json else tell)
+        passed = (log.cluster.nodes[name] for name, answer in answers.items() if answer.result == "passed")
+        held = (node for node in passed if node.health == "proving" and awaits_rack_test(log.cluster, node))
+        if not as_json:
+            _tell(log, {node.name: f"still proving: {what_keeps_out(log.cluster, node)}" for node in held})
     if as_json:
         say_json({"nodes": answers})
     for error, results, what in _TEST_ERRORS:

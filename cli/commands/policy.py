@@ -22,6 +22,7 @@ from rackward.operations.mode_changes import (
     effects_of,
     effects_on_tests,
     pending_settings,
+    read_at_start,
     refuse_unasked,
     unknown_racks,
 )
@@ -73,6 +74,7 @@ async def apply(
         refuse_unasked(log.cluster, wanted.settings, stating)
         note(*wanted.notes)
         await _apply(log, wanted.settings, dry_run, reason)
+        say(read_at_start(table.values.keys(), found.validation))
 
 
 SUBCOMMANDS = show, apply

@@ -128,7 +128,7 @@ class Frame:
         for name, pool in status.pools.items():
             states = (
                 "breaker tripped" * pool.breaker,
-                pool.test_broken and "its test is broken, so nodes return untested",
+                pool.test_broken and "its test is broken, and is skipped",
                 "released" if pool.release else "paused" * pool.paused,
                 "observe mode" * (pool.mode == "observe"),
             )

@@ -1,6 +1,7 @@
 """`node history` for people: a table of the riskiest nodes, or a record of each that a vendor can read."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from rackward.analysis.node_history import FaultRecord, Histories, NodeHistory, ResultRecord, SignalRecord
 from rackward.analysis.text import counted, host_list, plain
@@ -70,7 +71,8 @@ def _record(own: NodeHistory) -> Iterator[str]:
 def _steps(own: NodeHistory) -> Iterator[tuple[str, ...]]:
     """A time, and the lines for it."""
     yield from ((test.at, *_test(test)) for test in own.tests)
-    yield from ((fault.at, *_fault(number, fault)) for number, fault in enumerate(own.faults, 1))
+    for number, (fault, later) in enumerate(zip_longest(own.faults, own.faults[1:]), 1):
+        yield fault.at, *_fault(number, fault, later)
     for remedy in own.remedies:
         yield remedy.at, f"Remedy {remedy.result}{remedy.detail and f': {remedy.detail}'}"
     for quarantine in own.quarantines:
@@ -80,17 +82,22 @@ def _steps(own: NodeHistory) -> Iterator[tuple[str, ...]]:
     yield from ((at, "Back in service") for at in {fault.back_at for fault in own.faults} if at)
 
 
-def _fault(number: int, fault: FaultRecord) -> Iterator[str]:
+def _fault(number: int, fault: FaultRecord, later: FaultRecord | None) -> Iterator[str]:
     yield f"Fault {number}{fault.rack and f', in rack {fault.rack}'}: {fault.reason}"
     for signal in fault.signals:
         if signal.signal not in fault.reason or signal.detail not in fault.reason:
             yield f"Since {_time(signal.at)}: {_signal(signal)}"
-    yield f"Out of service for {rough_duration(fault.out_seconds)}{'' if fault.back_at else ' so far'}."
+    if later and later.back_at == fault.back_at:
+        yield f"Still out of service at fault {number + 1}."
+    else:
+        yield f"Out of service for {rough_duration(fault.out_seconds)}{'' if fault.back_at else ' so far'}."
     yield from _excuse(fault.excuse)
+    if fault.not_quarantined:
+        yield f"It had enough faults for a quarantine, but {fault.not_quarantined}."
 
 
 def _test(test: ResultRecord) -> Iterator[str]:
-    group = f"{host_list(test.nodes)} " if test.occasion == "rack" else ""
+    group = f"{host_list(test.nodes)} " if len(test.nodes) > 1 else ""
     measured = f" at {test.bandwidth:g} GB/s" if test.bandwidth and "GB/s" not in test.detail else ""
     result = f"{test.result}{measured} ({group}{OCCASIONS[test.occasion]})"
     yield f"Test {result}{test.detail and f': {test.detail}'}"

@@ -104,9 +104,12 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
         pool = status.pools[name]
         lines.append(f"pool {name}: {_pool(pool)}, {facts}")
         lines += [f"  paused: {pool.why_paused}"] if pool.why_paused else []
-        if pool.test_broken:
+        if cluster.pools[name].testing.breaker:
             lines.append(f"  its test is broken, so nodes return untested: {pool.test_broken}")
             lines.append("  fix `[validation]`; a pass on a node in service, or `rackward resume`, ends that")
+        elif pool.test_broken:
+            lines.append(f"  its test of racks is broken: {pool.test_broken}")
+            lines.append("  fix `rack_command`; a pass of a rack's test, or `rackward resume`, ends that")
         lines += [f"  {line}" for line in (*_fenced(cluster, status, name), *_quality(pool.quality))]
     if status.backend and status.backend.lost:
         why = status.backend.why and f": {status.backend.why}"

@@ -65,7 +65,10 @@ class ValidationTable(ValidationSettings, frozen=True, kw_only=True):
     rack_command: Annotated[
         tuple[str, ...], about("The test of a rack's nodes together, after its maintenance.")
     ] = ()
-    min_bandwidth: Annotated[Bandwidth, about("A `command` that measures fewer GB/s has failed.")] = 0.0
+    min_bandwidth: Annotated[
+        Bandwidth,
+        about("A `command` that measures fewer GB/s has failed, and one that measures none is inconclusive."),
+    ] = 0.0
     rack_min_bandwidth: Annotated[Bandwidth, about("The same for `rack_command`.")] = 0.0
 
     def __post_init__(self) -> None:

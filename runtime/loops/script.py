@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from rackward.adapters.emulated.memos import Played, duration_of, has_played_others, played
 from rackward.adapters.emulated.played_steps import PlayedSteps, shift
-from rackward.adapters.emulated.script import PLAYER, Script
+from rackward.adapters.emulated.script import PLAYER, PLAYERS, Script
 from rackward.events.commit import decode
 from rackward.events.facts import JobSubmitted
 from rackward.runtime.log.follower import Log
@@ -24,7 +24,8 @@ async def carry_over(log: Log, script: Script) -> int:
     async with aclosing(log.stream.read(0, follow=False)) as batches:
         async for batch in batches:
             for message in batch:
-                if PLAYER.encode() in message.data and (commit := decode(message, 0, 0).commit).by == PLAYER:
+                named = any(player.encode() in message.data for player in PLAYERS)
+                if named and (commit := decode(message, 0, 0).commit).by in PLAYERS:
                     past.add(commit.events)
     found = past.match(script)
     receipts = [step.receipt for step in found.values() if step.receipt]

@@ -157,6 +157,10 @@ class Validations:
         found = await asyncio.to_thread(judge, ran, nodes=len(test.nodes), min_bandwidth=least, peers=peers)
         # A figure outside the event's range would make a commit that no process can read.
         bandwidth = found.bandwidth if 0 <= found.bandwidth <= 1e9 else 0.0
+        if found.result == "passed" and least and not bandwidth:
+            floor = "rack_min_bandwidth" if together else "min_bandwidth"
+            why = f"its output has no bandwidth that Rackward can read, so `{floor}` was not checked"
+            return ValidationFinished(test.id, "inconclusive", why)
         return ValidationFinished(test.id, found.result, found.detail[:_MAX_DETAIL], bandwidth)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rackward.analysis.measures.gauges import healthy_nodes, is_fragmented, rack_gauges, stranded_nodes
-from rackward.analysis.trust import is_stuck
+from rackward.analysis.trust import is_stuck, why_test_is_broken
 from rackward.state.cluster import Cluster
 from rackward.state.views import job_state, split_slices
 
@@ -20,7 +20,7 @@ GAUGES = {
     "pool.stuck_nodes": "Proving nodes whose test keeps proving nothing, or whose rack's test is stuck.",
     "pool.quarantined_nodes": "Nodes that are kept out since they keep failing.",
     "pool.tests_running": "Tests that are ordered and have not ended.",
-    "pool.test_breaker_tripped": "1 while the site's test is taken for broken, so nodes return untested.",
+    "pool.test_breaker_tripped": "1 while the test of a node or of a rack is taken for broken, and skipped.",
     "pool.occupancy": "Allocated nodes over those that have not failed.",
     "pool.fragmentation": "Stranded nodes over those that have not failed.",
     "pool.split_slices": "Slices that lie in several racks now.",
@@ -126,7 +126,7 @@ def _trust(cluster: Cluster) -> Iterator[Sample]:
     for pool, own in cluster.pools.items():
         for name in ("proving_nodes", "stuck_nodes", "quarantined_nodes", "tests_running"):
             yield f"pool.{name}", {"pool": pool}, counts[pool, name]
-        yield "pool.test_breaker_tripped", {"pool": pool}, int(bool(own.testing.breaker))
+        yield "pool.test_breaker_tripped", {"pool": pool}, int(bool(why_test_is_broken(own)))
 
 
 def _jobs(cluster: Cluster) -> Iterator[Sample]:

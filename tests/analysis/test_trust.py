@@ -6,6 +6,7 @@ from rackward.analysis.explain.outlook import of_job, of_node, of_rack
 from rackward.analysis.selection import Selection
 from rackward.analysis.status import status_of
 from rackward.analysis.story import tell
+from rackward.analysis.text import to_the_second
 from rackward.cli.render.live_frame import Frame
 from rackward.cli.render.rack_map import print_status
 from rackward.console.page import render
@@ -14,8 +15,10 @@ from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.commit import type_name
 from rackward.events.settings import Settings, ValidationSettings
+from rackward.operations.validation_checks import stuck_test_checks
 from rackward.runtime.telemetry.readings import read_state
 from rackward.state.cluster import Cluster
+from rackward.state.faults import incident_ends
 from rackward.state.fold.entries import fold
 from support.recording import Recording
 
@@ -100,8 +103,9 @@ def test_a_stuck_rack_test_says_why_its_nodes_stay_out(status):
     s = Recording("a b", settings=Settings(validation=ValidationSettings(tests_racks=True)))
     s.tell(f.MaintenanceRequested("a"))
     s.tell(f.RackResumeRequested("a"))
-    while s.cluster.ledger.tests:
-        answer(s, "failed", "3 GB/s")
+    while test := next(iter(s.cluster.ledger.tests.values()), None):
+        answer(s, "passed" if test.occasion == "control" else "failed", "3 GB/s")
+    assert f"will be run again at {to_the_second(s.world.now + 3600)}" in status(s)
     assert "its test is stuck" in status(s) and "every group of a fails" in status(s)
     assert "rack test stuck: a" in live(s) and gauges(s)["stuck_nodes"] == 18
     outlook = of_rack(s.cluster, s.cluster.racks["a"])
@@ -146,3 +150,64 @@ def test_the_story_of_a_node_has_its_tests():
         *("proving_started", "validation_ordered", "validation_finished", "validation_ended", "node_proved")
     ]
     assert picked[-2][1].endswith("of a01 has passed: all is well")
+
+
+def explained(s, node="a01"):
+    outlook = of_node(s.cluster, s.cluster.nodes[node], s.world.now)
+    return outlook.summary, "\n".join(outlook.would_change)
+
+
+def test_a_node_that_backs_off_says_when_it_is_tested_and_how_to_do_that_now(status):
+    s = proving()
+    answer(s, "inconclusive", "no dcgmi")
+    assert f"run again at {to_the_second(s.world.now + 60)}, or now with `node test`" in status(s)
+    assert "`rackward node test a01`" in explained(s)[1]
+    s.wait(59)
+    assert not s.cluster.ledger.tests
+    s.wait(1)
+    answer(s, "inconclusive", "no dcgmi")
+    s.pause()
+    assert "`rackward resume`" in explained(s)[1] and "node test" not in explained(s)[1]
+
+
+def test_an_incident_of_its_rack_is_shown_with_its_end(status):
+    s = proving("a b c d e f")
+    for number in range(2, 8):
+        s.break_nodes(f"a0{number}")
+    closes = to_the_second(incident_ends(s.cluster, s.cluster.racks["a"]))
+    assert f"the test waits until the incident of a closes, at {closes}" in status(s)
+    for node in ("a01", "a02", "a18"):
+        summary, ways = explained(s, node)
+        assert "incident" in summary and f"no new fault in a until {closes}" in ways
+
+
+def test_a_broken_test_of_racks_is_shown_until_a_resume(status):
+    s = Recording("a b", settings=Settings(validation=ValidationSettings(tests_racks=True)))
+    s.tell(f.MaintenanceRequested("a"))
+    s.tell(f.RackResumeRequested("a"))
+    while not s.cluster.pools["default"].testing.rack_broken:
+        answer(s, "failed", "no mpirun")
+    assert "its test of racks is broken" in status(s) and "return untested" not in status(s)
+    assert "no mpirun" in status_of(s.cluster).pools["default"].test_broken
+    assert gauges(s)["test_breaker_tripped"] == 1
+    assert [check.result for check in stuck_test_checks(s.cluster)] == ["failed"]
+    cluster, told = Cluster(), []
+    for entry in s.entries:
+        told += tell(entry, cluster)
+        fold(cluster, entry)
+    assert any("the test of a is taken for broken, and skipped for a[01-18]" in line for line in told)
+    s.resume()
+    assert "is broken" not in status(s) and gauges(s)["test_breaker_tripped"] == 0
+
+
+def test_a_node_that_failed_a_working_test_says_why_a_broken_one_keeps_it_out(status):
+    s = proving()
+    answer(s, "failed", "bad GPU")
+    for node, result in (("b01", "passed"), ("b02", "failed"), ("b03", "failed")):
+        s.tell(f.ValidationRequested(node))
+        answer(s, result)
+    while not s.cluster.pools["default"].testing.breaker:
+        answer(s, "failed")
+    s.bring_back("a01")
+    assert "it failed the test before that broke; the test waits until it works again" in status(s)
+    assert "a fix of the pool's broken test" in explained(s)[1]

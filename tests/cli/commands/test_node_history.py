@@ -112,3 +112,38 @@ def test_an_export_of_format_1_has_its_faults(cli):
     failed = {event["node"] for event in events if event.get("type") == "node_failed"}
     nodes = json.loads(cli.run("node", "history", "--json", "--log", export).stdout)["nodes"]
     assert failed and failed <= {name for name, own in nodes.items() if own["faults"]}
+
+
+def test_a_fault_during_a_quarantine_does_not_end_it(history):
+    fleet = Recording("a b")
+    for _ in range(5):
+        fleet.wait(3 * DAY)
+        outage(fleet, "a01", HOUR)
+    record = history(fleet, "a01")
+    assert (record.count("Quarantined:"), record.count("so far")) == (1, 1)
+    assert "Still out of service at fault 5." in record
+    assert "Quarantine ended" not in record and "enough faults" not in record
+
+
+def test_a_node_that_was_spared_a_quarantine_says_why(history):
+    fleet = Recording("a b", max_quarantined=0.01)
+    for _ in range(4):
+        fleet.wait(3 * DAY)
+        outage(fleet, "a01", HOUR)
+        outage(fleet, "b01", HOUR)
+        fleet.fail("b02")
+        fleet.tell(f.VerdictRequested("b02", "return"))
+    assert "enough faults" not in history(fleet, "a01")
+    assert history(fleet, "b01").count("a quarantine, but its pool was at `max_quarantined`") == 1
+    assert history(fleet, "b02").count("a quarantine, but an operator returned it") == 1
+
+
+def test_no_failure_of_a_broken_test_of_racks_counts(history):
+    fleet = Recording("a b", settings=Settings(validation=ValidationSettings(tests_racks=True)))
+    fleet.tell(f.MaintenanceRequested("a"))
+    fleet.tell(f.RackResumeRequested("a"))
+    while not fleet.cluster.pools["default"].testing.rack_broken:
+        fleet.tell(f.ValidationFinished(next(iter(fleet.cluster.ledger.tests)), "failed"))
+    nodes = json.loads(history(fleet, "--json"))["nodes"].values()
+    assert {test["excuse"] for own in nodes for test in own["tests"]} == {"the test itself was broken"}
+    assert "Test failed (b[01-02] to check the test itself)" in history(fleet, "b01")

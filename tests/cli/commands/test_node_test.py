@@ -78,3 +78,42 @@ def test_a_cluster_with_no_test_says_what_to_configure(cli):
 
 def test_a_timeout_needs_a_wait(cli):
     assert "leave out --no-wait" in cli.error("node", "test", "n1", "--no-wait", "--timeout", "1m")
+
+
+def test_a_name_without_its_zeros_gets_the_node_that_was_meant(cli, run):
+    for name in ("r001-n2", "r1-n2", "R001-n002"):
+        assert "did you mean 'r001-n02'" in cli.error("node", "test", name)
+
+
+def test_policy_apply_says_that_a_new_command_takes_a_restart(cli, run):
+    other = cli.write("other.toml", '[validation]\ncommand = ["true"]\nspares_every = 0\n')
+    assert "floors of [validation] takes effect only when Rackward is restarted" in run(
+        "policy", "apply", other
+    )
+    assert "restarted" not in run("policy", "apply", cli.write("shown.toml", run("policy", "show")))
+
+
+def test_doctor_does_not_call_a_broken_test_ok(cli, run):
+    for number in range(1, 19):
+        for rack in ("r001", "r002"):
+            cli.write(f"{rack}-n{number:02}.bad", "")
+    cli.run("node", "test", "r001-n[01-03]", "--no-wait")
+    wait_for(lambda: "its test is broken" in run("status"))
+    lines = run("doctor", "--config", "rackward.toml", status=1).splitlines()
+    assert [line.split()[0] for line in lines if line.split()[1:2] == ["validation"]] == ["failed"]
+
+
+def test_a_pass_says_so_if_the_node_still_waits_for_its_racks_test(cli):
+    config = cli.write("rackward.toml", '[validation]\ncommand = ["true"]\nrack_command = ["/nowhere"]\n')
+    with cli.up("--racks", 2, "--config", config):
+        cli.run("rack", "drain", "r001", "--wait")
+        cli.run("rack", "resume", "r001")
+        wait_for(lambda: "proved nothing" in cli.run("status").stdout)
+        told = cli.run("node", "test", "r001-n01").stdout
+    assert "has passed" in told and "r001-n01 is still proving" in told and "the test of r001 will" in told
+
+
+def test_a_simulated_fault_names_the_faults_file(cli):
+    faults = cli.write("faults.csv", "node,start,end\nr001-n01,0,\n")
+    with cli.up("--racks", 1, "--faults", faults):
+        wait_for(lambda: "the faults or jobs file asked" in cli.run("node", "history", "r001-n01").stdout)

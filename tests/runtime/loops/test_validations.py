@@ -5,6 +5,7 @@ import functools
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from injection.hostile_log import Connection, Store, StoredLog
 from injection.virtual_time import VirtualLoop
@@ -21,9 +22,8 @@ from rackward.runtime.loops import validations
 from rackward.runtime.service import PARTS, serving
 
 NODE = "r001-n03"
-TABLE = ValidationTable(
-    command=("one", "{node}"), rack_command=("many",), min_bandwidth=1, rack_min_bandwidth=2, spares_every=0
-)
+TABLE = ValidationTable(command=("one", "{node}"), rack_command=("many",), spares_every=0)
+FLOORS = replace(TABLE, min_bandwidth=1, rack_min_bandwidth=2)
 
 
 class Scripted:
@@ -206,7 +206,7 @@ async def test_a_rack_and_its_nodes_are_each_judged_by_their_own_command_floor_a
         return type(real(ran, nodes=nodes))("passed", bandwidth=100.0 + len(seen))
 
     monkeypatch.setattr(validations, "judge", judge)
-    async with served(tester := Scripted()) as log:
+    async with served(tester := Scripted(), FLOORS) as log:
         await ask(log, f.MaintenanceRequested("r001"))
         await ask(log, f.RackResumeRequested("r001"))
         for _ in range(4):
@@ -214,3 +214,21 @@ async def test_a_rack_and_its_nodes_are_each_judged_by_their_own_command_floor_a
             await asyncio.sleep(1)
     assert [test.command[0] for test in tester.started[:2]] == ["many", "one"]
     assert seen == [(18, 2, []), (1, 1, []), (1, 1, [102]), (1, 1, [102, 103])]
+
+
+@pytest.mark.parametrize("output", ["", "hello\n"])
+@pytest.mark.parametrize(
+    ("requests", "floor"),
+    [
+        ([f.ValidationRequested(NODE)], "`min_bandwidth`"),
+        ([f.MaintenanceRequested("r001"), f.RackResumeRequested("r001")], "`rack_min_bandwidth`"),
+    ],
+)
+@virtual
+async def test_with_a_floor_a_test_that_measures_nothing_is_inconclusive(output, requests, floor):
+    (tester := Scripted()).answers.put_nowait(Ran(0, output))
+    async with served(tester, FLOORS) as log:
+        for request in requests:
+            await ask(log, request)
+        test = await ended(log)
+        assert test.result == "inconclusive" and floor in test.detail
