@@ -83,7 +83,7 @@ _SENTENCES = {
     "test_works": "the test has passed on {node}",
     "rack_halved": "a larger group of {rack} has failed",
     "fails_with_others": "its test failed beside nodes of {rack} that pass without it{detail}",
-    "rack_passed": "{count} of the nodes of {rack} passed together",
+    "rack_passed": "its nodes have passed the test of {rack}",
     "no_partner": "no other node of {rack} is idle to be tested with it",
     "rack_split": (
         "the nodes of {rack} fail together and pass in smaller groups, "
@@ -94,7 +94,7 @@ _SENTENCES = {
     "tests_not_run": "pool {pool} is paused, released or only observed, so no test is run there",
     "not_idle": "{node} is not idle: {job} has it",
     "return_first": "{node} is {health}; `node return {node}` tests it before it takes work",
-    "in_doubt": "{node} has a signal or a remedy that must end first{detail}",
+    "in_doubt": "{node} is tested once its signal or its remedy has ended{detail}",
     # Admission
     "slice_asked": "the job asked for this slice",
     "slice_of_rule": "a rule sets this slice",

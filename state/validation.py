@@ -1,7 +1,7 @@
 """Which nodes owe a test or can be tested, and which tests are still wanted."""
 
 from rackward.state.cluster import Cluster
-from rackward.state.records import Node, Pool, Validation
+from rackward.state.records import Node, Pool, Tested, Validation
 
 BY_TEST = "the test"  # as a node's `failed_by`
 RETRY_AT_MOST = 3600.0  # the longest wait before a test that settled nothing is run again
@@ -26,6 +26,11 @@ def awaits_rack_test(cluster: Cluster, node: Node) -> bool:
 
 def owes_test(cluster: Cluster, node: Node) -> bool:
     return node.unproved or awaits_rack_test(cluster, node)
+
+
+def tests_since_out(node: Node) -> list[Tested]:
+    since = max(node.out_since, node.failed_at or 0.0)
+    return [test for test in node.tests if test.at >= since]
 
 
 def is_testable(cluster: Cluster, node: Node) -> bool:

@@ -17,7 +17,7 @@ from rackward.state.cluster import Changes, Cluster
 from rackward.state.fences import kept_spares
 from rackward.state.records import Pool
 from rackward.state.risk import risk
-from rackward.state.validation import RETRY_AT_MOST, awaits_rack_test, is_testable
+from rackward.state.validation import RETRY_AT_MOST, awaits_rack_test, is_testable, tests_since_out
 
 
 class Prover:
@@ -107,7 +107,7 @@ def _why_not(cluster: Cluster, name: str) -> Reason | None:
         return because(
             "rack_incident" if cluster.racks[node.rack].incident else "maintenance", rack=node.rack
         )
-    if node.health in ("failed", "draining"):
+    if node.health in ("failed", "draining") and all(signal.latched for signal in node.signals.values()):
         return because("return_first", node=name, health=node.health)
     return None if is_testable(cluster, node) else because("in_doubt", node=name, detail=node.reason)
 
@@ -140,5 +140,5 @@ def _waiting(cluster: Cluster, pool: Pool, now: float, outcome: Outcome) -> Iter
         elif awaits_rack_test(cluster, node):
             if (members := together.pop(node.rack, None)) and not pool.testing.breaker:
                 yield from search(cluster, cluster.racks[node.rack], members, now, outcome)
-        elif not (node.test or pool.testing.breaker) and outcome.due(retry_at(node.tests), now):
+        elif not (node.test or pool.testing.breaker) and outcome.due(retry_at(tests_since_out(node)), now):
             yield Due((node.name,), "proving", node.verdict_ref, because("is_proving"))

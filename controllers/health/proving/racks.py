@@ -40,7 +40,7 @@ def search(cluster: Cluster, rack: Rack, members: list[Node], now: float, outcom
         why = because("fails_with_others", rack=rack.name, detail=detail)
         outcome.add(d.NodeFailed(nodes[0], "failed", by_test=True, cause=cause, reason=why))
     elif what == "passed":
-        why = because("rack_passed" if passed else "no_partner", rack=rack.name, count=len(nodes))
+        why = because("rack_passed" if passed else "no_partner", rack=rack.name)
         outcome.add(d.RackTested(rack.name, nodes, True, cause=cause, reason=why))
     elif any(passed.values()):
         why = because("rack_split", rack=rack.name, detail=detail)

@@ -119,6 +119,15 @@ def test_a_test_that_proves_nothing_blames_nobody_and_is_tried_again_ever_later(
     assert (s.health("a01"), len(s.cluster.nodes["a01"].faults)) == ("proving", 1)
 
 
+def test_a_node_that_is_returned_afresh_does_not_wait_for_an_old_retry():
+    s = fleet()
+    cycle(s, "a01")
+    report(s, "a01", "inconclusive")
+    s.wait(1)
+    s.fail("a01")
+    assert s.bring_back("a01").one(d.ValidationOrdered)
+
+
 def test_a_test_that_is_never_reported_proves_nothing():
     s = fleet(timeout=100)
     cycle(s, "a01")
