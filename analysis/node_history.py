@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from rackward.analysis.text import time_if_any
 from rackward.analysis.trust import quarantined_until
-from rackward.controllers.health.comeback import QUARANTINE_SPREAD, QUARANTINE_WINDOW
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event
 from rackward.events.times import format_time
 from rackward.events.validation import Occasion, Result
 from rackward.state.cluster import Cluster
+from rackward.state.quarantine import faults_for_quarantine, quarantine_ends
 from rackward.state.records import Health, Node
-from rackward.state.risk import own_faults, risk
+from rackward.state.risk import risk
 from rackward.state.views import health_of
 
 _EXCUSES = {
@@ -231,18 +231,9 @@ class Historian:
 
 def _is_spared(cluster: Cluster, node: Node, now: float) -> bool:
     """Of a node that is let back: whether its faults call for a quarantine that it has not had."""
-    faults = own_faults(node)
-    if node.health not in _OUT or node.quarantined or node.pardoned or not (node.rack and faults):
-        return False
-    policy, last = cluster.pool_at(node).policy, faults[-1].at
-    recent = [fault.at for fault in faults if fault.at > last - QUARANTINE_WINDOW]
-    enough = len(recent) >= policy.quarantine_faults and last - recent[0] >= QUARANTINE_SPREAD
-    return (
-        enough
-        and policy.prefer_reliable
-        and policy.max_quarantined > 0
-        and now < last + policy.quarantine_for
-    )
+    policy = cluster.pool_at(node).policy
+    let_back = node.health in _OUT and bool(node.rack) and not node.quarantined
+    return let_back and bool(faults_for_quarantine(node, policy)) and now < quarantine_ends(node, policy)
 
 
 def _why_spared(cluster: Cluster, node: Node, verdict: d.Verdict) -> str:

@@ -8,8 +8,8 @@ from rackward.controllers.health.proving.due import retry_at
 from rackward.events.validation import Occasion
 from rackward.state.cluster import Cluster
 from rackward.state.faults import incident_ends
+from rackward.state.quarantine import quarantine_ends
 from rackward.state.records import Node, Pool, Tested
-from rackward.state.risk import own_faults
 from rackward.state.validation import awaits_rack_test
 from rackward.state.views import host_name
 
@@ -26,10 +26,7 @@ _TRIES = 2  # one test that proves nothing may be bad luck
 
 
 def quarantined_until(cluster: Cluster, node: Node) -> float | None:
-    if not node.quarantined:
-        return None
-    last = max((fault.at for fault in own_faults(node)), default=node.out_since)
-    return last + cluster.pool_at(node).policy.quarantine_for
+    return quarantine_ends(node, cluster.pool_at(node).policy) if node.quarantined else None
 
 
 def why_test_is_broken(pool: Pool) -> str:

@@ -8,12 +8,13 @@ from rackward.adapters.base.protocol import RefusedError
 from rackward.adapters.base.shell_tester import ShellTester
 from rackward.adapters.base.validation import NodeTest
 from rackward.adapters.cloud.provider import CloudOptions
-from rackward.analysis.text import full_stop, plain
+from rackward.analysis.text import full_stop, host_list, plain
 from rackward.analysis.trust import why_test_is_broken
 from rackward.files.hostlist import is_plain_host
 from rackward.runtime.config.file import EMULATED, Config
 from rackward.runtime.config.keys import lacking_command
 from rackward.state.cluster import Cluster
+from rackward.state.validation import tests_since_out
 
 _NAME = "validation"
 _PATIENCE = 20.0
@@ -90,6 +91,12 @@ def stuck_test_checks(cluster: Cluster) -> Iterator[Check]:
             found = plain(full_stop(f"{what} is taken to be broken in pool {pool.name}, so {effect}: {why}"))
             remedy = f"Mend the test, then run `rackward resume --pool {pool.name}`."
             yield Check(_NAME, "failed", found, remedy)
+    proving = (cluster.nodes[name] for name in sorted(cluster.to_test))
+    unproved = [node for node in proving if tests_since_out(node) and node.tests[-1].result == "inconclusive"]
+    if unproved:
+        names, why = host_list([node.name for node in unproved]), unproved[0].tests[-1].detail
+        found = plain(full_stop(f"the last test of {names} proved nothing: {why}"))
+        yield Check(_NAME, "warning", found, "Mend the test, then run `rackward node test` there.")
     for rack in cluster.racks.values():
         if rack.test and rack.test.stuck:
             found = plain(f"{rack.name} stays out of service: {rack.test.stuck.rstrip('.')}.")

@@ -48,7 +48,7 @@ _TEST_IS: dict[str, str] = {
 # The first that applies gives the exit status.
 _TEST_ERRORS = (
     (RackwardError, ("failed",), "{} failed the test."),
-    (InputError, ("refused", "called_off", "inconclusive"), "there is no result for {}."),
+    (InputError, ("refused", "called_off", "inconclusive"), "nothing is proved of {}."),
     (UnreachableError, ("pending",), "the test of {} goes on: `rackward node history` will have the result."),
 )
 
@@ -113,7 +113,10 @@ async def test(
         answers = await run_tests(log, names, reason, patience, (lambda _: None) if as_json else tell)
         passed = (log.cluster.nodes[name] for name, answer in answers.items() if answer.result == "passed")
         held = (node for node in passed if node.health == "proving" and awaits_rack_test(log.cluster, node))
+        failed = (log.cluster.nodes[name] for name, answer in answers.items() if answer.result == "failed")
+        excused = [node.name for node in failed if node.health == "healthy"]
         if not as_json:
+            _tell(log, dict.fromkeys(excused, "still in service, since the test is taken to be broken"))
             _tell(log, {node.name: f"still proving: {what_keeps_out(log.cluster, node)}" for node in held})
     if as_json:
         say_json({"nodes": answers})

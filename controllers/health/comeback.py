@@ -9,13 +9,9 @@ from rackward.events.times import rough_duration
 from rackward.placement.outcome import Outcome
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import failed_in_burst
+from rackward.state.quarantine import faults_for_quarantine, quarantine_ends
 from rackward.state.records import Node, Pool
-from rackward.state.risk import own_faults
 from rackward.state.validation import is_held_to_test, owes_test, proves_nodes
-
-QUARANTINE_WINDOW = 28 * 86_400.0
-# Faults closer together are one trouble that took some days to mend.
-QUARANTINE_SPREAD = 7 * 86_400.0
 
 
 class Comeback:
@@ -51,20 +47,12 @@ class Comeback:
         return d.NodeReturned(node.name, cause=cause, reason=why)
 
     def _why_kept_out(self, node: Node, pool: Pool) -> Reason | None:
-        policy, faults = pool.policy, own_faults(node)
-        if node.pardoned or not (
-            node.faulted and faults and policy.prefer_reliable and policy.max_quarantined
-        ):
-            return None
-        last = faults[-1].at
-        times = [fault.at for fault in faults if fault.at > last - QUARANTINE_WINDOW]
-        if len(times) < policy.quarantine_faults or last - times[0] < QUARANTINE_SPREAD:
-            return None
-        if self._outcome.due(last + policy.quarantine_for, self._now):
+        policy, times = pool.policy, faults_for_quarantine(node, pool.policy)
+        if not times or self._outcome.due(quarantine_ends(node, policy), self._now):
             return None
         if not (node.quarantined or self._take_place(node, pool)):
             return None
-        span, lasts = rough_duration(last - times[0]), rough_duration(policy.quarantine_for)
+        span, lasts = rough_duration(times[-1] - times[0]), rough_duration(policy.quarantine_for)
         return because("quarantine", count=len(times), span=span, lasts=lasts)
 
     def _take_place(self, node: Node, pool: Pool) -> bool:

@@ -9,6 +9,7 @@ from rackward.controllers.health.proving.halving import next_step
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.settings import Settings, ValidationSettings
+from rackward.operations.validation_checks import stuck_test_checks
 from rackward.state.fences import fence_of
 from rackward.state.risk import risk
 from rackward.state.snapshot import dump, restore
@@ -117,6 +118,7 @@ def test_a_test_that_proves_nothing_blames_nobody_and_is_tried_again_ever_later(
         assert not s.wait(wait - 1)
         assert s.wait(1).one(d.ValidationOrdered)
     assert (s.health("a01"), len(s.cluster.nodes["a01"].faults)) == ("proving", 1)
+    assert ["a01 proved nothing" in check.found for check in stuck_test_checks(s.cluster)] == [True]
 
 
 def test_a_node_that_is_returned_afresh_does_not_wait_for_an_old_retry():
