@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from rackward.runtime.config.file import read_config
+from rackward.runtime.config.keys import ValidationTable
 from support.cli import wait_for
 from support.kube_api import path
 from support.kube_objects import GATE, pod_template
@@ -130,6 +131,13 @@ def test_the_values_reach_the_config(started, cli):
         ("progress.namespaces={ML}", "/progress/namespaces"),
         ("validation.enabled=true", "validation.pod.image"),
         ("validation.pod.gpus=4", "gpus"),
+        ("validation.timout=5m", "timout"),
+        ("validation.timeout=banana", "/validation/timeout"),
+        ("validation.spares_every=1fortnight", "/validation/spares_every"),
+        ("validation.max_at_once=0", "/validation/max_at_once"),
+        ("validation.min_bandwidth=fast", "/validation/min_bandwidth"),
+        ("watchdog.every=banana", "/watchdog/every"),
+        ("agent.interval=banana", "/agent/interval"),
         ("nats.password=hunter2", "password"),
         ("nats.url=nats://a:hunter2@nats", "put the URL in a Secret"),
         ("nats.secret=nats", "set both"),
@@ -140,6 +148,36 @@ def test_the_values_reach_the_config(started, cli):
 def test_bad_values_are_refused(started, setting, message):
     done = started.attempt("helm", "template", CHART, "--set", setting)
     assert done.returncode and message in done.stderr and "hunter2" not in done.stderr
+
+
+def test_the_schema_takes_every_key_of_validation_and_every_form_of_a_duration(started):
+    with open(f"{CHART}/values.schema.json") as file:
+        keys = json.load(file)["properties"]["validation"]["properties"].keys()
+    assert keys - {"enabled", "pod"} == set(ValidationTable.__struct_fields__) - {"tests_racks"}
+    for duration in (90, 1.5, "90", "1h30m", "2 Hours", "1-02:03:04", "00:30:00", "1-12"):
+        assert started.render_chart(validation={"timeout": duration})
+
+
+@pytest.mark.parametrize(
+    ("pod", "resources"),
+    [
+        ({}, {"limits": {"nvidia.com/gpu": 4}}),
+        ({"resources": {"limits": {"cpu": 8}}}, {"limits": {"cpu": 8, "nvidia.com/gpu": 4}}),
+        ({"resources": {"limits": {"amd.com/gpu": 8}}}, {"limits": {"amd.com/gpu": 8}}),
+        (
+            {"resources": {"limits": {"nvidia.com/gpu": None, "amd.com/gpu": 8}}},
+            {"limits": {"amd.com/gpu": 8}},
+        ),
+        (
+            {"resourceClaims": [{"name": "all", "resourceClaimTemplateName": "t"}]},
+            {"claims": [{"name": "all"}]},
+        ),
+    ],
+)
+def test_the_tests_pod_asks_for_the_sites_gpus_alone(started, pod, resources):
+    objects = started.render_chart(mode="enforce", validation={"enabled": True, "pod": {"image": "i", **pod}})
+    [template] = [one["template"] for one in objects if one["kind"] == "PodTemplate"]
+    assert template["spec"]["containers"][0]["resources"] == resources
 
 
 def test_observe_mode_can_only_read_whatever_else_is_on(lab):

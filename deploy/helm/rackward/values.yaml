@@ -27,12 +27,12 @@ progress:
 validation:
   # Once a pool enforces, it adds the right to create pods, and to read their logs, in this namespace.
   enabled: false
-  # This, and any other key but `enabled` and `pod`, goes into [validation] as it is.
+  # This, and any other key of [validation], such as `timeout`, goes into the config as it is.
   command: [sh, -c, "nv-hostengine >/dev/null || exit 127; exec dcgmi diag --run 2 --json"]
   pod:
     image: ""  # for that command, one with DCGM and its diagnostics
-    resources:
-      limits: {nvidia.com/gpu: 4}
+    # With no GPUs such as amd.com/gpu here, and no resourceClaims, its limit is nvidia.com/gpu: 4.
+    resources: {}
     # Your GPU nodes' own taints. Rackward adds the tolerations for its own.
     tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -1,7 +1,23 @@
 {{- if include "rackward.testTemplate" . }}
 {{- $pod := .Values.validation.pod | default dict }}
-{{- if not (and $pod.image .Values.validation.command ($pod.resources | default $pod.resourceClaims)) }}
-{{- fail "validation.enabled needs validation.command, validation.pod.image, and the GPUs in validation.pod.resources." }}
+{{- if not (and $pod.image .Values.validation.command) }}
+{{- fail "validation.enabled needs validation.command and validation.pod.image." }}
+{{- end }}
+{{- /* The default GPUs are here, since Helm would merge those of values.yaml into a site's own. */}}
+{{- $resources := deepCopy ($pod.resources | default dict) }}
+{{- $limits := $resources.limits | default dict }}
+{{- $asked := keys $limits ($resources.requests | default dict) | join " " }}
+{{- if not (or $pod.resourceClaims (contains "gpu" $asked) (contains "nvidia.com/mig-" $asked)) }}
+{{- $_ := set $limits "nvidia.com/gpu" 4 }}
+{{- end }}
+{{- range $name, $amount := $limits }}
+{{- if kindIs "invalid" $amount }}{{ $_ := unset $limits $name }}{{ end }}
+{{- end }}
+{{- with $limits }}{{ $_ := set $resources "limits" . }}{{ end }}
+{{- if and $pod.resourceClaims (not $resources.claims) }}
+{{- $claims := list }}
+{{- range $pod.resourceClaims }}{{ $claims = append $claims (dict "name" .name) }}{{ end }}
+{{- $_ := set $resources "claims" $claims }}
 {{- end }}
 {{- $class := printf "%s-test" (include "rackward.globalName" .) }}
 apiVersion: scheduling.k8s.io/v1
@@ -40,7 +56,8 @@ template:
     containers:
       - name: test
         image: {{ quote $pod.image }}
-        {{- range $key := list "resources" "env" "volumeMounts" "securityContext" }}
+        resources: {{ toJson $resources }}
+        {{- range $key := list "env" "volumeMounts" "securityContext" }}
         {{- with get $pod $key }}
         {{ $key }}: {{ toJson . }}
         {{- end }}
