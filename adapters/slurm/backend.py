@@ -226,9 +226,12 @@ class Slurm:
             rack_of = {node: rack for rack, names in racks.items() for node in names}
             self._topology = Observed(racks, switches, rack_of, {}, {}, {}, self._runtime.now(), config)
         # Jobs first: a fault that ended one is then in the same reading as its end.
-        jobs = await self._read_jobs(only)
+        jobs = await scontrol.read_jobs(self._version, only)
+        tests = tuple(jobs.pop(name) for name, job in list(jobs.items()) if is_test(job))
         nodes, reservations = await scontrol.read_nodes(), await scontrol.read_reservations()
-        return replace(self._topology, nodes=nodes, reservations=reservations, jobs=jobs, began=began)
+        return replace(
+            self._topology, nodes=nodes, reservations=reservations, jobs=jobs, tests=tests, began=began
+        )
 
     async def _read_jobs(self, only: str) -> dict[str, SlurmJob]:
         jobs = await scontrol.read_jobs(self._version or commands.OLDEST, only)

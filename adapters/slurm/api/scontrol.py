@@ -94,6 +94,7 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
     batch_host: str  # where its script runs
     record: Annotated[str, "JobID"] = ""  # the tasks of an array share it until each is split off
     crashed_on: tuple[str, ...] = ()  # its last nodes, if it has failed
+    completing_on: tuple[str, ...] = ()  # the nodes that it has yet to leave
     uid: Annotated[int, "UserID"] = 0
     title: Annotated[str, "Name"] = ""
     configuring: bool = False
@@ -324,6 +325,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
         suspended=row["State"] in ("SUSPENDED", "STOPPED"),
         reason="Priority" if unthrottled else row["Reason"],
         nodes=nodes,
+        completing_on=expand(row["NodeList"]) if phase == "completing" else (),
         size=len(nodes) or _number(row["NumNodes"]),
         exclusive=exclusive,
         gpus_a_node=_gpus(row["tres-per-node"]),

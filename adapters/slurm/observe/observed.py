@@ -19,6 +19,7 @@ class Observed(Struct, frozen=True):
     jobs: Mapping[str, SlurmJob]
     began: float = 0.0
     config: SlurmConfig = SlurmConfig()
+    tests: tuple[SlurmJob, ...] = ()  # the jobs of tests of nodes, which `jobs` leaves out
 
     def site_reservations(self, within: float = 0.0) -> list[Reservation]:
         """Those that are not Rackward's, and are in force or will be within so many seconds."""

@@ -27,6 +27,7 @@ from rackward.state.validation import owes_test, proves_nodes
 SOURCE = "slurm"
 _RUN, _PHASE = 1 << 20, 1 << 16
 _ADOPTED_WITHIN = 5.0
+STUCK_AFTER = 60.0  # seconds for which a test that was ended may take to leave its nodes
 
 
 def start_revision(job: SlurmJob) -> int:
@@ -86,7 +87,7 @@ class Reporter:
         self.dependents.see(observed.jobs)
         released = {pool for node in observed.nodes.values() for pool in released_pools(node.comment)}
         facts, terms = (
-            [*_node_facts(cluster, observed, released), *_dead_nodes(cluster, observed)],
+            [*_node_facts(cluster, observed, released), *_dead_nodes(cluster, observed), *_stuck(observed)],
             JobTerms(cluster, observed, self.dependents),
         )
         ids, self.notes = set(), {}
@@ -278,6 +279,18 @@ def _awaits_test(cluster: Cluster, name: str) -> bool:
     if node is None or not node.rack or node.health not in ("failed", "draining", "proving"):
         return False
     return proves_nodes(cluster, cluster.pool_at(node)) and owes_test(cluster, node)
+
+
+def _stuck(observed: Observed) -> Iterator[f.Fact]:
+    """Nodes that an ended test does not leave. Slurm would start no test of a group with one of them.
+
+    While a test has its reservation, its result is still awaited, and a slow epilog is no fault.
+    """
+    for job in observed.tests:
+        if job.title not in observed.reservations and time() > job.ended_at + STUCK_AFTER:
+            detail = f"job {job.name}, an earlier test, is still COMPLETING on it"
+            for name in filter(observed.rack_of.get, job.completing_on):
+                yield f.SignalRaised(name, f"{SOURCE}:completing", "watch", detail)
 
 
 def _dead_nodes(cluster: Cluster, observed: Observed) -> Iterator[f.Fact]:

@@ -13,6 +13,9 @@ from rackward.events.groups import grouped
 from rackward.files.hostlist import compress
 
 _JOBS, _OUTPUT = "slurm test jobs", "slurm test output"
+# Slurm looks for nodes only once it has admitted the user, the account and the QOS.
+_NO_NODES = ("Requested node configuration is not available", "Required node not available")
+_OUT = frozenset(("down", "drain", "fail", "not_responding", "no_respond", "future"))
 
 
 async def check_testing(timeout: float, folder: str, options: Sequence[str]) -> list[Check]:
@@ -27,6 +30,9 @@ async def check_testing(timeout: float, folder: str, options: Sequence[str]) -> 
 async def _job_checks(timeout: float, options: Sequence[str]) -> list[Check]:
     racks, nodes = (await scontrol.read_racks()).racks, await scontrol.read_nodes()
     racked = [nodes[name] for names in racks.values() for name in names if name in nodes]
+    reservations = (await scontrol.read_reservations()).values()
+    reserved = {name for found in reservations for name in found.nodes}
+    free = [node for node in nodes.values() if node.name not in reserved and not node.states & _OUT]
     checks = []
     for partitions, names in grouped((tuple(jobs.shared_partitions([n])), n.name) for n in racked).items():
         where = compress(sorted(names))
@@ -42,6 +48,12 @@ async def _job_checks(timeout: float, options: Sequence[str]) -> list[Check]:
             await jobs.submit(limits, [*options, "--test-only", "--exclusive"], "#!/bin/sh\n")
         except RefusedError as error:
             remedy = f"Let {own_name()} submit there, or name an account or a QOS in test_options."
+            if any(words in str(error) for words in _NO_NODES):
+                if all(node.partitions.isdisjoint(partitions) for node in free):
+                    found = f"{where}: {own_name()} may submit. All are reserved or out of service"
+                    checks.append(Check(_JOBS, "ok", f"{found}, so Slurm could not try a test's options."))
+                    continue
+                remedy = "Check that those nodes have what test_options asks for."
             checks.append(Check(_JOBS, "warning", f"{where}: {error}", remedy))
     return checks
 

@@ -11,8 +11,13 @@ from rackward.adapters.base.protocol import RefusedError
 from rackward.adapters.slurm.api import commands
 from rackward.adapters.slurm.api.scontrol import Phase, SlurmJob, SlurmNode, phase_of, read_max_times
 from rackward.adapters.slurm.marks import id_of_test
+from rackward.events.groups import grouped
+from rackward.files.hostlist import compress
 
 CALLED_OFF = "called off by Rackward"
+_IN_THE_WAY = frozenset(
+    ("allocated", "mixed", "completing", "down", "drain", "fail", "not_responding", "no_respond", "unknown")
+) | {"future", "invalid_reg", "reboot_requested", "reboot_issued", "powering_up", "powering_down"}
 _FIELDS = ("JobID", "Name", "UserID", "Reservation", "State", "Reason", "Comment")
 _FIGURES = ("StartTime", "EndTime", "exit_code")
 
@@ -73,6 +78,12 @@ async def kill(run: Run) -> None:
             await commands.run("scontrol", "update", f"JobId={run.job}", f"Comment={CALLED_OFF}")
             await commands.run("scancel", "--signal=KILL", *steps)
     await commands.run("scancel", run.job)
+
+
+def unavailable(nodes: Iterable[SlurmNode]) -> list[str]:
+    """Those whose state keeps a test from starting, as in `n[1-2] COMPLETING`."""
+    found = grouped(("+".join(sorted(node.states & _IN_THE_WAY)), node.name) for node in nodes)
+    return [f"{compress(sorted(names))} {states.upper()}" for states, names in found.items() if states]
 
 
 def shared_partitions(nodes: Iterable[SlurmNode]) -> list[str]:

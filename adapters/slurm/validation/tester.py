@@ -17,7 +17,7 @@ from rackward.adapters.slurm import marks
 from rackward.adapters.slurm.act.release import is_released
 from rackward.adapters.slurm.act.requeue import require_lease
 from rackward.adapters.slurm.api import commands
-from rackward.adapters.slurm.api.scontrol import read_reservations
+from rackward.adapters.slurm.api.scontrol import read_nodes, read_reservations
 from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.start_times import as_date
 from rackward.adapters.slurm.validation import jobs
@@ -126,7 +126,7 @@ class SlurmTester:
                 if not runs:
                     raise RefusedError("Slurm no longer lists the test's job")
                 if runs[0].is_starting and runs[0].is_live and time.time() > began + test.start_timeout:
-                    raise RefusedError(f"job {runs[0].job} did not start in time ({runs[0].reason})")
+                    raise RefusedError(await _why_not_started(test, runs[0]))
                 if ran := await self._outcome(test, runs[0]):
                     return ran
             if time.time() >= renew_at and self._runtime.in_charge():
@@ -183,6 +183,16 @@ class SlurmTester:
                 if run.is_live:
                     await jobs.kill(run)
             await _delete(name)
+
+
+async def _why_not_started(test: NodeTest, run: Run) -> str:
+    """Slurm's reason, such as Resources, need not name the node that holds up the job."""
+    found = []
+    with suppress(RefusedError):
+        if run.phase == "pending":  # or else the job itself has the nodes
+            found = jobs.unavailable(filter(None, map((await read_nodes()).get, test.nodes)))
+    held_up = f": Slurm has {', '.join(found)}" if found else ""
+    return f"job {run.job} did not start in time ({run.reason}){held_up}"
 
 
 async def _names() -> set[str]:

@@ -11,6 +11,7 @@ from rackward.adapters.base.protocol import RefusedError
 from rackward.adapters.base.standalone import Standalone
 from rackward.adapters.base.validation import MAX_OUTPUT, NodeTest, Ran
 from rackward.adapters.slurm.backend import Options, Slurm, check_setup, list_marks
+from rackward.adapters.slurm.observe import reports
 from rackward.events.decisions import PolicySet
 from rackward.events.reasons import because
 from rackward.events.settings import Policy, Settings, ValidationSettings
@@ -162,7 +163,7 @@ async def test_a_test_that_something_else_ends_has_no_result(bench, interference
 @full
 async def test_a_test_that_cannot_start_has_no_result_and_leaves_nothing(bench):
     bench.lab.run("scontrol", "update", f"NodeName={NODE}", "State=DRAIN", "Reason=cable")
-    with pytest.raises(RefusedError, match="did not start in time"):
+    with pytest.raises(RefusedError, match=f"did not start in time .*: Slurm has {NODE} DRAIN"):
         await bench.run(start_timeout=1)
     await bench.all_gone()
     with pytest.raises(RefusedError, match=r"sbatch: .*bogus"):
@@ -305,6 +306,39 @@ async def test_doctor_tries_the_partitions_and_the_folder(bench):
     assert await problems(test_output="", test_options=("--constraint=none",)) == ("warning", "warning")
     assert await problems(test_output=str(bench.work / "missing")) == ("ok", "failed")
     assert not bench.lab.run("squeue", "-h")
+    await bench.bar(*bench.lab.racks["r01"])
+    assert await problems() == ("ok", "ok")
+    assert await problems(test_options=("--constraint=none",)) == ("warning", "ok")
+    bench.lab.run("scontrol", "update", "PartitionName=main", "AllowGroups=nogroup", "DisableRootJobs=YES")
+    try:
+        assert await problems() == ("warning", "ok")
+    finally:
+        bench.lab.run("scontrol", "update", "PartitionName=main", "AllowGroups=ALL", "DisableRootJobs=NO")
+
+
+@full
+async def test_a_node_that_an_ended_test_does_not_leave_is_named_and_gets_a_signal(bench, monkeypatch):
+    async def signals():
+        facts = reports.Reporter({}, False).full_report(Cluster(), await bench.backend().observe())
+        return [(f.node, f.severity) for f in facts if getattr(f, "signal", "") == "slurm:completing"]
+
+    group = ("r01n01", NODE)
+    task, _ = await bench.started(bench.test(STUBBORN))
+    task.cancel()
+    bench.lab.freeze(NODE)
+    try:
+        await bench.backend().tester.end_all_but(())
+        with pytest.raises(
+            RefusedError, match=rf"did not start in time \(.+\): Slurm has {NODE} .*COMPLETING"
+        ):
+            await bench.run(nodes=group, start_timeout=1)
+        assert await signals() == []
+        monkeypatch.setattr(reports, "STUCK_AFTER", 0.0)
+        assert await signals() == [(NODE, "watch")]
+    finally:
+        bench.lab.revive(NODE)
+    await bench.all_gone()
+    assert await signals() == []
 
 
 @full
