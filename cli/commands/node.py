@@ -1,4 +1,4 @@
-"""Fail, drain, return or test nodes, report a fault of theirs, or show their history.
+"""Fail, drain, return or test nodes, or show their history.
 
 An operator's verdict takes effect at once, and lasts until `node return`. If any name is unknown, nothing
 changes.

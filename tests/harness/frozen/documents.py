@@ -21,6 +21,7 @@ from rackward.analysis.saved_output import SavedOutput
 from rackward.cli.main import app
 from rackward.cli.render import screen
 from rackward.events.errors import RackwardError
+from rackward.operations.node_tests import Answer
 from rackward.state.records import Health
 
 _MAPS = ("usable_nodes", "racks", "switches", "groups")
@@ -39,6 +40,8 @@ RUNS = {
     "goodput": ["goodput --log {log} --by pool"],
     "health check": ["health check {kernel}"],
     "incidents": ["incidents --log {log}", "incidents --log {log} --price 2"],
+    "node history": ["node history --log {log}"],
+    "node test": [],  # it needs a controller to answer
     "progress": ["progress {train}"],
     "replay": ["replay --log {log}"],
     "simulate": ["simulate --racks 1 --jobs {jobs}"],
@@ -55,6 +58,7 @@ _DECLARED = {
     "incidents $.incidents[].hang": Hang | None,
     "incidents $.failed_earlier": list[str],
     "incidents $.history_after": Horizon | None,
+    "node test $.nodes": dict[str, Answer],
     "progress $": SavedOutput,
     "submit $": Forecast,
     "submit $.lately": RecentWaits | None,

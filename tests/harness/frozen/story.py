@@ -12,7 +12,7 @@ from rackward.events.jobs import RoleSpec, Terms
 from rackward.events.message import Message
 from rackward.events.progress import Culprit, Evidence, StepAt
 from rackward.events.reasons import because
-from rackward.events.settings import Rule, Settings, WorkloadClass
+from rackward.events.settings import Rule, Settings, ValidationSettings, WorkloadClass
 from rackward.events.subjects import decision_subject, fact_subject, restore_subject
 from rackward.runtime.log.high_water import pause_everything
 from rackward.runtime.log.snapshots import Snapshot
@@ -94,6 +94,7 @@ def told() -> Story:
         _queue,
         _deadlines,
         _hang,
+        _trust,
         _host,
         _outage,
     ):
@@ -230,6 +231,38 @@ def _hang(s):
     s.backend(f.JobStalled("stuck#19", 5.0, evidence=Evidence(), mended=True))
     s.backend(f.WatchEnded("stuck#19", "its output cannot be read"))
     s.cancel("stuck#19")
+
+
+def _trust(s):
+    """A quarantine, a failed switch, a rack's test, and a test that breaks and is mended."""
+
+    def answer(result):
+        while tests := s.cluster.ledger.tests:
+            s.tell(f.ValidationFinished(next(iter(tests)), result, "232 GB/s", 232.0), by="validation")
+
+    settings = s.cluster.settings
+    s.backend(*(f.NodeSeen(node, "e") for node in span("e", 1, 6)))
+    validation = ValidationSettings(timeout=600, max_at_once=1, spares_every=0, tests_racks=True)
+    s.apply(replace(settings, validation=validation, policy=replace(settings.policy, quarantine_faults=2)))
+    for _ in range(2):
+        s.fail("e01")
+        s.tell(f.VerdictRequested("e01", "return", repaired=True))
+        answer("passed")
+        s.wait(8 * 86_400)
+    s.tell(f.VerdictRequested("e01", "return", untested=True))
+    for node in span("e", 1, 4):
+        s.agent(f.SignalRaised(node, "agent:port-down", "flaky", fabric="network"))
+    for node in span("e", 1, 4):
+        s.agent(f.SignalCleared(node, "agent:port-down"))
+    s.tell(f.MaintenanceRequested("e"))
+    s.tell(f.RackResumeRequested("e"))
+    answer("passed")
+    s.tell(*map(f.ValidationRequested, span("e", 1, 3)))
+    answer("failed")
+    s.tell(f.ValidationRequested("e04"))
+    answer("passed")
+    s.apply(settings)
+    s.backend(*map(f.NodeGone, span("e", 1, 6)))
 
 
 def _host(s):

@@ -20,6 +20,7 @@ from frozen.fixtures import HERE, fixture_of
 from frozen.shapes import Shape
 from rackward.adapters import registry
 from rackward.adapters.base import opt_in
+from rackward.adapters.base.validation import NodeTest
 from rackward.adapters.cloud import tags
 from rackward.adapters.cloud.provider import RemedyCall
 from rackward.adapters.kubernetes import names
@@ -33,10 +34,10 @@ from rackward.events.settings import Mode, Policy, WorkloadClass
 from rackward.files import allocations, export, faults, jobs
 from rackward.node import rejoin
 from rackward.runtime.config import file as config
-from rackward.runtime.config.keys import PoolTable, RuleTable, TopLevel
+from rackward.runtime.config.keys import PoolTable, RuleTable, TopLevel, ValidationTable
 from rackward.runtime.log import snapshots
 from rackward.runtime.log.follower import Log
-from rackward.runtime.loops.remedy_command import run_command
+from rackward.runtime.loops import remedy_command
 from rackward.runtime.nats.options import NatsOptions
 from rackward.runtime.nats.stream import Stream
 from rackward.runtime.telemetry import session
@@ -134,7 +135,7 @@ def _config() -> Iterator[str]:
     tables |= {f"backend({kind})": registry.backend_module(kind).Options for kind in registry.BACKENDS}
     tables |= {f"sources({kind})": registry.source_module(kind).Options for kind in registry.SOURCES}
     tables |= {"remedy.provider": RemedyCall}
-    tables |= {"remedy.command": tuple[str, ...]}
+    tables |= {"remedy.command": tuple[str, ...], "validation": ValidationTable}
     for name, kind in tables.items():
         shape.add_type(f"config {name}", kind)
     # A source's struct must have a name, and the parser gives it its kind's.
@@ -166,10 +167,11 @@ def _variables() -> Iterator[str]:
         session.Telemetry(scraped=False)
         session._setting("TRACES", "PROTOCOL")
     yield from (f"environment {call.args[0]}" for call in read.call_args_list)
-    ended = Mock(wait=AsyncMock(return_value=0))
-    with patch("asyncio.create_subprocess_exec", return_value=ended) as start, patch("os.environb", {}):
-        asyncio.run(run_command(("mend",), Node("a01")))
-    yield from (f"environment of a remedy {name.decode()}" for name in start.call_args.kwargs["env"])
+    with patch.object(remedy_command, "running", wraps=remedy_command.running) as start:
+        asyncio.run(remedy_command.run_command(("true",), Node("a01")))
+    yield from (f"environment of a remedy {name}" for name in start.call_args.args[2])
+    test = NodeTest(id="", pool="", rack="", nodes=("a01",), command=(), timeout=1, start_timeout=1)
+    yield from (f"environment of a test {name}" for name in test.environment)
 
 
 def _events() -> Iterator[str]:

@@ -491,7 +491,7 @@ TARGETS = {
     "nvidia-smi": Target(lambda data: _judged(smi.read_smi(data, _RULES)), seeds.SMI, raises=()),
     "imex": Target(
         lambda text: _judged(imex.read_imex(imex.split_imex(text)[0], _RULES)),
-        [imex_output.table(down=[1], size=3), imex_output.document(size=2)],
+        [imex_output.table(down=[1], size=3), imex_output.document(down=[0, 1], size=2)],
         "text",
         (),
     ),

@@ -55,7 +55,7 @@ class ProofChecker:
                 not event.get("by_test") or node in self.test.failed, "Blameless", f"{node} failed no test"
             )
         elif kind == "policy_set":
-            self.required = "validation" in event["settings"]
+            self.required = bool(event["settings"].get("validation"))
         elif kind.endswith("breaker_tripped"):
             self.required = False
         elif kind == "node_returned" and not (self.required and may_be_tested):
