@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS
-from rackward.adapters.kubernetes.observe.workloads.jobset import TRAIN_JOB
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 from rackward.adapters.kubernetes.options import Options
 
@@ -38,9 +37,7 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
             ("patch", "kueue.x-k8s.io", "workloads"),
             ("create patch delete", _ADMISSION, "validatingadmissionpolicies", "", names.GUARD),
             ("create patch delete", _ADMISSION, "validatingadmissionpolicybindings", "", names.GUARD),
-            # Where each group is a gang, to cancel one must not end the others.
-            *(("delete", kind.group, kind.plural) for kind in KINDS if not kind.group_label),
-            ("delete", TRAIN_JOB.group, TRAIN_JOB.plural),
+            *(("delete", each.group, each.plural) for kind in KINDS for each in kind.deleted_to_cancel),
         ]
     if enforcing and options.restart_failed:
         rows += [("get create", "batch", "jobs"), ("get create delete", "", "secrets", own)]

@@ -19,7 +19,6 @@ from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leavin
 from rackward.adapters.kubernetes.observe.shares import shortage_on
 from rackward.adapters.kubernetes.observe.validation import tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
-from rackward.adapters.kubernetes.observe.workloads.jobset import TRAIN_JOB
 
 Result = Literal["done", "waiting"]
 
@@ -116,12 +115,8 @@ class GangReconciler:
     async def _end(self) -> Result:
         gang = self.gang
         if gang.has_workload and not gang.recurs:
-            if owner := gang.train_job:  # or its controller would make the JobSet again
-                await writes.delete_workload(
-                    self.cache, TRAIN_JOB.path(gang.namespace, owner.name), owner.uid
-                )
-            path = gang.kind.path(gang.namespace, gang.meta.name)
-            await writes.delete_workload(self.cache, path, gang.meta.uid)
+            for kind, each in gang.chain:  # from the top, or its controller would make the next again
+                await writes.delete_workload(self.cache, kind.path(gang.namespace, each.name), each.uid)
             return "waiting"
         # Where a controller makes more pods, they are another job.
         pods = [pod for _, pod in gang.live]

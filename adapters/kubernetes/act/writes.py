@@ -11,13 +11,13 @@ import structlog
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import ApiError
-from rackward.adapters.kubernetes.api.objects import Node, Owner, Pod, Taint
+from rackward.adapters.kubernetes.api.objects import Node, Pod, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record, record_name
 from rackward.adapters.kubernetes.observe.view import KubeView
-from rackward.adapters.kubernetes.observe.workloads.job import UID_LABELS
+from rackward.adapters.kubernetes.observe.workloads.kinds import kind_of
 
 T = TypeVar("T")
 
@@ -102,11 +102,11 @@ def _additions(path: str, present: Mapping[str, str], more: Mapping[str, str]) -
 
 async def retire(cache: ClusterCache, pod: Pod, gang: str) -> None:
     """Takes a pod from its Job, which then replaces it at once, and does not count it as failed."""
-    owner = pod.metadata.controller
-    if owner is not None and owner.kind == "Job" and names.RETIRED not in pod.metadata.labels:
+    kind = kind_of(pod.metadata.controller)
+    if kind is not None and kind.adoption_labels and names.RETIRED not in pod.metadata.labels:
         meta = {
             "uid": pod.metadata.uid,
-            "labels": {**dict.fromkeys(UID_LABELS), names.RETIRED: "true"},
+            "labels": {**dict.fromkeys(kind.adoption_labels), names.RETIRED: "true"},
             "annotations": {names.PINNED: gang.partition("/")[2]},
         }
         await _patch(cache, pod, {"metadata": meta})
@@ -171,7 +171,7 @@ async def emit_event(
     part = gang.name.removeprefix(f"{meta.namespace}/")
     if gang.has_workload and part != meta.name:
         message = f"{'Group' if kind.group_label else 'Gang'} {part}: {message}"
-    top = gang.train_job or Owner(api_version=kind.api_version, kind=kind.name, name=meta.name, uid=meta.uid)
+    _, top = gang.chain[0]
     about = {"apiVersion": top.api_version, "kind": top.kind, "name": top.name, "uid": top.uid}
     about["namespace"] = meta.namespace
     await _event(cache, about, reason, message, once_for, warn)

@@ -10,11 +10,9 @@ from msgspec import field
 
 from rackward.adapters.base.opt_in import is_yes
 from rackward.adapters.kubernetes import names
-from rackward.adapters.kubernetes.api.objects import Condition, Owner, Pod, PodSpec
+from rackward.adapters.kubernetes.api.objects import Condition, Pod, PodSpec
 from rackward.adapters.kubernetes.observe.pod_fit import as_written
 from rackward.adapters.kubernetes.observe.workloads.blueprint import PLAIN_PODS, Blueprint
-from rackward.adapters.kubernetes.observe.workloads.jobset import TRAIN_JOB
-from rackward.adapters.kubernetes.observe.workloads.kubeflow import REPLICA_TYPE
 
 KUEUE = "kueue.x-k8s.io/"
 _KUEUE_TOPOLOGY = tuple(
@@ -104,11 +102,6 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return any(pod.spec.node_name for _, pod in self.live)
 
     @property
-    def train_job(self) -> Owner | None:
-        owner = self.meta.controller
-        return owner if self.has_workload and owner and owner.kind == TRAIN_JOB.name else None
-
-    @property
     def namespace(self) -> str:
         return self.meta.namespace
 
@@ -137,7 +130,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def shapes(self) -> dict[bytes, PodSpec]:
-        return _shapes(self.examples)
+        return _shapes(self.examples, self.kind.role_label)
 
     def shapes_of(self, ranks: range) -> dict[bytes, PodSpec]:
         """Those of these ranks. Their templates stand in for pods that come only once others run."""
@@ -149,7 +142,9 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
                 for first, role in zip(starts, self.roles, strict=False)
                 if first < ranks.stop and ranks.start < first + role.count
             ]
-            self._shapes_by_ranks[ranks] = _shapes([*filter(is_live, own)] or own or templates)
+            self._shapes_by_ranks[ranks] = _shapes(
+                [*filter(is_live, own)] or own or templates, self.kind.role_label
+            )
         return self._shapes_by_ranks[ranks]
 
     @cached_property
@@ -186,10 +181,10 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return merged
 
 
-def _shapes(pods: list[Pod]) -> dict[bytes, PodSpec]:
+def _shapes(pods: list[Pod], role_label: str) -> dict[bytes, PodSpec]:
     """Their different specs, by their encoding. A gang may have thousands, alike within owner and role."""
     kinds = {}
     for pod in pods:
         owner = pod.metadata.controller
-        kinds[owner.uid if owner else id(pod), pod.metadata.labels.get(REPLICA_TYPE)] = pod
+        kinds[owner.uid if owner else id(pod), pod.metadata.labels.get(role_label)] = pod
     return {msgspec.json.encode(spec): spec for spec in map(as_written, kinds.values())}

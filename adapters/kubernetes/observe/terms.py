@@ -16,7 +16,6 @@ from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Role
-from rackward.adapters.kubernetes.observe.workloads.job import JOB
 from rackward.adapters.kubernetes.options import Options
 from rackward.events.jobs import (
     MAX_PRIORITY,
@@ -146,7 +145,7 @@ def spec_of(gang: Gang, quota: Quota | None = None) -> tuple[JobSpec, str]:
 
 
 def can_restart(gang: Gang, options: Options) -> bool:
-    return options.restart_failed and gang.kind == JOB
+    return options.restart_failed and gang.kind.restartable
 
 
 class TermsInput(Struct, frozen=True):

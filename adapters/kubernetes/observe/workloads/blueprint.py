@@ -2,14 +2,20 @@
 
 from typing import Any, ClassVar, Literal
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rackward.adapters.base.opt_in import node_count
 from rackward.adapters.kubernetes import names
-from rackward.adapters.kubernetes.api.objects import Kind, Meta, Pod
+from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Owner, Pod
 from rackward.events.groups import grouped
 
 Ending = Literal["", "finished", "failed"]
+_ENDINGS: dict[str, Ending] = {
+    **dict.fromkeys(("Complete", "Completed", "Succeeded", "SuccessCriteriaMet"), "finished"),
+    **dict.fromkeys(("Failed", "FailureTarget"), "failed"),
+}
 
 
 class Role(Struct, frozen=True):
@@ -27,9 +33,21 @@ class Blueprint(Struct, frozen=True):
     suspended: bool = False
     staged: bool = False  # some pods are created only once others run
     groups: tuple[str, ...] = ("",)  # each is a gang with these roles
+    group_roles: dict[str, tuple[Role, ...]] = {}  # of those groups that have other roles
     time_limit: int | None = None
     ends_at: float | None = None
     fragile: str = ""  # why it would fail for good if a pod were deleted
+
+    @property
+    def chain(self) -> list[tuple[Kind, Owner]]:
+        """What its user created, and then the workload itself if that is another object."""
+        kind, meta, above = self.kind, self.meta, self.meta.controller
+        own = Owner(api_version=kind.api_version, kind=kind.name, name=meta.name, uid=meta.uid)
+        wrappers = [(each, above) for each in kind.wrappers if above and is_of_kind(above, each)]
+        return [*wrappers, (kind, own)]
+
+    def of_group(self, group: str) -> "Blueprint":
+        return replace(self, roles=self.group_roles.get(group, self.roles), group_roles={})
 
     def by_slice(self) -> dict[int, list[Role]]:
         """The roles that share slices, by the size that their templates ask for. 0 is none."""
@@ -42,16 +60,40 @@ class Blueprint(Struct, frozen=True):
 
 
 class WorkloadKind(Kind, frozen=True):
+    """All that Rackward knows of a kind. Each answer must agree with the source of the kind's controller.
+
+    A workload that another watched kind controls, such as a JobSet's Job, is a part of that one, and its pods
+    are given to that one's `locate`. A workload that one of its `wrappers` controls is still the gang.
+    """
+
     selector: ClassVar[tuple[str, ...]]  # the labels by which `kubectl` finds the pods of one gang
     name_label: ClassVar[str] = ""  # names a pod's workload, where its owner references do not
     group_label: ClassVar[str] = ""  # names a pod's group, where each group is a gang
+    role_label: ClassVar[str] = ""  # names a pod's role, where one owner makes pods from several templates
+    # Kinds that create one of this kind, and would create it again. They get its Events, and are cancelled.
+    wrappers: ClassVar[tuple[Kind, ...]] = ()
+    # Without these labels a pod is replaced at once, and is not counted as failed.
+    adoption_labels: ClassVar[tuple[str, ...]] = ()
+    restartable: ClassVar[bool] = False  # `restart_failed` can create one again
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         """It may raise `msgspec.ValidationError`."""
         raise NotImplementedError
 
-    def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
-        """The name of the pod's role, and its index within it, which is too high once the role has shrunk."""
+    def ending(self, status: dict[str, Any]) -> Ending:
+        """It may raise `msgspec.ValidationError`."""
+        conditions = msgspec.convert(status.get("conditions") or (), tuple[Condition, ...])
+        return next(filter(None, (_ENDINGS.get(c.type) for c in conditions if c.status == "True")), "")
+
+    def group_of(self, pod: Pod) -> str:
+        """The gang of its workload that the pod is in. "" is the whole workload."""
+        return self.group_label and pod.metadata.labels.get(self.group_label, "0")
+
+    def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int | None]:
+        """The name of the pod's role, and its index within it, which is too high once the role has shrunk.
+
+        Where the index is None, Rackward gives the pod a free one.
+        """
         raise NotImplementedError
 
     def as_made(self, blueprint: Blueprint, pods: list[Pod], size_before: int | None) -> Blueprint:
@@ -61,8 +103,17 @@ class WorkloadKind(Kind, frozen=True):
     def made_for_other_size(self, pod: Pod, size: int) -> bool:
         return False
 
+    @property
+    def deleted_to_cancel(self) -> tuple[Kind, ...]:
+        """Where each group is a gang, to cancel one must not end the others, so only its pods are deleted."""
+        return () if self.group_label else (*self.wrappers, self)
+
 
 PLAIN_PODS = WorkloadKind("Pod", "v1")  # stands in for the workload of pods that have none
+
+
+def is_of_kind(owner: Owner, kind: Kind) -> bool:
+    return (owner.api_version.partition("/")[0], owner.kind) == (kind.group, kind.name)
 
 
 def number_on(pod: Pod, *keys: str) -> int | None:

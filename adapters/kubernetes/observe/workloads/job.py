@@ -31,6 +31,8 @@ class BatchJobSpec(Part, frozen=True, kw_only=True):
 
 class Job(WorkloadKind, frozen=True):
     selector = ("batch.kubernetes.io/job-name",)
+    adoption_labels = UID_LABELS
+    restartable = True
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         job = msgspec.convert(spec, BatchJobSpec)

@@ -31,6 +31,7 @@ class _JobSetSpec(Part, frozen=True, kw_only=True):
 
 class JobSet(WorkloadKind, frozen=True):
     selector = (f"{JOBSET}jobset-name",)
+    wrappers = (Kind("TrainJob", "trainer.kubeflow.org/v1alpha1"),)
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         jobs = msgspec.convert(spec, _JobSetSpec)
@@ -47,4 +48,3 @@ class JobSet(WorkloadKind, frozen=True):
 
 
 JOB_SET = JobSet("JobSet", "jobset.x-k8s.io/v1alpha2")
-TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1")  # it owns a JobSet, which is the gang

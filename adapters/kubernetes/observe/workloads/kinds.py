@@ -6,34 +6,38 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rackward.adapters.kubernetes.api.objects import Condition, Part, Workload
-from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Ending, WorkloadKind
+from rackward.adapters.kubernetes.api.objects import Owner, Part, Workload
+from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Role, WorkloadKind
 from rackward.adapters.kubernetes.observe.workloads.job import JOB
 from rackward.adapters.kubernetes.observe.workloads.jobset import JOB_SET
 from rackward.adapters.kubernetes.observe.workloads.kubeflow import KUBEFLOW_JOBS
 from rackward.adapters.kubernetes.observe.workloads.leader_worker_set import LEADER_WORKER_SET
 
 KINDS = (JOB, JOB_SET, LEADER_WORKER_SET, *KUBEFLOW_JOBS)
-_ENDINGS: dict[str, Ending] = {
-    **dict.fromkeys(("Complete", "Completed", "Succeeded", "SuccessCriteriaMet"), "finished"),
-    **dict.fromkeys(("Failed", "FailureTarget"), "failed"),
-}
+_BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 
 
 class _Status(Part, frozen=True, kw_only=True):
-    conditions: tuple[Condition, ...] | None = None
     start_time: datetime | None = None
+
+
+def kind_of(owner: Owner | None) -> WorkloadKind | None:
+    return _BY_NAME.get((owner.api_version.partition("/")[0], owner.kind)) if owner else None
 
 
 def read_blueprint(kind: WorkloadKind, workload: Workload) -> Blueprint:
     """One that cannot be read has no roles, so each of its pods is a job of its own."""
     try:
-        status = msgspec.convert(workload.status or {}, _Status)
+        status = msgspec.convert(workload.status or {}, dict[str, Any])
+        started, ending = msgspec.convert(status, _Status).start_time, kind.ending(status)
         found = kind.read(workload.metadata, msgspec.convert(workload.spec, dict[str, Any]))
     except msgspec.ValidationError:
         return Blueprint(kind, workload.metadata)
-    if found.time_limit is not None and status.start_time and not found.suspended:
-        found = replace(found, ends_at=status.start_time.timestamp() + found.time_limit)
-    endings = (_ENDINGS.get(each.type) for each in status.conditions or () if each.status == "True")
-    roles = tuple(role for role in found.roles if role.count > 0)
-    return replace(found, roles=roles, ending=next(filter(None, endings), ""))
+    if found.time_limit is not None and started and not found.suspended:
+        found = replace(found, ends_at=started.timestamp() + found.time_limit)
+    group_roles = {group: _with_pods(roles) for group, roles in found.group_roles.items()}
+    return replace(found, roles=_with_pods(found.roles), group_roles=group_roles, ending=ending)
+
+
+def _with_pods(roles: tuple[Role, ...]) -> tuple[Role, ...]:
+    return tuple(role for role in roles if role.count > 0)

@@ -31,6 +31,7 @@ class _Replicas(Part, frozen=True, kw_only=True):
 
 class KubeflowJob(WorkloadKind, frozen=True):
     selector = (f"{KUBEFLOW}job-name",)
+    role_label = REPLICA_TYPE
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         roles = [Role(name.lower(), part.replicas, part.template) for name, part in _replicas(spec).items()]
