@@ -4,21 +4,52 @@ from collections.abc import Iterable
 
 from msgspec import field
 
-from rackward.adapters.kubernetes.api.objects import Kind, Object, Part
+from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Object, Part, Pod
 from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang
 
 # Kueue 0.15 serves both.
 QUOTA_KINDS = tuple(Kind("Workload", f"kueue.x-k8s.io/{version}") for version in ("v1beta1", "v1beta2"))
 _NAMED_BY = (f"{KUEUE}prebuilt-workload-name", f"{KUEUE}pod-group-name")
+_GROUP_INDEX = f"{KUEUE}component-workload-index"
+
+
+class PodSet(Part, frozen=True, kw_only=True):
+    name: str = ""
+    template: Pod = field(default_factory=Pod)
 
 
 class _Spec(Part, frozen=True, kw_only=True):
     priority: int | None = None
     active: bool | None = None
+    pod_sets: tuple[PodSet, ...] = ()
+
+
+class Assignment(Part, frozen=True, kw_only=True):
+    name: str = ""  # of the pod set
+    flavors: dict[str, str] = {}  # by resource
+    topology_assignment: Part | None = None
+    delayed_topology_request: str | None = None
+
+
+class _Admission(Part, frozen=True, kw_only=True):
+    pod_set_assignments: tuple[Assignment, ...] = ()
+
+
+class CheckState(Part, frozen=True, kw_only=True):
+    name: str = ""
+    state: str = ""
+    last_transition_time: str | None = None
+
+
+class _RequeueState(Part, frozen=True, kw_only=True):
+    requeue_at: str | None = None
 
 
 class _Status(Part, frozen=True, kw_only=True):
-    admission: Part | None = None
+    admission: _Admission | None = None
+    conditions: tuple[Condition, ...] = ()
+    admission_checks: tuple[CheckState, ...] = ()
+    requeue_state: _RequeueState | None = None
 
 
 class Quota(Object, frozen=True, kw_only=True):
@@ -31,27 +62,50 @@ class Quota(Object, frozen=True, kw_only=True):
         return self.status.admission is not None and self.spec.active is not False
 
     @property
+    def assignments(self) -> tuple[Assignment, ...]:
+        return self.status.admission.pod_set_assignments if self.status.admission else ()
+
+    def holds(self, condition: str) -> bool:
+        return any((each.type, each.status) == (condition, "True") for each in self.status.conditions)
+
+    @property
+    def keys(self) -> list[str]:
+        """By which its gangs find it within their namespace."""
+        meta = self.metadata
+        # Each group of a LeaderWorkerSet has its own, named leaderworkerset-NAME-GROUP-HASH.
+        group = meta.annotations.get(_GROUP_INDEX) or meta.name.rpartition("-")[0].rpartition("-")[2]
+        owners = meta.owner_references
+        return [meta.name, *(f"{o.uid}/{group}" if o.kind == "LeaderWorkerSet" else o.uid for o in owners)]
+
+    @property
     def path(self) -> str:
         return Kind("Workload", self.api_version).path(self.metadata.namespace, self.metadata.name)
 
 
+def quota_keys(gang: Gang) -> list[str]:
+    """The keys of which its Workload has one, the best first."""
+    pod, owner = gang.pods[0][1].metadata if gang.pods else Meta(), gang.meta.controller
+    # From Kueue 0.18 a pod names its Workload in an annotation, and before that in a label.
+    named = (marks.get(key, "") for key in _NAMED_BY for marks in (pod.annotations, pod.labels))
+    group = f"{gang.meta.uid}/{gang.name.rpartition('-')[2]}"
+    return [key for key in (*named, group, gang.meta.uid, owner.uid if owner else "") if key]
+
+
 class Quotas:
     def __init__(self, quotas: Iterable[Quota]) -> None:
-        self._found: dict[tuple[str, str], Quota] = {}  # by namespace, and its name or an owner's uid
+        self._found: dict[tuple[str, str], Quota] = {}  # by namespace and key
         for quota in sorted(quotas, key=lambda each: each.metadata.created):
-            meta = quota.metadata
-            for key in (meta.name, *(owner.uid for owner in meta.owner_references)):
-                self._found[meta.namespace, key] = quota
+            for key in quota.keys:
+                self._found[quota.metadata.namespace, key] = quota
 
     def of(self, gang: Gang) -> Quota | None:
-        if not self._found:
-            return None
-        # Each group of a LeaderWorkerSet has its own, which its pods name.
-        labels = gang.pods[0][1].metadata.labels if gang.pods else {}
-        owner = gang.meta.controller
-        keys = (*map(labels.get, _NAMED_BY), gang.meta.uid, owner.uid if owner else "")
-        return next(filter(None, (self._found.get((gang.namespace, key)) for key in keys if key)), None)
+        keys = quota_keys(gang) if self._found else ()
+        return next(filter(None, (self._found.get((gang.namespace, key)) for key in keys)), None)
+
+
+def has_kueues_gate(pod: Pod) -> bool:
+    return any(gate.name == f"{KUEUE}admission" for gate in pod.spec.scheduling_gates)
 
 
 def awaits_admission(gang: Gang) -> bool:
-    return any(gate.name == f"{KUEUE}admission" for _, pod in gang.live for gate in pod.spec.scheduling_gates)
+    return any(has_kueues_gate(pod) for _, pod in gang.live)
