@@ -110,6 +110,16 @@ agent:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
 
+# For the Prometheus Operator. Give each the labels that your Prometheus selects, such as {release: prometheus}.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: ""  # such as 30s; else that of your Prometheus
+# The alerts of alerts.yaml.
+prometheusRule:
+  enabled: false
+  labels: {}
+
 resources:
   requests: {cpu: 500m, memory: 512Mi}
 # For every pod of the chart but the agents and the tests. Keep them off the GPU racks.
