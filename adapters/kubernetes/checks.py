@@ -17,7 +17,7 @@ from rackward.adapters.kubernetes.act.validation_pod import pod_for, read_templa
 from rackward.adapters.kubernetes.api.client import Api, ApiError
 from rackward.adapters.kubernetes.api.objects import Part, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
-from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS
+from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, gpus_on, rack_in
 from rackward.adapters.kubernetes.observe.pod_fit import tolerates
 from rackward.adapters.kubernetes.observe.terms import spec_of
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -61,6 +61,7 @@ async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
     return [
         *checks,
         _racks_check(observed, options, settings),
+        *_coverage_checks(observed, options),
         *_gate_checks(observed, settings),
         *_gang_checks(observed, settings),
         *_progress_checks(observed, options),
@@ -158,6 +159,24 @@ def _racks_check(observed: KubeView, options: Options, settings: Settings) -> Ch
         return Check(name, "ok", found)
     remedy = "Look for nodes that lack the label, or correct `rack_label` or `rack_size`."
     return Check(name, "warning", f"{found} These differ from rack_size: {_some(odd)}.", remedy)
+
+
+def _coverage_checks(observed: KubeView, options: Options) -> Iterator[Check]:
+    name, label = "kubernetes racks", observed.rack_label
+    nodes = {name: node for name, node in observed.nodes.items() if gpus_on(node, options)}
+    if observed.rack_of and (outside := sorted(nodes.keys() - observed.rack_of.keys())):
+        found = f"these GPU nodes are in no rack, so no gang is placed on them: {_some(outside)}."
+        yield Check(name, "warning", found, f"If they are in an NVLink domain, give them the label {label}.")
+    # This command has no log, so it cannot tell which label a running Rackward has kept.
+    for other in () if options.rack_label else RACK_LABELS:
+        racks = {name: rack for name, node in nodes.items() if (rack := rack_in(node, other))}
+        fewer = 0 < len(racks) < len(nodes.keys() & observed.rack_of.keys())
+        if fewer and not racks.items() <= observed.rack_of.items():
+            found = (
+                f"{other} is on only {len(racks):,} of {len(nodes):,} GPU nodes. "
+                "A Rackward that already knows its racks by that label keeps it."
+            )
+            yield Check(name, "warning", found, f'Set `rack_label = "{label}"` under [backend].')
 
 
 def _gate_checks(observed: KubeView, settings: Settings) -> Iterator[Check]:

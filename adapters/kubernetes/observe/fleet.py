@@ -1,6 +1,7 @@
 """Kubernetes' nodes as a fleet: their racks, and their conditions, cordons and taints as signals."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -22,11 +23,18 @@ RACK_LABELS = (
     "ds.coreweave.com/nvlink.domain",
     "topology.nebius.com/nvl-instance-group-id",
     "topology.k8s.aws/ultraserver-id",
+    # Topograph's come last, since on AWS they name a capacity block.
+    "accelerator.topograph.run/domain",
+    "network.topology.nvidia.com/accelerator",
 )
+_CLIQUE_NAME = re.compile(r"[0-9a-f-]{36}\.\d+")
 # On AWS the last layer is the nearest, and some instance types have four.
 _SWITCH_LABELS = (
     "cloud.google.com/gce-topology-block",
     *(f"topology.k8s.aws/network-node-layer-{n}" for n in (4, 3)),
+    "fabric.topograph.run/tier-0",
+    "network.topology.nvidia.com/leaf",
+    "network.topology.nvidia.com/block",  # the leaf, in Topograph 0.1
 )
 
 _SEVERITIES: dict[str, Severity] = {
@@ -56,15 +64,30 @@ def rack_in(node: Node, label: str) -> str:
     return "" if no_domain else rack
 
 
-def choose_label(nodes: Collection[Node], known: Mapping[str, str]) -> str:
-    """Racks that are known keep their label, since a renamed rack would cost each job its nodes."""
+def gpus_on(node: Node, options: Options) -> int:
+    return gpus_in(amounts(node.status.capacity), options.gpu_resources)
 
-    def merit(label: str) -> tuple[int, bool]:
-        racks = [(rack_in(node, label), known.get(node.metadata.name)) for node in nodes]
-        return sum(rack == before for rack, before in racks), any(rack for rack, _ in racks)
 
+def choose_label(
+    nodes: Collection[Node], known: Mapping[str, str], has_gpus: Callable[[Node], bool] = lambda _: True
+) -> str:
+    """The one on most GPU nodes. But known racks keep theirs: a new name would cost each job its nodes."""
     in_use = [label for label in RACK_LABELS if any(label in node.metadata.labels for node in nodes)]
-    return max(in_use, key=merit) if len(in_use) > 1 else (*in_use, CLIQUE)[0]
+    if in_use in ([], [CLIQUE]):
+        return CLIQUE
+
+    def merit(label: str) -> tuple[int, int, int]:
+        racks = [(node, rack) for node in nodes if (rack := rack_in(node, label))]
+        kept = sum(rack == known.get(node.metadata.name) for node, rack in racks)
+        return kept, sum(has_gpus(node) for node, _ in racks), len(racks)
+
+    merits = {label: merit(label) for label in in_use}
+    best = max(in_use, key=merits.__getitem__)
+    # The GPU Operator takes the clique off every node while it restarts.
+    withdrawn = not merits[best][0] and any(
+        _CLIQUE_NAME.fullmatch(known.get(node.metadata.name, "")) for node in nodes
+    )
+    return CLIQUE if withdrawn else best
 
 
 def switch_of(node: Node) -> str:

@@ -173,7 +173,8 @@ async def test_odd_racks_and_intolerant_daemons_are_named(lab):
         owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "uid": uid, "controller": True}
         pod["metadata"] |= {"name": name, "ownerReferences": [owner]}
         lab.api.post(path("pods", namespace="default"), pod)
-    racks, daemons = problems(await examine(lab.kubeconfig))
+    racks, outside, daemons = problems(await examine(lab.kubeconfig))
+    assert outside.endswith("GPU nodes are in no rack, so no gang is placed on them: r002-n18.")
     assert racks.endswith("35 nodes in 2 racks. These differ from rack_size: r002 (17 of 18).")
     assert daemons.endswith("node: default/picky.")
 
