@@ -125,12 +125,24 @@ def shared_gpus(spec: JobSpec, gpus_per_node: int) -> int:
     return spec.gpus if spec.gpus and spec.gpus < gpus_per_node else 0
 
 
+class Kin(Struct, frozen=True, omit_defaults=True):
+    """The families of jobs that a job is of, where the host keeps some slices of a family apart."""
+
+    families: tuple[str, ...]
+    alone_in: str = ""  # each of its slices needs a rack with no other slice of this family
+    rule: str = ""  # what asks for that, in the host's own words
+
+    def clashes(self, other: "Kin") -> bool:
+        return self.alone_in in other.families or other.alone_in in self.families
+
+
 class Limits(Struct, frozen=True, omit_defaults=True):
     """Where one role may run, within the `Terms` of its job, whose fields these are too."""
 
     racks: tuple[str, ...] | None = None
     excluded: tuple[str, ...] = ()
     restriction: str = ""
+    kin: Kin | None = None
 
     def allows(self, rack: str, node: str) -> bool:
         return node not in self.excluded and (self.racks is None or rack in self.racks)
@@ -142,6 +154,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     racks: tuple[str, ...] | None = None  # None: any rack of its pool
     excluded: tuple[str, ...] = ()  # nodes that it must not use
     roles: Annotated[tuple[Limits, ...], Meta(max_length=MAX_ROLES)] = ()  # for each role, if they differ
+    kin: Kin | None = None
     stoppable: bool = True
     repair: Repair = "rank"
     standbys: tuple[str, ...] = ()

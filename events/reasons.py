@@ -117,6 +117,7 @@ _SENTENCES = {
         "{role}slice {slice} is above max_slice {max_slice}: it leaves {left} spares in a rack of "
         "{rack_size}, so {cost}; ask for {instead}"
     ),
+    "larger_than_rack": "{role}{rule} keeps {slice} nodes in one rack, and a rack has {rack_size}",
     "never_fits": (
         "it needs {slices} x {slice} nodes{spread}; pool {pool}, when empty, has room for {room}{detail}"
     ),

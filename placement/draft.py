@@ -221,7 +221,7 @@ class Draft:
         shares = share_out(self.rooms.by_rack.values(), need)
         assert shares is not None, "the job was to fit"
         for share in shares:
-            self.take(share.rack, share.nodes, need)
+            self.take(share.rack, share.nodes, need.parts[share.role])
         return tuple(name for share in shares for name in share.nodes)
 
     def _pack(self, need: Need, demand: Demand) -> dict[int, list[str]]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rackward.events.roles import count_slices
 from rackward.placement.packing import pack, worth_trying
 from rackward.placement.role_limits import share_out
-from rackward.placement.room import narrowed, slices_in, usable
+from rackward.placement.room import admits, narrowed, slices_in, usable
 from rackward.state.cluster import Cluster
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import RacksByShape, Room, Rooms, Shape
@@ -43,7 +43,7 @@ def usable_when_empty(nodes: int, size: int, need: Need, spares: int) -> int:
 
 
 def allowed_nodes(cluster: Cluster, rack: str, need: Need, healthy_only: bool) -> int:
-    if need.racks is not None and rack not in need.racks:
+    if not admits(cluster.rooms[cluster.racks[rack].pool].by_rack[rack], need):
         return 0
     if healthy_only and cluster.racks[rack].closed:
         return 0

@@ -76,6 +76,10 @@ class RackChoice:
             if roomy := [r for r in used if usable(narrowed(rooms[r], need).shape, need) >= need.slice]:
                 yield ruled_out(Code.spread, roomy)
 
+    def _is_repelled(self) -> bool:
+        kin = self._need.kin
+        return kin is not None and any(room.repels(kin) for room in self._rooms.by_rack.values())
+
     def _nearest_miss(self) -> Alternative:
         need = self._need
         misses = (
@@ -84,5 +88,5 @@ class RackChoice:
             if (rack := next((rack for rack in racks if rack not in self._avoid), None))
         )
         least, rack = min(misses, default=(0, ""))
-        why = "restricted" if need.constrained else ""
+        why = "restricted" if need.restricted or self._is_repelled() else ""
         return ruled_out(Code.no_rack, [rack] if least else [], why=why, slice=need.slice, has=-least)

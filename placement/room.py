@@ -1,5 +1,6 @@
 """One rack's room, as one job sees it."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -41,14 +42,20 @@ def slices_in(nodes: int, need: Need) -> int:
     return min(slices, 1) if need.spread else slices
 
 
+def admits(room: Room, need: Need) -> bool:
+    """Whether the job's host lets it into the rack, beside the jobs that are there."""
+    return (need.racks is None or room.rack in need.racks) and not room.repels(need.kin)
+
+
 def narrowed(room: Room, need: Need) -> Room:
     """The room as a job sees it whose host forbids it some racks or nodes."""
     if not need.constrained:
         return room
     if need.parts:
-        return replace(room, free=tuple(name for name in room.free if need.allows(room.rack, name)))
-    allowed = need.racks is None or room.rack in need.racks
-    free = tuple(name for name in room.free if name not in need.excluded) if allowed else ()
+        parts = [part for part in need.parts if admits(room, part)]
+        free = tuple(name for name in room.free if any(name not in part.excluded for part in parts))
+    else:
+        free = tuple(name for name in room.free if name not in need.excluded) if admits(room, need) else ()
     return replace(room, free=free)
 
 
@@ -67,6 +74,9 @@ def best_first(room: Room, need: Need, idle: Sequence[str]) -> Sequence[str]:
 def changed(room: Room, free: tuple[str, ...], taken: int, need: Need) -> Room:
     """The room once the job has `taken` more of its nodes, or with a negative count fewer."""
     headroom = room.headroom - (0 if need.borrower else taken)
+    if need.kin:
+        kin = Counter(dict(room.kin)) + Counter({need.kin: taken})
+        room = replace(room, kin=frozenset(kin.items()))
     if not need.protected:
         return replace(room, free=free, headroom=headroom)
     protected = room.protected + taken

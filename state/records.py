@@ -15,7 +15,7 @@ from rackward.events.facts import (
     Severity,
     ValidationFinished,
 )
-from rackward.events.jobs import Figures, JobSpec, Limits, Outcome, Terms
+from rackward.events.jobs import Figures, JobSpec, Kin, Limits, Outcome, Terms
 from rackward.events.progress import Culprit
 from rackward.events.reasons import Reason
 from rackward.events.roles import Roles, limits_at, limits_of, one_role, slice_at, slices_of
@@ -533,6 +533,9 @@ class Job(Struct, omit_defaults=True, gc=False):
         """Those of the rank's role, which hold beside the job's own."""
         return limits_at(self.terms, self.roles, rank)
 
+    def kin_at(self, rank: int) -> Kin | None:
+        return self.limits_at(rank).kin or self.terms.kin
+
     def roles_alone(self) -> "list[Job]":
         """If its roles have limits of their own, a copy for each, to ask whether that role would fit."""
         terms, copies = self.terms, []
@@ -541,9 +544,8 @@ class Job(Struct, omit_defaults=True, gc=False):
             if racks and terms.racks is not None:
                 racks = tuple(sorted({*racks} & {*terms.racks}))
             why = " and ".join(filter(None, (terms.restriction, own.restriction)))
-            both = replace(
-                terms, racks=racks, excluded=terms.excluded + own.excluded, restriction=why, roles=()
-            )
+            excluded, kin = terms.excluded + own.excluded, own.kin or terms.kin
+            both = replace(terms, racks=racks, excluded=excluded, restriction=why, kin=kin, roles=())
             copies.append(replace(self, spec=self.spec.resized(role.nodes), terms=both, roles=(role,)))
         return copies
 

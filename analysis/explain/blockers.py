@@ -8,8 +8,15 @@ from msgspec.structs import replace
 
 from rackward.analysis.text import called, counted, host_list, is_or_are, to_the_second
 from rackward.controllers.scheduler.queue_pass import open_until
+from rackward.events.jobs import Kin
 from rackward.events.roles import slice_sizes, slice_sum
-from rackward.placement.fit import allowed_nodes, only_spares_short, room_when_empty, slices_that_fit
+from rackward.placement.fit import (
+    allowed_nodes,
+    fits_hardware,
+    only_spares_short,
+    room_when_empty,
+    slices_that_fit,
+)
 from rackward.placement.role_limits import share_out
 from rackward.placement.room import changed, narrowed, pressing, slices_in, usable
 from rackward.placement.seats import seats_for
@@ -83,7 +90,7 @@ class Blocking:
             return "hold" if self._is_behind_hold(job) and not self._fits(need, behind=True) else "nothing"
         if short := self._role_without_room(job):
             return self.cause(*short)
-        if self._is_shut_out(job, need):
+        if self._is_shut_out(job, need) or self._is_kept_apart(need):
             return "restriction"
         if room_when_empty(self._cluster, self._pool, need, healthy_only=True) < need.slices:
             return "hardware"
@@ -141,9 +148,24 @@ class Blocking:
         """Whether its restriction alone leaves it no room, even in an empty and healthy pool."""
         if not _is_restricted(job):
             return False
-        needs = (_as_restricted(job), need.anywhere())
+        needs = (replace(_as_restricted(job), kin=None), need.anywhere())
         own, free = (room_when_empty(self._cluster, self._pool, each, healthy_only=False) for each in needs)
         return own < need.slices <= free
+
+    def _is_kept_apart(self, need: Need) -> bool:
+        """Whether it would fit now, or on an empty pool, but for the jobs that it may share no rack with."""
+        if need.kin is None:
+            return False
+        alike, cluster, pool = replace(need, kin=None), self._cluster, self._pool
+        return self._fits(alike) or fits_hardware(cluster, pool, alike) > fits_hardware(cluster, pool, need)
+
+    def _kept_apart(self, need: Need, kin: Kin) -> str:
+        rooms = [room for room in self._rooms[False] if room.repels(kin)]
+        rules = (other.rule for room in rooms for other, _ in room.kin if other.clashes(kin))
+        return (
+            f"{_slices_short(need, self._seen_by(need, behind=False))}, since {kin.rule or max(rules)} keeps "
+            f"it out of {host_list(sorted(room.rack for room in rooms))} until a job there ends"
+        )
 
     def _shut_out(self, job: Job, need: Need) -> str:
         cluster, pool, need = self._cluster, self._pool.name, _as_restricted(job)
@@ -163,6 +185,8 @@ class Blocking:
                 return f"its roles start together, and for role {role} {self._describe(*short, behind)}"
             if self._is_shut_out(job, need):
                 return self._shut_out(job, need)
+            if need.kin and self._is_kept_apart(need):
+                return self._kept_apart(need, need.kin)
             shapes = self._seen_by(need, behind=False)
             kept = Counter({shape: racks for shape, racks in shapes.items() if shape.reserved})
             kept = Counter() if need.borrower else kept

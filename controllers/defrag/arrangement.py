@@ -10,7 +10,7 @@ from rackward.controllers.defrag.stop_rules import bar_to_move
 from rackward.events.decisions import Move
 from rackward.events.roles import role_at
 from rackward.placement.draft import Draft
-from rackward.placement.room import pressing
+from rackward.placement.room import admits, pressing
 from rackward.placement.stop_limits import stop_cost, stops_left, with_detail
 from rackward.state.index.queue import Need, need_of
 from rackward.state.records import Job, Node
@@ -116,7 +116,7 @@ class Rearrangement:
         rack, need = step.rack, wanted.need
         if rack is None:
             return [] if self.may_requeue(wanted.job) else None
-        if rack not in self.draft.rooms.by_rack or (need.racks is not None and rack not in need.racks):
+        if rack not in self.draft.rooms.by_rack or not admits(self.draft.rooms.by_rack[rack], need):
             return None
         if need.spread and rack in self.racks_beside(wanted):
             return None
@@ -189,12 +189,12 @@ class Rearrangement:
 
     def _lift_survivors(self, firsts: Sequence[int]) -> None:
         cluster, job = self._cluster, self.job
-        for name in (job.nodes[rank] for first in firsts for rank in job.ranks_of(first)):
-            if name and (node := cluster.nodes[name]).rack in self.draft.rooms.by_rack:
+        for rank in (rank for first in firsts for rank in job.ranks_of(first)):
+            if (name := job.nodes[rank]) and (node := cluster.nodes[name]).rack in self.draft.rooms.by_rack:
                 clear = node.usable and not (
                     node.plan or cluster.racks[node.rack].closed or name in cluster.contested
                 )
-                self.draft.give(node.rack, 1, [name] if clear else [], self.need)
+                self.draft.give(node.rack, 1, [name] if clear else [], self.need.of_slice(rank, 1))
 
     def _plan(self) -> DefragPlan:
         job, cluster = self.job, self._cluster

@@ -15,7 +15,7 @@ from rackward.events.alternatives import Alternative, Code, by_cause, ruled_out
 from rackward.events.groups import grouped
 from rackward.placement.draft import Draft
 from rackward.placement.rack_choice import RackChoice
-from rackward.placement.room import slices_in, usable
+from rackward.placement.room import admits, slices_in, usable
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import Room, Shape
 from rackward.state.records import Job
@@ -230,7 +230,7 @@ class Search:
         return list(dict.fromkeys([*self._shortlists[need, own], *again, *racks[:RACKS_TRIED]]))
 
     def _ways_in(self, rack: str, need: Need, own: bool) -> list[list[Tenant]]:
-        if rack not in self._draft.rooms.by_rack or (need.racks is not None and rack not in need.racks):
+        if rack not in self._draft.rooms.by_rack or not admits(self._draft.rooms.by_rack[rack], need):
             return []
         # Displacing a slice of the same size gains nothing. Chains end, since no slice is lifted twice.
         plan = self._plan

@@ -1,12 +1,13 @@
 """What a submitted job becomes under the rules and workload classes, or why it can never run."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 from msgspec.structs import replace
 
 from rackward.controllers.scheduler.cuts import cut_by_size, ever_smaller_cuts, largest_divisor
 from rackward.events.decisions import JobAdmitted, JobRejected
-from rackward.events.jobs import JobSpec
+from rackward.events.jobs import JobSpec, Kin
 from rackward.events.reasons import Reason, because
 from rackward.events.roles import Role, Roles, one_role, slice_sum
 from rackward.events.settings import CLASS_SETS, DEFAULT_POOL, NAMED_CLASSES, Policy, Settings
@@ -92,7 +93,9 @@ def _pools(cluster: Cluster, spec: JobSpec) -> list[Pool]:
 def _try(cluster: Cluster, pool: Pool, job: Job, spec: JobSpec) -> tuple[Job, Reason, Reason | None]:
     policy = pool.policy
     asked, reason = choose_slices(cluster.settings, policy, spec)
-    faults = (_bad_slice(policy, role) for role, own in zip(asked, _alone(spec), strict=False) if own.slice)
+    kins = (role.kin for role in job.terms.roles) if job.terms.roles else repeat(job.terms.kin)
+    each = zip(asked, _alone(spec), kins, strict=False)
+    faults = (_bad_slice(policy, role, kin) for role, own, kin in each if own.slice)
     fault = reason if reason.code == "unknown_class" else next(filter(None, faults), None)
     roles = tuple(replace(role, slice=largest_divisor(role.nodes, role.slice)) for role in asked)
     queued = replace(job, spec=spec, state=Queued(), pool=pool.name, queued_at=job.submitted_at)
@@ -174,8 +177,13 @@ def _choose_cut(settings: Settings, policy: Policy, spec: JobSpec, alike: bool) 
     return up_to(chosen.slice), because("slice_of_class", name=chosen.name)
 
 
-def _bad_slice(policy: Policy, role: Role) -> Reason | None:
+def _bad_slice(policy: Policy, role: Role, kin: Kin | None) -> Reason | None:
     nodes, size = role.nodes, role.slice
+    if kin and kin.alone_in:  # the host dictates the slice, so `max_slice` could only keep it from running
+        why = because(
+            "larger_than_rack", rule=kin.rule, slice=size, rack_size=policy.rack_size, role=role.name
+        )
+        return why if size > policy.rack_size else None
     instead = largest_divisor(nodes, min(size, policy.max_slice))
     if size > policy.max_slice:
         left = max(policy.rack_size - size, 0)

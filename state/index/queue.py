@@ -5,6 +5,7 @@ from bisect import bisect_left, insort
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rackward.events.jobs import Kin
 from rackward.events.roles import Roles, is_mixed, role_number
 from rackward.state.records import Job
 
@@ -32,6 +33,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     # What spares give way to. `need_of` leaves these out too, and `pressing` adds them for one job.
     priority: int | None = None
     overdue: bool = False
+    kin: Kin | None = None
 
     @property
     def slices(self) -> int:
@@ -52,7 +54,7 @@ class Need(Struct, frozen=True, cache_hash=True):
         return self.alike(size)
 
     def anywhere(self) -> "Need":
-        return replace(self, racks=None, excluded=frozenset(), parts=())
+        return replace(self, racks=None, excluded=frozenset(), parts=(), kin=None)
 
     def allows(self, rack: str, node: str) -> bool:
         """Whether any of its ranks may have the node."""
@@ -61,8 +63,13 @@ class Need(Struct, frozen=True, cache_hash=True):
         return node not in self.excluded and (self.racks is None or rack in self.racks)
 
     @property
-    def constrained(self) -> bool:
+    def restricted(self) -> bool:
+        """Whether its host forbids it some racks or nodes, whatever runs there."""
         return self.racks is not None or bool(self.excluded or self.parts)
+
+    @property
+    def constrained(self) -> bool:
+        return self.kin is not None or self.restricted
 
 
 def need_of(job: Job) -> Need:
@@ -74,7 +81,7 @@ def need_of(job: Job) -> Need:
         job.slice,
         job.borrower,
         job.protected,
-        spec.spread,
+        spec.spread or bool(terms.kin and terms.kin.alone_in),
         spec.hosted,
         None if terms.racks is None else frozenset(terms.racks),
         frozenset(job.excluded),
@@ -83,6 +90,7 @@ def need_of(job: Job) -> Need:
         parts,
         job.gpus,
         large,
+        kin=terms.kin,
     )
 
 

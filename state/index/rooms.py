@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from rackward.events.jobs import Kin
 from rackward.state.risk import NO_RISK, combined
 
 
@@ -48,6 +49,11 @@ class Room(Struct, frozen=True):
     spanned: bool = False  # its spares protect a job that has nodes in other racks too
     priority: float = inf  # the highest of the jobs that its spares protect, if there are any
     risks: tuple[tuple[str, float], ...] = ()  # each usable node that has a risk, with its level
+    kin: frozenset[tuple[Kin, int]] = frozenset()  # of its jobs, each with its number of nodes
+
+    def repels(self, kin: Kin | None) -> bool:
+        """Whether it has a slice that may not share a rack with one of this kin."""
+        return kin is not None and any(kin.clashes(other) for other, _ in self.kin)
 
     def by_risk(self, nodes: Iterable[str], riskiest_first: bool = False) -> list[str]:
         """Nodes of equal risk stay in their order."""

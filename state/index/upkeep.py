@@ -1,7 +1,11 @@
 """Keeps the cluster's indexes true to its records. Spares and loans are derived here; none is stored."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
+from rackward.events.jobs import Kin
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.index.queue import need_of
 from rackward.state.index.rooms import Room, Seat
@@ -131,6 +135,7 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     free, seats, risks = [], [], []
     healthy = failed = not_lent = protected = 0
     guarded: dict[str, int] = {}  # the nodes here of each job with protected slices
+    kin: list[Kin] = []
     for name in rack.nodes:
         node = nodes[name]
         if node.health == "failed":
@@ -147,6 +152,8 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
             continue
         # A plan can complete or be abandoned, so its nodes count as whichever job binds the rack more.
         job = jobs[tenant]
+        if job.terms.kin or job.terms.roles or node.sharers or node.planned_for:
+            kin += _kin_on(cluster, node)
         if job.gpus or node.sharers:
             job = main_tenant(cluster, node) or job
             if usable and not node.plan and (left := gpus_left(cluster, node, tenants(cluster, node))) > 0:
@@ -164,6 +171,8 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     room = Room(
         rack.name, rack.switch, tuple(free), size - policy.spares - not_lent, protected, healthy, size
     )
+    if kin:
+        room = replace(room, kin=frozenset(Counter(kin).items()))
     if risks and policy.prefer_reliable:
         room = replace(room, risks=tuple(risks))
         room = replace(room, free=tuple(room.by_risk(free)))
@@ -177,6 +186,16 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     if rack.closed:
         room = replace(room, free=(), healthy=0, kept=() if rack.out_of_service else room.free)
     return room, 0 if rack.in_maintenance else failed
+
+
+def _kin_on(cluster: Cluster, node: Node) -> Iterator[Kin]:
+    """Where a job is still leaving the node, or yet to get it, any of its roles may be the one."""
+    for name in filter(None, dict.fromkeys((node.tenant, *node.sharers, node.planned_for))):
+        job = cluster.jobs[name]
+        if job.terms.kin:
+            yield job.terms.kin
+        elif own := {role.kin for role in job.terms.roles if role.kin}:
+            yield from filter(None, [job.kin_at(job.nodes.index(node.name))] if name in node.jobs else own)
 
 
 def _has_nodes_elsewhere(job: Job, rack: str, nodes_here: int) -> bool:
