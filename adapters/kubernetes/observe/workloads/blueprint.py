@@ -1,5 +1,6 @@
 """What a workload asks for, in the same terms for every kind."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -23,6 +24,8 @@ class Role(Struct, frozen=True):
     count: int
     template: Pod
     each: int = 1  # pods for each of a JobSet's Jobs
+    first: int = 0  # its pods' lowest index, where other gangs have those below
+    gangs: int = 1  # how many like it the workload asks for, where `split` makes them
 
 
 class Blueprint(Struct, frozen=True):
@@ -59,6 +62,9 @@ class Blueprint(Struct, frozen=True):
         return parts
 
 
+Share = tuple[Blueprint, list[Pod]]  # what one gang is made from
+
+
 class WorkloadKind(Kind, frozen=True):
     """All that Rackward knows of a kind. Each answer must agree with the source of the kind's controller.
 
@@ -89,6 +95,12 @@ class WorkloadKind(Kind, frozen=True):
         """The gang of its workload that the pod is in. "" is the whole workload."""
         return self.group_label and pod.metadata.labels.get(self.group_label, "0")
 
+    def split(
+        self, workload: Blueprint, group: str, pods: list[Pod], before: Mapping[str, list[Pod]]
+    ) -> dict[str, Share]:
+        """A group's gangs by name, where no pod can tell its own. `before` has the pods that each had."""
+        return {group: (workload.of_group(group), pods)}
+
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int | None]:
         """The name of the pod's role, and its index within it, which is too high once the role has shrunk.
 
@@ -103,10 +115,21 @@ class WorkloadKind(Kind, frozen=True):
     def made_for_other_size(self, pod: Pod, size: int) -> bool:
         return False
 
+    def cancels(self, blueprint: Blueprint) -> list[tuple[Kind, Owner]]:
+        """What to delete, from the top, to cancel one of its gangs. With nothing, its pods are deleted."""
+        return [(kind, owner) for kind, owner in blueprint.chain if kind in self.deleted_to_cancel]
+
     @property
     def deleted_to_cancel(self) -> tuple[Kind, ...]:
         """Where each group is a gang, to cancel one must not end the others, so only its pods are deleted."""
         return () if self.group_label else (*self.wrappers, self)
+
+
+class Wrapper(WorkloadKind, frozen=True):
+    """It has no pods of its own. The workload that it creates takes its annotations, and ends as it did."""
+
+    def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
+        return Blueprint(self, meta, groups=())
 
 
 PLAIN_PODS = WorkloadKind("Pod", "v1")  # stands in for the workload of pods that have none
