@@ -20,10 +20,13 @@ from support.kube_objects import GPU, indexed_job, pod_template
 from support.kubernetes import KubernetesLab, free_ports
 from support.stand_ins import installation
 from support.stand_ins.jobset import JobSets
+from support.stand_ins.kubeflow import Trainer, TrainingOperator
+from support.stand_ins.kuberay import KubeRay
 from support.stand_ins.kueue import Kueue
 from support.stand_ins.lws import LeaderWorkerSets
 
 _STAND_INS = {"jobset": JobSets, "lws": LeaderWorkerSets, "kueue": Kueue}  # Kueue looks for JobSet
+_STAND_INS |= {"kuberay": KubeRay, "trainer": Trainer, "training-operator": TrainingOperator}
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _CONFIGS = {
@@ -37,7 +40,7 @@ _POD_LABELS = {"jobset": f"{JOBSET}jobset-name", "lws": f"{LWS}name"}  # of the 
 
 def real_program(name: str) -> Path | None:
     found = shutil.which(name)
-    return Path(found) if found and Path(f"{found}.manifests").is_dir() else None
+    return Path(found) if found and name in _CONFIGS and Path(f"{found}.manifests").is_dir() else None
 
 
 @contextmanager
@@ -128,7 +131,8 @@ def _installed(lab: KubernetesLab, name: str, program: Path | None) -> Iterator[
             collection = f"/apis/{_ADMISSION}/{plural(one['kind'])}"
             lab.api.post(collection, {"metadata": {"name": name}, "webhooks": hooks})
             stack.callback(lab.api.delete, f"{collection}/{name}")
-        lab.wait(lambda: _admits(lab, name), f"the webhook of {name}", 180)
+        if _STAND_INS[name].admits:
+            lab.wait(lambda: _admits(lab, name), f"the webhook of {name}", 180)
         yield
 
 

@@ -1,15 +1,20 @@
-"""Where the objects of Kubernetes, Kueue, JobSet and LeaderWorkerSet are, and the marks that they carry."""
+"""Where the objects of Kubernetes and its add-ons are, and the marks that they carry."""
 
 from support.kube_api import Object
 
 KUEUE = "kueue.x-k8s.io/"
 JOBSET = "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
+RAY = "ray.io/"
+KUBEFLOW = "training.kubeflow.org/"
 CLUSTER_WIDE = ("Node", "PriorityClass", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass")
 CUSTOM = {
     "kueue": ("Workload", "LocalQueue", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass"),
     "jobset": ("JobSet",),
     "lws": ("LeaderWorkerSet",),
+    "kuberay": ("RayService", "RayJob", "RayCluster"),
+    "trainer": ("TrainJob", "TrainingRuntime"),
+    "training-operator": ("PyTorchJob", "MPIJob"),
 }
 VERSIONS = {
     "Pod": "v1",
@@ -20,6 +25,10 @@ VERSIONS = {
     "PriorityClass": "scheduling.k8s.io/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
+    "PyTorchJob": "kubeflow.org/v1",
+    "MPIJob": "kubeflow.org/v2beta1",
+    **dict.fromkeys(CUSTOM["kuberay"], "ray.io/v1"),
+    **dict.fromkeys(CUSTOM["trainer"], "trainer.kubeflow.org/v1alpha1"),
     **dict.fromkeys(CUSTOM["kueue"], "kueue.x-k8s.io/v1beta2"),
 }
 
