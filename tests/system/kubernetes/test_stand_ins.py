@@ -126,6 +126,7 @@ def test_a_jobset_restarts_all_its_jobs_until_it_has_no_restart_left(lab):
     assert len(found.pop("job-key")) == 40
     assert found == {"jobset-name": "train", "replicatedjob-name": "w", "restart-attempt": "0"} | {
         "group-name": "default",
+        "priority": "0",
         **dict.fromkeys(("replicatedjob-replicas", "global-replicas", "group-replicas"), "2"),
         **dict.fromkeys(("job-index", "job-global-index", "job-group-index"), "1"),
     }

@@ -14,6 +14,10 @@ _RESYNC = 1.0
 _BATCH = 0.05
 
 
+class DeniedError(Exception):
+    """A webhook refuses the object."""
+
+
 class Controller:
     follows: ClassVar[tuple[str, ...]]
     # The kinds whose creation `admit` sees, each with the label that they must have, if any.
@@ -27,7 +31,7 @@ class Controller:
         self._stopping = threading.Event()
 
     def admit(self, kind: str, thing: Object) -> None:
-        """The mutating webhook, which changes `thing`."""
+        """The mutating webhook, which changes `thing`. It may raise `DeniedError`."""
         raise NotImplementedError
 
     def reconcile(self) -> None:
@@ -88,6 +92,22 @@ class Controller:
 def tried_again() -> suppress:
     """A write that fails is made again at the next pass."""
     return suppress(ApiError, *UNREACHABLE)
+
+
+def keep_apart(pod: Object, topology: str, key: str, *others: Object, **scope: Object) -> None:
+    """It joins the pods that share its label `key`, in a domain that has no pod with another value."""
+
+    def term(*wanted: Object) -> list[Object]:
+        return [{"labelSelector": {"matchExpressions": wanted}, "topologyKey": topology, **scope}]
+
+    own, required = (
+        {"key": key, "values": [labels(pod)[key]]},
+        "requiredDuringSchedulingIgnoredDuringExecution",
+    )
+    rivals = term({"key": key, "operator": "Exists"}, own | {"operator": "NotIn"}, *others)
+    pod["spec"].setdefault("affinity", {}).update(
+        podAffinity={required: term(own | {"operator": "In"})}, podAntiAffinity={required: rivals}
+    )
 
 
 def marked(template: Object, more_labels: Object, annotations: Object) -> Object:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from support.kube_api import Object
 from support.kube_kinds import CLUSTER_WIDE, VERSIONS, plural
-from support.stand_ins.controller import Controller
+from support.stand_ins.controller import Controller, DeniedError
 
 
 def definition(kind: str) -> Object:
@@ -57,6 +57,16 @@ def webhooks(stand_in: type[Controller]) -> Object:
     return {"kind": "MutatingWebhookConfiguration", "webhooks": hooks}
 
 
+def _verdict(stand_in: Controller, request: Object) -> Object:
+    try:
+        stand_in.admit(request["kind"]["kind"], thing := copy.deepcopy(request["object"]))
+    except DeniedError as error:
+        return {"allowed": False, "status": {"code": 403, "message": str(error)}}
+    patch = [{"op": "add", "path": f"/{key}", "value": thing[key]} for key in ("metadata", "spec")]
+    encoded = base64.b64encode(json.dumps(patch).encode()).decode()
+    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+
+
 @contextmanager
 def serving(stand_in: Controller, port: int, certificates: Path) -> Iterator[None]:
     class Handler(BaseHTTPRequestHandler):
@@ -66,10 +76,7 @@ def serving(stand_in: Controller, port: int, certificates: Path) -> Iterator[Non
         def do_POST(self) -> None:
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             request = review.pop("request")
-            stand_in.admit(request["kind"]["kind"], thing := copy.deepcopy(request["object"]))
-            patch = [{"op": "add", "path": f"/{key}", "value": thing[key]} for key in ("metadata", "spec")]
-            answer = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch"}
-            answer["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+            answer = {"uid": request["uid"]} | _verdict(stand_in, request)
             body = json.dumps(review | {"response": answer}).encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")

@@ -1,4 +1,4 @@
-"""JobSet 0.10.1: its Jobs, suspension, and restarts. It has no start-up order or exclusive placement."""
+"""JobSet: its Jobs, suspension, restarts, and exclusive placement. It has no start-up order."""
 
 from collections.abc import Iterator
 from hashlib import sha1
@@ -6,20 +6,43 @@ from typing import ClassVar
 
 from support.kube_api import Object
 from support.kube_kinds import JOBSET, holds, is_going, labels
-from support.stand_ins.controller import Controller, marked, tried_again
+from support.kube_objects import index_of
+from support.stand_ins.controller import Controller, DeniedError, keep_apart, marked, tried_again
 
 ATTEMPT, ROLE = f"{JOBSET}restart-attempt", f"{JOBSET}replicatedjob-name"
+KEY, PRIORITY, EXCLUSIVE = f"{JOBSET}job-key", f"{JOBSET}priority", f"alpha.{JOBSET}exclusive-topology"
 
 
 class JobSets(Controller):
-    follows = ("JobSet", "Job")
-    admits: ClassVar = {"JobSet": ""}
+    follows = ("JobSet", "Job", "Pod", "Node")
+    admits: ClassVar = {"JobSet": "", "Pod": KEY}
 
     def admit(self, kind: str, thing: Object) -> None:
+        if kind == "Pod":
+            self._admit_pod(thing)
+            return
         for role in thing["spec"]["replicatedJobs"]:
             role.setdefault("replicas", 1)
             role["template"]["spec"].setdefault("completionMode", "Indexed")
             role["template"]["spec"]["template"]["spec"].setdefault("restartPolicy", "OnFailure")
+
+    def _admit_pod(self, pod: Object) -> None:
+        """Under exclusive placement, a Job's first pod takes a domain, and only then may the others exist."""
+        meta = pod["metadata"]
+        priority = meta["labels"][PRIORITY] = str(pod["spec"]["priority"])
+        if not (topology := meta["annotations"].get(EXCLUSIVE)):
+            return
+        if index_of(pod) == 0:
+            equals = {"key": PRIORITY, "operator": "In", "values": [priority]}
+            keep_apart(pod, topology, KEY, equals, namespaceSelector={})
+            return
+        own = (one for one in self.seen["Pod"] if labels(one).get(KEY) == labels(pod)[KEY])
+        leaders = [one for one in own if index_of(one) == 0 and not is_going(one)]
+        if [one["metadata"].get("ownerReferences") for one in leaders] != [meta["ownerReferences"]]:
+            raise DeniedError("expected 1 leader pod")
+        if not (node := self.seen.named("Node", leaders[0]["spec"].get("nodeName", ""))):
+            raise DeniedError("leader pod not yet scheduled")
+        pod["spec"].setdefault("nodeSelector", {})[topology] = labels(node)[topology]
 
     def reconcile(self) -> None:
         for jobset in self.seen["JobSet"]:
@@ -104,5 +127,7 @@ def _jobs(jobset: Object) -> Iterator[tuple[str, Object]]:
             "job-group-index": overall,
         }
         marks = {JOBSET + key: str(value) for key, value in facts.items()}
-        job = marked(role["template"], marks, marks)
-        yield name, job | {"spec": job["spec"] | {"template": marked(job["spec"]["template"], marks, marks)}}
+        asked = meta.get("annotations", {}) | role["template"].get("metadata", {}).get("annotations", {})
+        notes = marks | {key: value for key, value in asked.items() if key == EXCLUSIVE}
+        job = marked(role["template"], marks, notes)
+        yield name, job | {"spec": job["spec"] | {"template": marked(job["spec"]["template"], marks, notes)}}

@@ -1,20 +1,22 @@
-"""LeaderWorkerSet 0.7.0: groups, rolling updates and restarts. It has no surge, subgroups or topology."""
+"""LeaderWorkerSet: groups, subgroups, exclusive placement, rolling updates with surge, and restarts."""
 
 import json
+import math
 from collections import deque
 from hashlib import sha1
 from typing import ClassVar
 
 from support.kube_api import Api, Object
 from support.kube_kinds import LWS, holds, is_going, labels
-from support.stand_ins.controller import Controller, marked, tried_again
+from support.stand_ins.controller import Controller, keep_apart, marked, tried_again
 
 NAME, GROUP, WORKER, KEY = (LWS + key for key in ("name", "group-index", "worker-index", "group-key"))
 REVISION = f"{LWS}template-revision-hash"
+EXCLUSIVE, SUB_EXCLUSIVE = f"{LWS}exclusive-topology", f"{LWS}subgroup-exclusive-topology"
 
 
 class LeaderWorkerSets(Controller):
-    follows = ("LeaderWorkerSet", "StatefulSet", "Pod")
+    follows = ("LeaderWorkerSet", "StatefulSet", "Pod", "Node")
     admits: ClassVar = {"LeaderWorkerSet": "", "Pod": NAME}
 
     def __init__(self, api: Api, kinds: set[str]) -> None:
@@ -24,10 +26,7 @@ class LeaderWorkerSets(Controller):
 
     def admit(self, kind: str, thing: Object) -> None:
         if kind == "Pod":
-            meta = thing["metadata"]
-            leads = meta["labels"].get(WORKER) == "0"
-            meta["labels"][GROUP if leads else WORKER] = meta["name"].rpartition("-")[2]
-            meta["labels"].setdefault(KEY, _digest(f"{meta['namespace']}/{meta['name']}"))
+            _admit_pod(thing)
             return
         spec = thing["spec"]
         spec.setdefault("replicas", 1)
@@ -72,11 +71,13 @@ class LeaderWorkerSets(Controller):
         self._templates[revision] = group
         selector = {NAME: name, WORKER: "0"}
         template = group.get("leaderTemplate") or group["workerTemplate"]
-        template = marked(template, selector | {REVISION: revision}, {f"{LWS}size": str(group["size"])})
-        marks = {NAME: name, REVISION: revision}
+        template = marked(template, selector | {REVISION: revision}, _notes(lws))
+        marks, notes = {NAME: name, REVISION: revision}, {f"{LWS}replicas": str(spec["replicas"])}
         if not (found := self.seen.owned("StatefulSet", lws)):
             wanted = _set(name, 0, spec["replicas"], selector, template) | _strategy(rolling["partition"])
-            self.create("StatefulSet", name, ("LeaderWorkerSet", lws), wanted, labels=marks)
+            self.create(
+                "StatefulSet", name, ("LeaderWorkerSet", lws), wanted, labels=marks, annotations=notes
+            )
             return
         [leaders] = found
         pods = {int(labels(pod)[GROUP]): pod for pod in self.seen.owned("Pod", leaders)}
@@ -85,17 +86,15 @@ class LeaderWorkerSets(Controller):
                 self._keep_workers(lws, leader)
         had = leaders["spec"]["replicas"]
         states = [self._state(lws, pods.get(index), revision) for index in range(had)]
-        partition = before = leaders["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
-        if labels(leaders) != marks:
-            partition = min(spec["replicas"], had)
-        elif had != spec["replicas"]:
-            partition = min(partition, spec["replicas"])
-        else:
-            partition = min(partition, _next_partition(states, rolling["maxUnavailable"]))
+        before = leaders["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
+        rescaled = leaders["metadata"]["annotations"] != notes
+        partition, replicas = _pace(
+            spec["replicas"], rolling, states, before, labels(leaders) != marks, rescaled
+        )
         partition = max(partition, rolling["partition"])
-        if (labels(leaders), had, before) != (marks, spec["replicas"], partition):
-            changes = {"replicas": spec["replicas"], "template": template} | _strategy(partition)
-            metadata = leaders["metadata"] | {"labels": marks}
+        if rescaled or (labels(leaders), had, before) != (marks, replicas, partition):
+            changes = {"replicas": replicas, "template": template} | _strategy(partition)
+            metadata = leaders["metadata"] | {"labels": marks, "annotations": notes}
             self.update("StatefulSet", leaders, metadata=metadata, spec=leaders["spec"] | changes)
         ready, updated = (sum(state[column] for state in states) for column in (0, 1))
         self.report("LeaderWorkerSet", lws, replicas=len(pods), readyReplicas=ready, updatedReplicas=updated)
@@ -110,8 +109,13 @@ class LeaderWorkerSets(Controller):
             return
         selector = {key: labels(leader)[key] for key in (NAME, GROUP, KEY)}
         marks = selector | {REVISION: labels(leader)[REVISION]}
-        notes = {f"{LWS}size": str(size), f"{LWS}leader-name": name}
+        notes = _notes(lws) | {f"{LWS}leader-name": name}
         template = marked(self._templates[marks[REVISION]]["workerTemplate"], marks, notes)
+        if topology := notes.get(EXCLUSIVE):
+            if not (node := self.seen.named("Node", leader["spec"].get("nodeName", ""))):
+                return
+            domain = template["spec"].get("nodeSelector", {}) | {topology: labels(node)[topology]}
+            template["spec"] = template["spec"] | {"nodeSelector": domain}
         spec = _set(marks[NAME], 1, size - 1, selector, template)
         self.create("StatefulSet", name, ("Pod", leader), spec, labels=marks)
 
@@ -120,9 +124,62 @@ class LeaderWorkerSets(Controller):
         workers = self.seen.owned("StatefulSet", leader) if leader else []
         if not leader or not (workers or lws["spec"]["leaderWorkerTemplate"]["size"] == 1):
             return False, False
-        # Workers need only exist.
-        whole = all(one["status"]["replicas"] == one["spec"]["replicas"] for one in workers)
+        whole = all(one["status"].get("availableReplicas") == one["spec"]["replicas"] for one in workers)
         return whole and bool(holds(leader, "Ready")), labels(leader)[REVISION] == revision
+
+
+def _notes(lws: Object) -> Object:
+    """The annotations of its pods."""
+    group, asked = lws["spec"]["leaderWorkerTemplate"], lws["metadata"].get("annotations", {})
+    notes = {f"{LWS}size": str(group["size"]), EXCLUSIVE: asked.get(EXCLUSIVE)}
+    if policy := group.get("subGroupPolicy"):
+        notes[f"{LWS}subgroup-size"] = str(policy["subGroupSize"])
+        notes[f"{LWS}subgroup-policy-type"] = policy.get("subGroupPolicyType", "LeaderWorker")
+        notes[SUB_EXCLUSIVE] = asked.get(SUB_EXCLUSIVE)
+    return {key: value for key, value in notes.items() if value}
+
+
+def _admit_pod(pod: Object) -> None:
+    meta, marks, notes = pod["metadata"], pod["metadata"]["labels"], pod["metadata"]["annotations"]
+    leads = marks.get(WORKER) == "0"
+    marks[GROUP if leads else WORKER] = meta["name"].rpartition("-")[2]
+    marks.setdefault(KEY, _digest(f"{meta['namespace']}/{meta['name']}"))
+    if leads and EXCLUSIVE in notes:
+        keep_apart(pod, notes[EXCLUSIVE], KEY)
+    each = int(notes.get(f"{LWS}subgroup-size", 0))
+    if each and not (leads and notes[f"{LWS}subgroup-policy-type"] == "LeaderExcluded"):
+        extra_leader = (int(notes[f"{LWS}size"]) - 1) % each == 0
+        index = marks[f"{LWS}subgroup-index"] = str(max(int(marks[WORKER]) - extra_leader, 0) // each)
+        marks[f"{LWS}subgroup-key"] = _digest(f"{notes.get(f'{LWS}leader-name', meta['name'])}/{index}")
+        if SUB_EXCLUSIVE in notes:
+            keep_apart(pod, notes[SUB_EXCLUSIVE], f"{LWS}subgroup-key")
+
+
+def _pace(
+    wanted: int,
+    rolling: Object,
+    states: list[tuple[bool, bool]],
+    partition: int,
+    updated: bool,
+    rescaled: bool,
+) -> tuple[int, int]:
+    """The next partition and number of the leaders."""
+    had, surge = len(states), min(math.ceil(_share(rolling["maxSurge"], wanted)), wanted)
+    unavailable = math.floor(_share(rolling["maxUnavailable"], wanted))
+
+    def with_surge(unready: int) -> int:
+        return wanted + (surge if unready > surge else max(unready - unavailable, 0))
+
+    if updated:
+        return min(wanted, had), wanted if had < wanted else with_surge(wanted)
+    if had < wanted or (had, partition) == (wanted, 0):
+        return partition, wanted
+    lowest = wanted + surge if rescaled else _next_partition(states, unavailable + had - wanted)
+    return min(partition, lowest), with_surge(sum(not all(state) for state in states[:wanted]))
+
+
+def _share(amount: int | str, of: int) -> float:
+    return amount if isinstance(amount, int) else int(amount.removesuffix("%")) * of / 100
 
 
 def _next_partition(states: list[tuple[bool, bool]], step: int) -> int:
