@@ -58,6 +58,8 @@ class Notice(Struct, frozen=True):
         "", "waiting", "rejected", "degraded", "stuck", "protected", "stalled", "hung", "unwatched"
     ]
     text: str = ""
+    cause: str = ""  # of a wait, in a word: what `explain --json` calls blocked_by
+    options: tuple[str, ...] = ()  # opt-in words, any of which would shorten the wait, such as slice=8
 
 
 class Mark(Struct, frozen=True):

@@ -102,8 +102,7 @@ def _for_start(cluster: Cluster, job: Job, cause: str, now: float) -> Iterator[s
         wanted = f"at least {counted(short, 'more node')}" if short > 0 else "nodes other than spares"
         wanted = f"{counted(job.gpus, 'GPU')} of a node that it may use" if job.gpus else wanted
         yield f"{wanted} coming free"
-        safe = replace(job.spec, restart_safe=True)
-        if not (job.spec.restart_safe or job.protected) and may_borrow(safe, job.terms, lend_up_to(policy)):
+        if _could_borrow(job, pool):
             yield "submitting it as restart-safe, so that it may borrow spares"
     elif cause == "fragmentation" and not job.plans:
         if not policy.defrag:
@@ -122,16 +121,40 @@ def _for_start(cluster: Cluster, job: Job, cause: str, now: float) -> Iterator[s
         yield f"setting `spares` below {policy.spares}, since only idle spares are in its way"
     if job.retry.avoided:
         yield f"another try of {host_list(job.retry.avoided)}, from {to_the_second(job.retry.avoid_until)}"
-    if not (job.plans or len(job.roles) > 1 or job.spec.roles):
-        for size in (size for size in range(job.slice - 1, 0, -1) if job.spec.nodes % size == 0):
-            other = Need(need.nodes, size, need.borrower, is_protected(size, policy), need.spread)
-            room = sum(slices_in(usable(each.shape, other), other) for each in rooms.by_rack.values())
-            if room >= other.slices and not need.constrained:
-                yield f"a slice of {size}, for which there is room now"
-                break
+    if size := _slice_with_room(cluster, job):
+        yield f"a slice of {size}, for which there is room now"
     held = pool.hold is not None and pool.hold.job == job.id
     if cause != "hardware" and not held and now < (at := job.overdue_at(policy)):
         yield f"a hold, from {to_the_second(at)} if it is first in line"
+
+
+def _could_borrow(job: Job, pool: Pool) -> bool:
+    """Whether all that keeps it from the spares is that it is not restart-safe."""
+    safe, most = replace(job.spec, restart_safe=True), lend_up_to(pool.policy)
+    return not (job.spec.restart_safe or job.protected) and may_borrow(safe, job.terms, most)
+
+
+def _slice_with_room(cluster: Cluster, job: Job) -> int:
+    """The largest smaller slice with which it would start now, or 0."""
+    pool, need = cluster.pool_of(job), need_of(job)
+    if job.plans or len(job.roles) > 1 or job.spec.roles or need.constrained:
+        return 0
+    rooms = cluster.rooms[pool.name].by_rack.values()
+    for size in (size for size in range(job.slice - 1, 0, -1) if job.spec.nodes % size == 0):
+        other = Need(need.nodes, size, need.borrower, is_protected(size, pool.policy), need.spread)
+        if sum(slices_in(usable(each.shape, other), other) for each in rooms) >= other.slices:
+            return size
+    return 0
+
+
+def owner_options(cluster: Cluster, job: Job) -> tuple[str, tuple[str, ...]]:
+    """What blocks a job that waits, and the opt-in words by which its owner could shorten that."""
+    cause, options = _cause(cluster, job), []
+    if cause in ("fragmentation", "capacity", "hardware") and (size := _slice_with_room(cluster, job)):
+        options.append(f"slice={size}")
+    if cause == "capacity" and _could_borrow(job, cluster.pool_of(job)):
+        options.append("restart-safe=true")
+    return cause, tuple(options)
 
 
 def _immovable_jobs(cluster: Cluster, job: Job, now: float) -> Iterator[str]:

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 import structlog
+from msgspec.structs import replace
 
 from rackward.adapters.base.protocol import Backend, Notice, RefusedError, ReleasedError
+from rackward.analysis.explain.outlook import owner_options
 from rackward.analysis.explain.stalls import hang_told, unseen_told
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.runtime.log.follower import Log
@@ -57,6 +59,7 @@ class Notices:
     def __init__(self) -> None:
         self._sent: dict[str, tuple[Notice, float]] = {}
         self._to_see: dict[str, str | None] = {}  # jobs, each with its topic at the last look
+        self._pools: set[str] = set()  # those that were written to, at the last look
 
     def look_at(self, jobs: Iterable[str]) -> None:
         for job in jobs:
@@ -64,6 +67,9 @@ class Notices:
 
     def due(self, cluster: Cluster, now: float) -> list[Notice]:
         waiting, due = Waiting(cluster), list[Notice]()
+        before, self._pools = self._pools, {name for name, pool in cluster.pools.items() if pool.writes}
+        if self._pools - before:  # no job changes when its pool is resumed, or begins to enforce
+            self.look_at(cluster.jobs)
         self.look_at(name for name, (_, at) in self._sent.items() if now >= at + REWORD_EVERY)
         for name in list(islice(self._to_see, LOOKS_AT_ONCE)):
             last_topic, job = self._to_see.pop(name), cluster.jobs.get(name)
@@ -71,7 +77,7 @@ class Notices:
                 self._sent.pop(name, None)
             elif self._is_due(notice := notice_of(cluster, job, waiting), now):
                 if notice.topic == last_topic and len(due) < WRITES_AT_ONCE:
-                    due.append(notice)
+                    due.append(_with_options(cluster, job, notice))
                 else:
                     self._to_see[name] = notice.topic
         return due
@@ -85,10 +91,18 @@ class Notices:
         if notice.job not in self._sent:
             return bool(notice.topic)
         told, at = self._sent[notice.job]
-        if told == notice:
+        if (told.pool, told.topic, told.text) == (notice.pool, notice.topic, notice.text):
             self.sent(notice, now)
             return False
         return told.topic != notice.topic or now >= at + REWORD_EVERY
+
+
+def _with_options(cluster: Cluster, job: Job, notice: Notice) -> Notice:
+    """These take a look at every rack, so they are worked out only for a notice that is sent."""
+    if notice.topic != "waiting":
+        return notice
+    cause, options = owner_options(cluster, job)
+    return replace(notice, cause=cause, options=options)
 
 
 def _is_ours(cluster: Cluster, job: Job) -> bool:
@@ -101,7 +115,6 @@ def _is_ours(cluster: Cluster, job: Job) -> bool:
 
 async def tell_owners_forever(log: Log, name: str, backend: Backend, freshness: Freshness) -> None:
     notices = Notices()
-    notices.look_at(log.cluster.jobs)
     with log.listen(lambda changes: notices.look_at(changes.jobs)):
         while True:
             await asyncio.sleep(LOOK_EVERY)

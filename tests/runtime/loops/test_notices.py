@@ -105,3 +105,31 @@ def test_a_long_queue_is_told_a_part_at_a_time_until_all_have_heard():
     rounds = [len(owners.look()) for _ in range(5)]
 
     assert (max(rounds), sum(rounds)) == (WRITES_AT_ONCE, 120)
+
+
+def test_a_wait_is_told_with_its_cause_and_with_what_its_owner_could_ask_for():
+    s = Scenario("a b", defrag=False)
+    for rack in "ab":
+        s.running(f"on-{rack}", 7, rack)
+    s.submit("wide", 16, slice=16)
+    owners = Owners(s)
+
+    [notice] = owners.look() + owners.look()
+
+    assert (notice.cause, notice.options) == ("fragmentation", ("slice=8",))
+    s.wait(2 * REWORD_EVERY)
+    assert not owners.hear()
+
+
+def test_a_job_that_waited_through_a_release_is_told_of_again_after_the_resume():
+    s = Scenario("a")
+    s.submit("first", 16)
+    s.submit("second", 16)
+    s.release()
+    notices = Notices()
+    notices.look_at(s.cluster.jobs)
+    assert not notices.due(s.cluster, s.world.now)
+
+    s.resume()
+
+    assert [each.job for _ in range(2) for each in notices.due(s.cluster, s.world.now)] == ["second"]
