@@ -1,7 +1,9 @@
 """Kubernetes behind the backend protocol."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+import math
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import aclosing, closing
 from datetime import UTC, datetime
 from functools import partial
 
@@ -22,6 +24,7 @@ from rackward.adapters.kubernetes.act.watchdog import lift_lapsing
 from rackward.adapters.kubernetes.checks import check_setup
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.conditions import rules_in
+from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.records import Record
@@ -40,7 +43,6 @@ __all__ = ["Options", "check_setup", "lift_lapsing", "list_marks", "open_backend
 # One call follows a job this long, since the runtime's back-off would add seconds to a repair.
 _FOLLOW_FOR = 5.0
 _LOOK_EVERY = 1.0
-_REPORT_EVERY = 5.0  # a change of mode alters the terms, with no change on Kubernetes
 _AWAIT_CONTROLLER = 30.0
 _RELEASE_FOR = 60.0
 _AWAIT_PODS = 10.0  # that replace those just stopped; a quota may keep them from ever coming
@@ -58,40 +60,51 @@ class Kubernetes:
         self._busy: set[str] = set()
         self._gaps_reported: int | None = None  # the view's, as of the last report; None if nobody watches
 
+    def _tasks(self) -> list[Callable[[], Coroutine[None, None, None]]]:
+        """What runs for as long as the backend is watched. `observe/feed.py` shows how to write one."""
+        cache, reporter, runtime = self._cache, self._reporter, self._runtime
+        return [
+            Upkeep(cache, reporter, self._recorder, runtime, self._busy, self._log_is_behind).run,
+            AdmissionPolicy(cache, reporter, runtime).run,
+        ]
+
     async def watch(self) -> AsyncGenerator[Sequence[Fact], None]:
         self._gaps_reported = -1
         async with self._cache as cache:
             self._reporter.forget()
-            upkeep = Upkeep(
-                cache, self._reporter, self._recorder, self._runtime, self._busy, self._log_is_behind
-            )
-            guard = AdmissionPolicy(cache, self._reporter, self._runtime)
-            tasks = [asyncio.create_task(each.run()) for each in (upkeep, guard)]
-            watches, reported, report_at = Watches(cache, self._runtime), None, 0.0
+            tasks = [asyncio.create_task(run()) for run in self._tasks()]
+            for task in tasks:
+                task.add_done_callback(lambda _: cache.mark(()))  # which ends the wait below
             try:
-                while not any(task.done() for task in tasks):
-                    observed = await cache.observe()
-                    if not observed.rack_of:
-                        labels = self._options.rack_label or ", ".join(RACK_LABELS)
-                        raise RefusedError(f"no node has a rack label: set rack_label. Tried {labels}")
-                    gaps, now = cache.gaps, asyncio.get_running_loop().time()
-                    facts: list[Fact] = [*watches.look(self._reporter.jobs(observed))]
-                    if observed is not reported or gaps != self._gaps_reported or now >= report_at:
-                        facts += self._reporter.full_report(observed)
-                        reported, report_at = observed, now + _REPORT_EVERY
-                    if facts:
+                async with aclosing(self._reports(tasks)) as reports:
+                    async for facts in reports:
                         yield facts
-                    self._gaps_reported = gaps
-                    await cache.change_from(observed, LOOK_EVERY if watches else report_at - now)
-                next(task for task in tasks if task.done()).result()
             except (GeneratorExit, asyncio.CancelledError):
                 self._gaps_reported = None
                 raise
             finally:
-                watches.close()
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _reports(self, tasks: list[asyncio.Task[None]]) -> AsyncGenerator[Sequence[Fact], None]:
+        cache, reporter, within = self._cache, self._reporter, 0.0
+        with ChangeFeed(cache, self._runtime) as feed, closing(Watches(cache, self._runtime)) as watches:
+            while not any(task.done() for task in tasks):
+                observed, changed = await feed.next(within)
+                if not observed.rack_of:
+                    labels = self._options.rack_label or ", ".join(RACK_LABELS)
+                    raise RefusedError(f"no node has a rack label: set rack_label. Tried {labels}")
+                gaps, progress = (
+                    cache.gaps,
+                    watches.look(changed.gangs, reporter.jobs(observed, changed.gangs)),
+                )
+                if facts := [*progress, *reporter.report_of(observed, changed)]:
+                    yield facts
+                self._gaps_reported = gaps
+                # With no change, a gang may stall, and the pod of a test may come to count as stuck.
+                within = LOOK_EVERY if watches or observed.tests else math.inf
+        next(task for task in tasks if task.done()).result()
 
     async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
         async with self._cache as cache:
@@ -108,7 +121,7 @@ class Kubernetes:
     async def tell(self, notice: Notice) -> None:
         async with self._cache:
             observed = await self._observe_unless_released(notice.pool)
-            await self._recorder.tell(observed, self._reporter.jobs(observed).get(notice.job), notice)
+            await self._recorder.tell(observed, self._reporter.gang_of(observed, notice.job), notice)
 
     async def release(self, pool: str, return_nodes: bool) -> None:
         async with self._cache as cache:
@@ -153,7 +166,7 @@ class Kubernetes:
             # What was missed in a gap may void the intent. If it does not, the runtime asks again.
             if self._log_is_behind() or (self._gaps_reported is not None and cache.gaps != gaps):
                 return ()
-            record, gang = self._reporter.record(observed, job), self._reporter.jobs(observed).get(job)
+            record, gang = self._reporter.record(observed, job), self._reporter.gang_of(observed, job)
             if max(record.generation + 1, record.begun) > intent.generation:
                 # The terms say whether pods that are bound also run.
                 terms = self._reporter.terms(observed, job, gang) if gang else None

@@ -1,6 +1,6 @@
 """Kubernetes Events that tell a gang's owner what Rackward does with it, and why it waits or is degraded."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 
 from rackward.adapters.base.protocol import JobIntent, Notice, Runtime
 from rackward.adapters.kubernetes import names
@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.terms import ignored_annotations
 from rackward.adapters.kubernetes.observe.view import KubeView
+from rackward.events.jobs import job_name
 from rackward.events.roles import slice_sizes
 from rackward.files.messages import first_few
 from rackward.state.cluster import Cluster
@@ -21,36 +22,41 @@ _REPEAT_EVERY = 1800.0  # the API server drops an Event after an hour
 class EventRecorder:
     def __init__(self, cache: ClusterCache, runtime: Runtime) -> None:
         self._cache, self._runtime = cache, runtime
-        self._notices: dict[str, tuple[Notice, float]] = {}  # by job, with when it was last told
-        self._annotations_checked: set[str] = set()
+        self._notices: dict[str, tuple[Notice, float]] = {}  # by gang, with when it was last told
+        self._annotations_checked: dict[str, str] = {}  # the job of each gang
 
     async def tell(self, observed: KubeView, gang: Gang | None, notice: Notice) -> None:
         now = self._runtime.now()
-        self._notices.pop(notice.job, None)
+        if (last := self._notices.get(name := job_name(notice.job))) and last[0].job == notice.job:
+            del self._notices[name]
         if gang is not None and notice.topic:
-            self._notices[notice.job] = (notice, now)
+            self._notices[name] = (notice, now)
             reason, message = _notice_event(notice, observed.quotas.of(gang))
             once_for = f"{notice.job} {message} {now // _REPEAT_EVERY}"
             await writes.emit_event(
                 self._cache, gang, reason, message, once_for, warn=notice.topic != "waiting"
             )
 
-    async def refresh(self, observed: KubeView, jobs: Mapping[str, Gang], pools: Collection[str]) -> None:
-        """Repeats what still holds, and names the annotations of new gangs that were not understood."""
-        cluster = self._runtime.cluster
-        for job, (notice, at) in list(self._notices.items()):
-            if job not in jobs or self._runtime.now() > at + _REPEAT_EVERY:
-                await self.tell(observed, jobs.get(job) if notice.pool in pools else None, notice)
-        self._annotations_checked &= jobs.keys()
-        for job in jobs.keys() - self._annotations_checked:
+    def refresh(
+        self, observed: KubeView, name: str, job: str, pools: Collection[str]
+    ) -> Iterator[Awaitable[None]]:
+        """Repeats what still holds of a gang, and names the annotations that were not understood, once."""
+        cluster, gang = self._runtime.cluster, observed.gangs.get(name)
+        if name in self._notices:
+            notice, at = self._notices[name]
+            if notice.job != job or self._runtime.now() > at + _REPEAT_EVERY:
+                yield self.tell(
+                    observed, gang if notice.job == job and notice.pool in pools else None, notice
+                )
+        if gang is None:
+            self._annotations_checked.pop(name, None)
+        elif self._annotations_checked.get(name) != job:
             known = cluster.jobs.get(job)
             if known is not None and known.phase != "submitted" and cluster.pool_of(known).name in pools:
-                self._annotations_checked.add(job)
-                if known.spec.managed and (ignored := ignored_annotations(jobs[job])):
+                self._annotations_checked[name] = job
+                if known.spec.managed and (ignored := ignored_annotations(gang)):
                     message = f"Rackward ignores {', '.join(ignored)}"
-                    await writes.emit_event(
-                        self._cache, jobs[job], "AnnotationIgnored", message, job, warn=True
-                    )
+                    yield writes.emit_event(self._cache, gang, "AnnotationIgnored", message, job, warn=True)
 
 
 def intent_event(

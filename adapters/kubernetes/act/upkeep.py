@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from msgspec.structs import replace
@@ -13,14 +13,15 @@ from rackward.adapters.base.protocol import Runtime
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.events import EventRecorder
-from rackward.adapters.kubernetes.act.fences import due_to_close, mark_on, set_taint
+from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.pins import pin
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
-from rackward.adapters.kubernetes.act.release import abandoned
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
+from rackward.adapters.kubernetes.observe.changes import Changed
+from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.reports import Reporter
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -42,26 +43,37 @@ class Upkeep:
     runtime: Runtime
     busy: set[str]  # the jobs for which a call is under way
     log_is_behind: Callable[[], bool]  # while it is, no pod is touched
+    _due: set[str] = field(default_factory=set)  # gangs to look at
+    _closing: dict[str, float] = field(default_factory=dict)  # when the window of a node's rack opens
 
     async def run(self) -> None:
-        while True:
-            observed = await self.cache.observe()
-            failed = False
-            for write in self._writes_due(observed):
-                try:
-                    await write
-                except ApiError as error:
-                    logger.warning("a write to Kubernetes failed", why=str(error))
-                    failed = True
-                    if not error.status:
-                        break  # what was observed will be out of date by the time that the server answers
-            if failed:
-                await asyncio.sleep(_PAUSE_AFTER_ERROR)
-            else:
-                await self.cache.change_from(observed, _LOOK_EVERY)
+        with ChangeFeed(self.cache, self.runtime) as feed:
+            while True:
+                observed, changed = await feed.next(_LOOK_EVERY)
+                self._due |= changed.gangs
+                failed = False
+                for write in self._writes_due(observed, changed, feed):
+                    try:
+                        await write
+                    except ApiError as error:
+                        logger.warning("a write to Kubernetes failed", why=str(error))
+                        failed = True
+                        if not error.status:
+                            break  # what was observed will be out of date by the time that the server answers
+                if failed:
+                    await asyncio.sleep(_PAUSE_AFTER_ERROR)
 
-    def _writes_due(self, observed: KubeView) -> Iterator[Awaitable[object]]:
+    def _writes_due(
+        self, observed: KubeView, changed: Changed, feed: ChangeFeed
+    ) -> Iterator[Awaitable[object]]:
         cache, cluster, now = self.cache, self.runtime.cluster, self.runtime.now()
+        pools = observed.pools_written(cluster)
+        for name in changed.nodes:
+            self._closing.pop(name, None)
+            node = observed.nodes.get(name)
+            mark = mark_on(node) if node and names.HELD in own_taints(node) else None
+            if mark and mark.pool in pools and mark.closes_at is not None:
+                self._closing[name] = mark.closes_at
         # Pods that are created after a release still have the gate of their template.
         if released := observed.released & {n for n, pool in cluster.pools.items() if pool.mode == "enforce"}:
             gated = [gang for gang in observed.gated if self.reporter.pool_of(observed, gang) in released]
@@ -69,31 +81,43 @@ class Upkeep:
             for job, record in observed.records.items():
                 if record.pool in released and (known := cluster.jobs.get(job)) and known.is_over:
                     yield writes.forget(cache, job)
-        if not (pools := observed.pools_written(cluster)):
+        if not pools:
+            self._due = set()  # all come again once a pool is written to
             return
         lapse = min(cluster.pools[name].policy.fail_open_after for name in pools)
         if lapse and (observed.alive_until or 0) < now + lapse * (1 - 1 / RENEWALS):
             yield writes.set_data(cache, names.HEARTBEAT, {"until": str(math.ceil(now + lapse))})
-        if due := due_to_close(observed, pools, now):
+        if due := [observed.nodes[name] for name, at in self._closing.items() if at <= now]:
             yield writes.for_each(due, lambda node: set_taint(cache, node, names.BARRED, mark_on(node)))
         if self.log_is_behind():
             return
-        jobs = self.reporter.jobs(observed)
-        for job, gang in jobs.items():
-            known = cluster.jobs.get(job)
-            if known is not None and known.settled and cluster.pool_of(known).name in pools:
-                yield from self._for_gang(observed, known, gang)
-        yield self.recorder.refresh(observed, jobs, pools)
-        under_way = {job_name(job) for job in (*self.busy, *cluster.unsettled)}
-        if left := abandoned(observed, lambda name: name not in under_way):
-            yield finish_deletions(cache, observed, left, now, hurry=True)
-        for job, record in observed.records.items():
+        while self._due:
+            name = self._due.pop()
+            # A write may fail, or wait for a node or a grace period, and a call may end with no change.
+            if any(job_name(job) == name for job in self.busy):
+                feed.again(name, _LOOK_EVERY)
+            for write in self._for_name(observed, name, pools):
+                feed.again(name, _LOOK_EVERY)
+                yield write
+        self._due = set()  # one that once held every gang is slow to pop from
+
+    def _for_name(self, observed: KubeView, name: str, pools: set[str]) -> Iterator[Awaitable[object]]:
+        cache, cluster = self.cache, self.runtime.cluster
+        current, gang = self.reporter.job_of(observed, name), observed.gangs.get(name)
+        known = cluster.jobs.get(current)
+        if gang and known and known.settled and cluster.pool_of(known).name in pools:
+            yield from self._for_gang(observed, known, gang)
+        yield from self.recorder.refresh(observed, name, current, pools)
+        left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
+        if left and name not in map(job_name, (*self.busy, *cluster.unsettled)):
+            yield finish_deletions(cache, observed, left, self.runtime.now(), hurry=True)
+        for job, record in observed.records_of.get(name, {}).items():
             known = cluster.jobs.get(job)
             if record.pool not in pools or job in self.busy or (known is not None and not known.settled):
                 continue
             if record.replacing:
                 yield finish_restart(cache, record)
-            elif (known.phase == "ended") if known else (job not in jobs or jobs[job].ending):
+            elif (known.phase == "ended") if known else (job != current or (gang and gang.ending)):
                 yield writes.forget(cache, job)
 
     def _for_gang(self, observed: KubeView, known: Job, gang: Gang) -> Iterator[Awaitable[None]]:

@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.api.client import Api, ApiError
 from rackward.adapters.kubernetes.api.objects import Object
 
 T = TypeVar("T", bound=Object)
+Key = tuple[str, str]  # namespace and name
 
 PATIENCE = 20.0
 ABSENT_RETRY = 15.0
@@ -35,8 +36,9 @@ class Informer(Generic[T]):
         expendable: bool = False,
         remember: int = 0,
     ) -> None:
-        self.items: dict[tuple[str, str], T] = {}
+        self.items: dict[Key, T] = {}
         self.deleted: deque[T] = deque(maxlen=remember)  # the last states of the latest to go
+        self._touched: set[Key] = set()
         self.synced = False
         self.absent = ""
         self._api = api
@@ -46,10 +48,15 @@ class Informer(Generic[T]):
         self._optional, self._expendable = optional, expendable
         self._listed = False
         self._version = ""  # every change up to this one is in `items`
-        self._written: dict[tuple[str, str], T] | None = None  # by `put`, while a list is under way
+        self._written: dict[Key, T] | None = None  # by `put`, while a list is under way
         self._failing_since: float | None = None
         self._was_down = False  # since `_failing_since`
         self._backoff = Backoff(0.025, 2.0, jitter=True)
+
+    def take_changes(self) -> list[tuple[Key, T | None]]:
+        """The objects that have changed since the last call. None is for one that is gone."""
+        touched, self._touched = self._touched, set()
+        return [(key, self.items.get(key)) for key in sorted(touched)]
 
     def put(self, item: T) -> None:
         """Takes the reply to a write ahead of its event."""
@@ -75,7 +82,7 @@ class Informer(Generic[T]):
             self._report(synced=False, absent=self.absent)
 
     async def _list(self) -> None:
-        written: dict[tuple[str, str], T] = {}
+        written: dict[Key, T] = {}
         self._written = written
         try:
             listed, version = await self._api.list(self._path, self.kind)
@@ -109,6 +116,7 @@ class Informer(Generic[T]):
             and _revision(held) <= _revision(item)
         ):
             del self.items[_key(item)]
+            self._touched.add(_key(item))
             self.deleted.append(item)
             self._changed()
 
@@ -117,6 +125,7 @@ class Informer(Generic[T]):
         if held is not None and (_revision(held) > _revision(item) or held == item):
             return False
         self.items[_key(item)] = item
+        self._touched.add(_key(item))
         self._changed()
         return True
 
@@ -147,8 +156,9 @@ class Informer(Generic[T]):
         self._failing_since, self._was_down = None, False
         self._backoff.reset()
 
-    def _replace(self, items: dict[tuple[str, str], T]) -> None:
-        if items != self.items:
+    def _replace(self, items: dict[Key, T]) -> None:
+        if touched := {key for key in (*items, *self.items) if items.get(key) != self.items.get(key)}:
+            self._touched |= touched
             self.items.clear()
             self.items.update(items)
             self._changed()
@@ -159,7 +169,7 @@ class Informer(Generic[T]):
             self._changed()
 
 
-def _key(item: Object) -> tuple[str, str]:
+def _key(item: Object) -> Key:
     return item.metadata.namespace, item.metadata.name
 
 

@@ -1,14 +1,13 @@
 """The racks and nodes that a gang's pods could be bound to. Ungating cannot be undone, so this goes first."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, starmap
 
 import msgspec
 from msgspec import Struct
 
 from rackward.adapters.kubernetes import names
-from rackward.adapters.kubernetes.api.objects import Node, Pod, PodSpec, Taint
+from rackward.adapters.kubernetes.api.objects import Node, PodSpec, Taint
 from rackward.adapters.kubernetes.observe.fleet import lasting_taints
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.pod_fit import Amounts, amounts, mismatch, requests_of
@@ -18,6 +17,8 @@ from rackward.events.jobs import RoleSpec
 
 _KEPT_SHAPES = 1000
 _MAX_CAUSES = 3
+
+_Request = frozenset[tuple[str, int]]
 
 
 class Allowed(Struct, frozen=True):
@@ -35,22 +36,21 @@ class _Offer(Struct, frozen=True):
 
 
 class AllowedNodes:
-    """Remembers its answers until a node's labels, taints or resources change."""
+    """Remembers its answers until a node's labels, taints or resources change, or what fits on it."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._observed: KubeView | None = None
         self._offers: dict[str, _Offer] = {}
-        self._background: dict[str, tuple[str, Amounts]] = {}  # by pod, with its node
-        self._taken: defaultdict[str, Amounts] = defaultdict(Counter)  # by node
-        self._rooms: dict[str, Amounts] = {}  # by node: its total, less what is taken
-        self._suiting: dict[bytes, tuple[frozenset[str], frozenset[str]]] = {}
+        self.revision = 0  # rises when an answer may have changed
+        self._rooms: dict[str, Amounts] = {}  # by node: its total, less what other pods take
+        self._suiting: dict[bytes, frozenset[str]] = {}  # by shape
+        self._short: dict[_Request, dict[str, str]] = {}  # the nodes with too little left, and of what
         self._answers: dict[tuple[frozenset[bytes], int], Allowed] = {}  # by the pods' shapes and number
 
     def of(self, gang: Gang, roles: Sequence[RoleSpec], observed: KubeView) -> Allowed:
         """`roles` are those of its job."""
-        if observed is not self._observed:
-            self._refresh(observed)
+        self.refresh(observed)
         if not roles:
             return self._of(gang.shapes, gang.size, observed)
         spans = starmap(range, pairwise(accumulate((role.nodes for role in roles), initial=0)))
@@ -61,19 +61,37 @@ class AllowedNodes:
 
     def rooms_for(self, spec: PodSpec, observed: KubeView) -> list[Amounts]:
         """What each node that suits the pod offers to GPU pods."""
-        if observed is not self._observed:
-            self._refresh(observed)
-        return [self._room(name) for name in self._suited(msgspec.json.encode(spec), spec)[0]]
+        self.refresh(observed)
+        return [self._room(name) for name in self._suited(msgspec.json.encode(spec), spec)]
 
     def _room(self, name: str) -> Amounts:
         if name not in self._rooms:
-            self._rooms[name] = self._offers[name].total - self._taken.get(name, Amounts())
+            assert self._observed
+            pods = self._observed.pods.background_on.get(name, {}).values()
+            self._rooms[name] = self._offers[name].total - sum((requests_of(p.spec) for p in pods), Amounts())
         return self._rooms[name]
 
-    def _suited(self, shape: bytes, spec: PodSpec) -> tuple[frozenset[str], frozenset[str]]:
+    def _suited(self, shape: bytes, spec: PodSpec) -> frozenset[str]:
         if shape not in self._suiting:
-            self._suiting[shape] = self._nodes_for(spec)
+            asked = requests_of(spec)
+            self._suiting[shape] = frozenset(
+                name
+                for name, offer in self._offers.items()
+                if names.HOSTNAME in offer.node.metadata.labels
+                and asked <= offer.total
+                and not mismatch(offer.node, offer.taints, spec)
+            )
         return self._suiting[shape]
+
+    def _short_of(self, spec: PodSpec) -> dict[str, str]:
+        asked = frozenset(requests_of(spec).items())
+        if asked not in self._short:
+            self._short[asked] = {name: what for name in self._offers if (what := self._lack(asked, name))}
+        return self._short[asked]
+
+    def _lack(self, asked: _Request, name: str) -> str:
+        room = self._room(name)
+        return min((resource for resource, amount in asked if amount > room[resource]), default="")
 
     def _of(self, shapes: dict[bytes, PodSpec], size: int, observed: KubeView) -> Allowed:
         key = (frozenset(shapes), size)
@@ -85,7 +103,7 @@ class AllowedNodes:
         suits = roomy = frozenset(observed.rack_of)
         for key, spec in shapes.items():
             own = self._suited(key, spec)
-            suits, roomy = suits & own[0], roomy & own[1]
+            suits, roomy = suits & own, (roomy & own).difference(self._short_of(spec))
         # A job that can never fit is rejected, which a passing shortage must not bring about.
         crowded = len(roomy) < size <= len(suits)
         nodes = suits if crowded else roomy
@@ -97,62 +115,49 @@ class AllowedNodes:
         )
         every = len(racks) == len({*observed.rack_of.values()})
         shut = [name for name in observed.rack_of if name not in nodes]
-        causes = {self._obstacle(spec, name) for spec in shapes.values() for name in shut} - {""}
+        causes = {cause for spec in shapes.values() for cause in self._obstacles(spec, shut)} - {""}
         restriction = " and ".join(sorted(causes)[:_MAX_CAUSES])[:300]
         return Allowed(None if every else tuple(sorted(racks)), tuple(excluded), crowded, restriction)
 
-    def _obstacle(self, spec: PodSpec, name: str) -> str:
-        offer = self._offers[name]
-        short = requests_of(spec) - self._room(name)
-        return mismatch(offer.node, offer.taints, spec) or (f"its request for {min(short)}" if short else "")
+    def _obstacles(self, spec: PodSpec, shut: list[str]) -> Iterator[str]:
+        short = self._short_of(spec)
+        for name in shut:
+            offer = self._offers[name]
+            lack = f"its request for {short[name]}" if name in short else ""
+            yield mismatch(offer.node, offer.taints, spec) or lack
 
-    def _nodes_for(self, spec: PodSpec) -> tuple[frozenset[str], frozenset[str]]:
-        asked = requests_of(spec)
-        suits = [
-            name
-            for name, offer in self._offers.items()
-            if names.HOSTNAME in offer.node.metadata.labels
-            and asked <= offer.total
-            and not mismatch(offer.node, offer.taints, spec)
+    def refresh(self, observed: KubeView) -> None:
+        if observed is self._observed:
+            return
+        changed, self._observed = observed.changes_since(self._observed), observed
+        if changed.everything:
+            self._offers = {name: self._offer(observed.nodes[name]) for name in observed.rack_of}
+        altered = [
+            name for name in changed.nodes if name in self._offers and self._renew_offer(name, observed)
         ]
-        roomy = (name for name in suits if asked <= self._room(name))
-        return frozenset(suits), frozenset(roomy)
+        if changed.everything or altered or len(self._answers) > _KEPT_SHAPES + len(observed.gangs):
+            self._suiting, self._short, self._answers, self._rooms = {}, {}, {}, {}
+            self.revision += 1
+        for name in changed.loads:
+            if self._rooms.pop(name, None) is not None:
+                self._recount(name)
 
-    def _refresh(self, observed: KubeView) -> None:
-        last, self._observed, before = self._observed, observed, self._offers
-        self._offers = {
-            name: self._offer(observed.nodes[name], before.get(name)) for name in observed.rack_of
-        }
-        same = (
-            last is not None
-            and last.rack_of == observed.rack_of
-            and all(
-                offer is (old := before[name])
-                or (offer.taints, offer.total, offer.node.metadata.labels)
-                == (old.taints, old.total, old.node.metadata.labels)
-                for name, offer in self._offers.items()
-            )
-        )
-        if not (same and last and last.pods.background == observed.pods.background):
-            same &= not self._count_requests(observed.pods.background)
-        if not same or len(self._answers) > _KEPT_SHAPES + len(observed.gangs):
-            self._suiting, self._answers, self._rooms = {}, {}, {}
+    def _renew_offer(self, name: str, observed: KubeView) -> bool:
+        """Whether it differs."""
+        old = self._offers[name]
+        new = self._offers[name] = self._offer(observed.nodes[name])
+        same_labels = old.node.metadata.labels == new.node.metadata.labels
+        return not (same_labels and (old.taints, old.total) == (new.taints, new.total))
 
-    def _count_requests(self, background: list[Pod]) -> bool:
-        """Notes what these pods take of their nodes. Returns whether that has changed."""
-        pods = {pod.metadata.uid: pod for pod in background if pod.spec.node_name in self._offers}
-        gone, new = self._background.keys() - pods.keys(), pods.keys() - self._background.keys()
-        for uid in gone:
-            node, asked = self._background.pop(uid)
-            self._taken[node] -= asked
-        for uid in new:
-            node, asked = self._background[uid] = (pods[uid].spec.node_name, requests_of(pods[uid].spec))
-            self._taken[node] += asked
-        return bool(gone or new)
+    def _recount(self, name: str) -> None:
+        for asked, short in self._short.items():
+            if (lack := self._lack(asked, name)) != short.pop(name, ""):
+                self._answers = {}
+                self.revision += 1
+            if lack:
+                short[name] = lack
 
-    def _offer(self, node: Node, old: _Offer | None) -> _Offer:
-        if old is not None and old.node is node:
-            return old
+    def _offer(self, node: Node) -> _Offer:
         total = amounts(node.status.allocatable)
         for name, amount in amounts(node.status.capacity).items():
             if name.startswith(self._options.gpu_resources):  # those that are not allocatable are a signal

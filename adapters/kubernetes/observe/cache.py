@@ -1,75 +1,48 @@
-"""A cache of every object that the adapter reads, with an informer for each kind."""
+"""A cache of every object that the adapter reads, with an informer for each kind.
+
+A change costs only what it touches. The informers say which objects have changed, `view_builder.py` makes
+the next view from those, and `feed.py` tells each task which gangs to look at. `extras.py` says how to watch
+a further kind of object, and `gang_members.py` has the rules for which gang a pod belongs to.
+"""
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
 
 from rackward.adapters.base.waiting import wait_at_most
-from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import Api, ApiError
 from rackward.adapters.kubernetes.api.informer import Informer, T
-from rackward.adapters.kubernetes.api.objects import Budget, ConfigMap, Node, Pod, Workload
-from rackward.adapters.kubernetes.observe.fleet import choose_label, rack_in
-from rackward.adapters.kubernetes.observe.gang_members import PodSorter
-from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota, Quotas
-from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
-from rackward.adapters.kubernetes.observe.records import read_record
-from rackward.adapters.kubernetes.observe.validation import is_test
-from rackward.adapters.kubernetes.observe.view import KubeView, by_name
-from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint
-from rackward.adapters.kubernetes.observe.workloads.job import JOB
-from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS, read_blueprint
+from rackward.adapters.kubernetes.observe.view import KubeView
+from rackward.adapters.kubernetes.observe.view_builder import ViewBuilder
 from rackward.adapters.kubernetes.options import Options
 
 # After observing for T seconds it pauses for this many T, so that a busy cluster leaves time to decide.
 _PAUSE_FACTOR = 3
 _SHORTEST_PAUSE = 0.02
 _CONFLICT_PATIENCE = 2.0
-_GONE = 200  # deleted workloads kept of each kind: with a short TTL, one goes before it is seen to end
 # After a stall this long, the watches still look open, but their events may be delayed or lost.
 STALL_SECONDS = 3.0
 
 
-class ClusterCache:
+class ClusterCache(ViewBuilder):
     """An async context manager, which may be entered many times at once."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.api = options, Api(options.kubeconfig, options.context, self._may_write)
+        self.api = Api(options.kubeconfig, options.context, self._may_write)
+        super().__init__(self.api, options, self._notice)
         self.gaps = 0  # rises whenever changes may have gone unseen
-        self.own_path = f"/api/v1/namespaces/{options.namespace}"
-        self.known_racks: Mapping[str, str] = {}
+        self.wakeups: set[asyncio.Event] = set()  # each is set at any change
         self._changed = asyncio.Event()
-        self.nodes = Informer(self.api, "/api/v1/nodes", Node, self._notice)
-        self.pods = Informer(self.api, "/api/v1/pods", Pod, self._notice)
-        self.config_maps = Informer(self.api, f"{self.own_path}/configmaps", ConfigMap, self._notice)
-        self._budgets = Informer(self.api, "/apis/policy/v1/poddisruptionbudgets", Budget, self._notice)
-        self.workloads = {
-            kind: Informer(
-                self.api, kind.path(), Workload, self._notice, optional=kind != JOB, remember=_GONE
-            )
-            for kind in KINDS
-        }
-        # One version needs Kueue's conversion webhook, whose outage must not stop repairs.
-        self.quotas = [
-            Informer(self.api, kind.path(), Quota, self._notice, expendable=True) for kind in QUOTA_KINDS
-        ]
-        self._informers: list[Informer[Any]] = [
-            *(self.nodes, self.pods, self.config_maps, self._budgets),
-            *self.workloads.values(),
-            *self.quotas,
-        ]
         self._tasks: dict[Informer[Any], asyncio.Task[Any]] = {}
         self._users = 0
         self._stall_timer: asyncio.TimerHandle | None = None
         self._checked_at = (0.0, 0.0)
         self._waking = False  # from a stall, until all is listed again
-        self._blueprints: dict[tuple[str, str], Blueprint] = {}
         self._observed: KubeView | None = None  # None once it is out of date
-        self._sorter = PodSorter(options)
         self._next_at = 0.0
 
     async def __aenter__(self) -> Self:
@@ -141,6 +114,13 @@ class ClusterCache:
         self._observed = None
         self._changed.set()
         self._changed = asyncio.Event()
+        for wakeup in self.wakeups:
+            wakeup.set()
+
+    def mark(self, handles: Iterable[str]) -> None:
+        """Has the gangs with these handles, such as their names, count as changed. See `extras.py`."""
+        self._marked.update(handles)
+        self._notice()
 
     async def current(self) -> None:
         """Returns once every informer follows the server, and raises if one has given up."""
@@ -157,7 +137,7 @@ class ClusterCache:
 
     async def observe(self) -> KubeView:
         clock = asyncio.get_running_loop().time
-        if self._observed is None:
+        if self._observed is None and self._next_at > clock():
             await asyncio.sleep(self._next_at - clock())
         await self.current()
         if self._observed is None:
@@ -184,52 +164,6 @@ class ClusterCache:
         """Takes in the reply to a write, so that the next `observe` has it even if the watch lags."""
         informer.put(msgspec.json.decode(reply, type=informer.kind))
         self._notice()
-
-    def _read(self) -> KubeView:
-        options, known = self.options, self.known_racks
-        nodes = {name: node for (_, name), node in self.nodes.items.items()}
-        label = options.rack_label or choose_label(nodes.values(), known)
-        # The GPU Operator takes its labels off while it restarts, which must not cost a job its nodes.
-        racks = {name: rack_in(node, label) or known.get(name, "") for name, node in nodes.items()}
-        rack_of = {name: rack for name, rack in racks.items() if rack}
-        one_of_each_rack = {rack: nodes[name] for name, rack in rack_of.items()}.values()
-        sizes = {tuple(node.status.capacity.items()) for node in one_of_each_rack}
-        gpus = max((gpus_in(amounts(dict(size)), options.gpu_resources) for size in sizes), default=0)
-        pods, tests, (present, gone) = list[Pod](), list[Pod](), self._read_workloads()
-        for pod in self.pods.items.values():
-            (tests if is_test(pod, options.namespace) else pods).append(pod)
-        found = self._sorter.sort(pods, present, gpus)
-        own = {name: each for (_, name), each in self.config_maps.items.items()}
-        records = (read_record(each) for each in own.values() if names.RECORD in each.metadata.labels)
-        until = own.get(names.HEARTBEAT, ConfigMap()).data.get("until", "")
-        self.known_racks = rack_of
-        return KubeView(
-            nodes=nodes,
-            rack_label=label,
-            rack_of=rack_of,
-            gangs=by_name(found.gangs),
-            pods=found,
-            every_pod=pods,
-            tests=tests,
-            quotas=Quotas(quota for informer in self.quotas for quota in informer.items.values()),
-            finished=[each.meta.uid for each in gone if each.ending == "finished"],
-            budgets=list(self._budgets.items.values()),
-            records={record.job: record for record in records if record},
-            released=frozenset(own.get(names.RELEASED, ConfigMap()).data),
-            alive_until=float(until) if until.isdecimal() else None,
-            guard=own.get(names.GUARD, ConfigMap()).data,
-        )
-
-    def _read_workloads(self) -> tuple[list[Blueprint], list[Blueprint]]:
-        before, self._blueprints = self._blueprints, {}
-        present, gone = list[Blueprint](), list[Blueprint]()
-        for kind, informer in self.workloads.items():
-            for workloads, found in ((informer.items.values(), present), (informer.deleted, gone)):
-                for workload in workloads:
-                    key = (workload.metadata.uid, workload.metadata.resource_version)
-                    self._blueprints[key] = before.get(key) or read_blueprint(kind, workload)
-                    found.append(self._blueprints[key])
-        return present, gone
 
 
 def _idle_clocks() -> tuple[float, float]:

@@ -1,7 +1,12 @@
-"""Sorts pods into gangs, by their workloads or their own labels."""
+"""The rules that sort pods into gangs, by their workloads or their own labels.
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+`home_of` says which pods are looked at together, and `build` what they make. `pod_index.py` calls them only
+for what has changed, so they may read nothing but their arguments. They may look up any workload: lookups
+are noted, even those that find nothing, and a change of that workload has the rule asked again.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -19,25 +24,58 @@ from rackward.adapters.kubernetes.observe.gangs import (
     opts_in,
 )
 from rackward.adapters.kubernetes.observe.pod_fit import gpus_in, requests_of, uses_gpus
-from rackward.adapters.kubernetes.observe.workloads.blueprint import PLAIN_PODS, Blueprint, Ending, number_on
+from rackward.adapters.kubernetes.observe.workloads.blueprint import (
+    PLAIN_PODS,
+    Blueprint,
+    Ending,
+    WorkloadKind,
+    number_on,
+)
 from rackward.adapters.kubernetes.observe.workloads.job import COMPLETION_INDEX
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 from rackward.adapters.kubernetes.options import Options
 from rackward.events.jobs import MAX_JOB_NODES, MAX_ROLES
 
 _KNOWN_OWNERS = {(kind.group, kind.name) for kind in KINDS}
-_NAME_LABELS = [kind.name_label for kind in KINDS if kind.name_label]
+_NAME_LABELS = {kind.name_label: kind for kind in KINDS if kind.name_label}
 _REPLACE_PODS = ("Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-class _Made(Struct):
-    """What became of the pods of one workload, or of one of its groups."""
+class Home(NamedTuple):
+    """The pods of one workload's group or of one label, or else one pod."""
 
-    sources: tuple[Blueprint, list[Pod], int]
-    size: int  # of all its roles
-    gang: Gang | None = None
-    outdated: list[Pod] = []  # the workload has no rank for them any more
-    alone: list[Pod] = []
+    sort: Literal["workload", "label", "background", "retired", "preemptible", "orphan", "alone"]
+    key: str  # the workload's uid, or NAMESPACE/NAME
+    group: str = ""
+
+
+class Workloads:
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Blueprint] = {}
+        self._lookups: set[Hashable] = set()
+
+    def by_uid(self, uid: str) -> Blueprint | None:
+        self._lookups.add(uid)
+        return self._found.get(uid)
+
+    def by_name(self, kind: WorkloadKind, namespace: str, name: str) -> Blueprint | None:
+        self._lookups.add(key := (kind, namespace, name))
+        return self._found.get(key)
+
+    def swap(self, old: Blueprint | None, new: Blueprint | None) -> list[Hashable]:
+        """Returns the lookups whose answer has changed."""
+        before, after = (
+            [each.meta.uid, (each.kind, each.meta.namespace, each.meta.name)] if each else []
+            for each in (old, new)
+        )
+        for key in before:
+            self._found.pop(key, None)
+        self._found.update((key, new) for key in after if new)
+        return [*before, *after]
+
+    def take_lookups(self) -> set[Hashable]:
+        lookups, self._lookups = self._lookups, set()
+        return lookups
 
 
 class SortedPods(Struct):
@@ -53,58 +91,74 @@ def _is_known(owner: Owner | None) -> bool:
 
 
 class PodSorter:
-    """A gang in which nothing has changed since the last sorting is the same object."""
-
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._made: dict[tuple[str, str], _Made] = {}  # by workload and group
+        self._sizes: dict[Home, int] = {}  # of all the roles of each workload's group, as last built
 
-    def sort(self, pods: Iterable[Pod], blueprints: Sequence[Blueprint], gpus: int) -> SortedPods:
+    def homes_of(self, workload: Blueprint) -> list[Home]:
+        """Those that are built before they have pods."""
+        groups = () if _is_known(workload.meta.controller) else workload.groups
+        return [Home("workload", workload.meta.uid, group) for group in groups]
+
+    def home_of(self, pod: Pod, workloads: Workloads) -> Home:
+        meta = pod.metadata
+        owners, own = meta.owner_references, f"{meta.namespace}/{meta.name}"
+        if owners and owners[0].kind == "DaemonSet" and pod.spec.node_name:  # most pods, so they go first
+            return Home("background", own)
+        if names.RETIRED in meta.labels:
+            return Home("retired", own)
+        if not opts_in(pod) and self._is_preemptible(pod):
+            return Home("preemptible", own)
+        if meta.labels.get(names.GANG):
+            return Home("label", f"{meta.namespace}/{meta.labels[names.GANG]}")
+        if (blueprint := _workload_of(pod, workloads)) is not None:
+            label = blueprint.kind.group_label
+            return Home("workload", blueprint.meta.uid, label and meta.labels.get(label, "0"))
+        orphan = _is_known(meta.controller) or any(label in meta.labels for label in _NAME_LABELS)
+        return Home("orphan" if orphan else "alone", own)
+
+    def build(self, home: Home, pods: list[Pod], workloads: Workloads, gpus: int) -> SortedPods:
         """`gpus` is how many a whole node has."""
         self._gpus, self._sorted = gpus, SortedPods()
-        self._by_uid = {each.meta.uid: each for each in blueprints}
-        self._by_name = {(b.kind.name_label, b.meta.namespace, b.meta.name): b for b in blueprints}
-        labelled: defaultdict[str, list[Pod]] = defaultdict(list)
-        owned: dict[tuple[str, str], list[Pod]] = {
-            (uid, group): []
-            for uid, each in self._by_uid.items()
-            if not _is_known(each.meta.controller)
-            for group in each.groups
-        }
-        for pod in pods:
-            meta = pod.metadata
-            owners = meta.owner_references
-            if owners and owners[0].kind == "DaemonSet" and pod.spec.node_name:  # most pods, so they go first
-                self._sorted.background.append(pod)
-            elif names.RETIRED in meta.labels:
-                self._left_over(pod)
-            elif not opts_in(pod) and self._is_preemptible(pod):
-                self._sorted.preemptible += [pod] if self._uses_gpus(pod) and not is_over(pod) else []
-            elif meta.labels.get(names.GANG):
-                labelled[f"{meta.namespace}/{meta.labels[names.GANG]}"].append(pod)
-            elif (blueprint := self._workload_of(pod)) is not None:
-                label = blueprint.kind.group_label
-                owned.setdefault((blueprint.meta.uid, label and meta.labels.get(label, "0")), []).append(pod)
-            elif _is_known(meta.controller) or any(label in meta.labels for label in _NAME_LABELS):
-                self._of_missing_workload(pod)
-            else:
-                self._alone(pod)
-        self._made = {key: self._add_workload(key, own) for key, own in owned.items()}
-        self._sorted.gangs += (self._of_label(name, own) for name, own in labelled.items())
+        match home.sort:
+            case "workload":
+                workload = workloads.by_uid(home.key)
+                assert workload
+                self._add_workload(home, workload, pods)
+            case "label":
+                self._sorted.gangs.append(self._of_label(home.key, pods))
+            case "background":
+                self._sorted.background += pods
+            case "retired":
+                self._left_over(*pods)
+            case "preemptible":
+                self._sorted.preemptible += (pod for pod in pods if self._uses_gpus(pod) and not is_over(pod))
+            case "orphan":
+                self._of_missing_workload(*pods)
+            case "alone":
+                self._alone(*pods)
         return self._sorted
 
-    def _add_workload(self, key: tuple[str, str], pods: list[Pod]) -> _Made:
-        found, blueprint, made = self._sorted, self._by_uid[key[0]], self._made.get(key)
-        if made is None or made.sources != (blueprint, pods, self._gpus):
-            made = self._of_workload(blueprint, key[1], pods, made)
-        for pod in made.outdated:
-            self._of_missing_workload(pod)
-        for pod in made.alone:
-            self._alone(pod)
-        if made.gang is not None:
-            found.gangs.append(made.gang)
-            found.background += filter(is_bound, made.gang.followers)
-        return made
+    def forget(self, home: Home) -> None:
+        self._sizes.pop(home, None)
+
+    def sort(self, pods: Iterable[Pod], blueprints: Sequence[Blueprint], gpus: int) -> SortedPods:
+        """All at once."""
+        workloads, found = Workloads(), SortedPods()
+        homes: dict[Home, list[Pod]] = {home: [] for each in blueprints for home in self.homes_of(each)}
+        for blueprint in blueprints:
+            workloads.swap(None, blueprint)
+        for pod in pods:
+            homes.setdefault(self.home_of(pod, workloads), []).append(pod)
+        for home, own in homes.items():
+            built = self.build(home, own, workloads, gpus)
+            found.gangs += built.gangs
+            found.preemptible += built.preemptible
+            found.background += built.background
+            found.unclaimed += built.unclaimed
+            for name, left in built.leftovers.items():
+                found.leftovers.setdefault(name, []).extend(left)
+        return found
 
     def _uses_gpus(self, pod: Pod) -> bool:
         owner = pod.metadata.controller
@@ -114,17 +168,6 @@ class PodSorter:
     def _is_preemptible(self, pod: Pod) -> bool:
         marked = is_yes(pod.metadata.labels.get(names.PREEMPTIBLE, ""))
         return marked or pod.spec.priority < self._options.preemptible_below
-
-    def _workload_of(self, pod: Pod) -> Blueprint | None:
-        meta = pod.metadata
-        for label in _NAME_LABELS:
-            if label in meta.labels:
-                return self._by_name.get((label, meta.namespace, meta.labels[label]))
-        found = self._by_uid.get(meta.controller.uid) if meta.controller else None
-        if found is not None and (above := found.meta.controller) and _is_known(above):
-            found = self._by_uid.get(above.uid)
-        # An owner reference is its writer's claim, and must not put a pod in another namespace's gang.
-        return found if found is not None and found.meta.namespace == meta.namespace else None
 
     def _left_over(self, pod: Pod) -> None:
         name = f"{pod.metadata.namespace}/{pod.metadata.annotations.get(names.PINNED, '')}"
@@ -152,26 +195,29 @@ class PodSorter:
         others = (pod for pod in pods if not (opts_in(pod) or is_pinned(pod)))
         return all(gpus_in(requests_of(pod.spec), resources) >= max(self._gpus, 1) for pod in others)
 
-    def _of_workload(self, workload: Blueprint, group: str, pods: list[Pod], before: _Made | None) -> _Made:
-        blueprint = workload.kind.as_made(workload, pods, before.size if before else None)
-        made = _Made((workload, pods, self._gpus), sum(role.count for role in blueprint.roles))
+    def _add_workload(self, home: Home, workload: Blueprint, pods: list[Pod]) -> None:
+        blueprint = workload.kind.as_made(workload, pods, self._sizes.get(home))
+        size = self._sizes[home] = sum(role.count for role in blueprint.roles)
         ranked = tuple(role for role in blueprint.roles if self._uses_gpus(role.template))
         opted = any(opts_in(role.template) for role in ranked) or any(map(opts_in, pods))
         if not ranked or not (opted or self._is_whole(role.template for role in ranked)):
-            return replace(made, alone=pods)
-        gang, firsts = _without_pods(replace(blueprint, roles=ranked), group)
+            for pod in pods:
+                self._alone(pod)
+            return
+        gang, firsts = _without_pods(replace(blueprint, roles=ranked), home.group)
         roles = {role.name: role for role in blueprint.roles}
         for pod in pods:
             name, index = workload.kind.locate(pod, roles)
             # A leader can have another size than its group, and still be its leader.
-            resized = name != blueprint.roles[0].name and workload.kind.made_for_other_size(pod, made.size)
+            resized = name != blueprint.roles[0].name and workload.kind.made_for_other_size(pod, size)
             if resized or (name in roles and index >= roles[name].count):
-                made.outdated.append(pod)
+                self._of_missing_workload(pod)
             elif name not in firsts:
-                (made.alone if self._uses_gpus(pod) else gang.followers).append(pod)
+                (self._alone if self._uses_gpus(pod) else gang.followers.append)(pod)
             elif firsts[name] + index < gang.size:
                 gang.pods.append((firsts[name] + index, pod))
-        return replace(made, gang=gang)
+        self._sorted.gangs.append(gang)
+        self._sorted.background += filter(is_bound, gang.followers)
 
     def _of_label(self, name: str, pods: list[Pod]) -> Gang:
         pods.sort(key=lambda pod: (pod.metadata.created, pod.metadata.name))
@@ -193,6 +239,18 @@ class PodSorter:
         if len(set(ranks)) < len(ranks):
             problems.append(f"its annotation {names.RANK}, which two pods share")
         return replace(gang, problem=next(iter(problems), ""), ending=_ending(pod for _, pod in gang.pods))
+
+
+def _workload_of(pod: Pod, workloads: Workloads) -> Blueprint | None:
+    meta = pod.metadata
+    for label, kind in _NAME_LABELS.items():
+        if label in meta.labels:
+            return workloads.by_name(kind, meta.namespace, meta.labels[label])
+    found = workloads.by_uid(meta.controller.uid) if meta.controller else None
+    if found is not None and (above := found.meta.controller) and _is_known(above):
+        found = workloads.by_uid(above.uid)
+    # An owner reference is its writer's claim, and must not put a pod in another namespace's gang.
+    return found if found is not None and found.meta.namespace == meta.namespace else None
 
 
 def _without_pods(blueprint: Blueprint, group: str) -> tuple[Gang, dict[str, int]]:

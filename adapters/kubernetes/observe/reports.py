@@ -1,14 +1,15 @@
 """The observed state as facts. It keeps only its last reports, to tell when a job's revision must rise."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rackward.adapters.base.protocol import Runtime
-from rackward.adapters.kubernetes.api.objects import Node, Pod
+from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.allowed_nodes import AllowedNodes
+from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_in, signals_of, switch_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_over
 from rackward.adapters.kubernetes.observe.identity import after_rejection, identify, is_of
@@ -17,7 +18,7 @@ from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.shares import share_of, shortage_on
 from rackward.adapters.kubernetes.observe.terms import TermsInput, spec_of, terms_of
 from rackward.adapters.kubernetes.observe.validation import is_stuck, node_of, tests_on
-from rackward.adapters.kubernetes.observe.view import KubeView
+from rackward.adapters.kubernetes.observe.view import KubeView, oldest_first
 from rackward.adapters.kubernetes.options import Options
 from rackward.events import facts as f
 from rackward.events.jobs import Terms, job_name
@@ -33,9 +34,6 @@ class _LastReport(Struct):
     outcome: _Outcome = ""
     terms_revision: int = 0
     terms: Terms | None = None
-    terms_from: object = None  # all that `terms` were worked out from
-    found: tuple[str | None, ...] = ()  # where its pods are
-    found_from: object = None
     crowded: tuple[str, ...] = ()  # shared nodes that it has been given, and on which its pod does not fit
 
 
@@ -43,36 +41,52 @@ class Reporter:
     def __init__(self, options: Options, runtime: Runtime) -> None:
         self._options, self._runtime = options, runtime
         self._allowed_nodes = AllowedNodes(options)
-        self._reported: dict[str, _LastReport] = {}
-        self._node_facts: dict[str, tuple[Node, list[f.Fact]]] = {}
-        self._jobs: tuple[KubeView, dict[str, Gang]] | None = None
+        self._reported: dict[str, dict[str, _LastReport]] = {}  # by gang and job
+        self._raised: dict[str, set[str]] = {}  # the signals of each node that has any
+        self._allowed_revision = 0
+        self._crowded: set[str] = set()  # gangs that wait for a shared node, so that any pod may matter
 
     def forget(self) -> None:
         """Another process may have reported in the meantime."""
-        for job in self._reported.keys() & self._runtime.cluster.jobs.keys():
-            said, known = self._reported[job], self._runtime.cluster.jobs[job]
-            if known.observed.revision > said.revision or known.terms_revision > said.terms_revision:
-                del self._reported[job]
+        for job, known in self._runtime.cluster.jobs.items():
+            said = self._said(job)
+            if said and (
+                known.observed.revision > said.revision or known.terms_revision > said.terms_revision
+            ):
+                self._drop(job)
 
-    def jobs(self, observed: KubeView) -> dict[str, Gang]:
-        """The gangs, by their ids."""
-        if self._jobs is None or self._jobs[0] is not observed:
-            cluster, recorded = self._runtime.cluster, dict[str, list[str]]()
-            for job in (*observed.records, *self._reported):
-                recorded.setdefault(job_name(job), []).append(job)
-            found = {}
-            for name, gang in observed.gangs.items():
-                known = (*recorded.get(name, ()), *sorted(cluster.names.get(name, ())))
-                still = (job for job in known if gang.ending or not self._is_spent(job))
-                job = identify(gang, still, self._is_spent)
-                if (last := cluster.jobs.get(job)) and last.outcome == "rejected":
-                    job = after_rejection(job, last.spec, spec_of(gang)[0])
-                found[job] = gang
-            self._jobs = (observed, found)
-        return self._jobs[1]
+    def job_of(self, observed: KubeView, name: str) -> str:
+        """The id of the gang of that name, if there is one."""
+        if (gang := observed.gangs.get(name)) is None:
+            return ""
+        still = (job for job in self._ids_of(observed, name) if gang.ending or not self._is_spent(job))
+        job = identify(gang, still, self._is_spent)
+        if (last := self._runtime.cluster.jobs.get(job)) and last.outcome == "rejected":
+            job = after_rejection(job, last.spec, spec_of(gang)[0])
+        return job
+
+    def gang_of(self, observed: KubeView, job: str) -> Gang | None:
+        return observed.gangs[name] if self.job_of(observed, name := job_name(job)) == job else None
+
+    def jobs(self, observed: KubeView, names: Iterable[str] | None = None) -> dict[str, Gang]:
+        """The gangs of these names, or else all, by their ids. The oldest is first."""
+        gangs = observed.gangs.values() if names is None else filter(None, map(observed.gangs.get, names))
+        return {self.job_of(observed, gang.name): gang for gang in oldest_first(gangs)}
+
+    def _ids_of(self, observed: KubeView, name: str) -> list[str]:
+        recorded, live = observed.records_of.get(name, ()), self._runtime.cluster.names.get(name, ())
+        return [*sorted(recorded), *self._reported.get(name, ()), *sorted(live)]
+
+    def _said(self, job: str) -> _LastReport | None:
+        return self._reported.get(job_name(job), {}).get(job)
+
+    def _drop(self, job: str) -> None:
+        own = self._reported.get(name := job_name(job), {})
+        if own.pop(job, None) and not own:
+            del self._reported[name]
 
     def _is_spent(self, job: str) -> bool:
-        known, said = self._runtime.cluster.jobs.get(job), self._reported.get(job)
+        known, said = self._runtime.cluster.jobs.get(job), self._said(job)
         if known is not None and known.phase == "ended" and known.outcome != "rejected":
             return known.settled
         return said is not None and said.outcome in ("finished", "cancelled")
@@ -102,16 +116,41 @@ class Reporter:
         return not placed and not told and gang.started and gang.placer == "rackward"
 
     def full_report(self, observed: KubeView) -> list[f.Fact]:
-        cluster, jobs = self._runtime.cluster, self.jobs(observed)
-        facts = list(self._fleet(observed))
-        live = (job for ids in cluster.names.values() for job in ids)
+        cluster = self._runtime.cluster
+        self._allowed_nodes.refresh(observed)
+        self._allowed_revision, self._raised = self._allowed_nodes.revision, {}
+        names = {*observed.gangs, *observed.records_of, *self._reported, *cluster.names}
+        return [
+            *self._fleet(observed, observed.rack_of),
+            *self._gangs(observed, names, cluster.submitted),
+            *map(f.BackendReleased, sorted(observed.released)),
+            f.SourceSynced(SOURCE),
+        ]
+
+    def report_of(self, observed: KubeView, changed: Changed) -> list[f.Fact]:
+        """All that a full report would add to the reports so far."""
+        if changed.everything:
+            return self.full_report(observed)
+        self._allowed_nodes.refresh(observed)
+        names = changed.gangs | self._crowded
+        if self._allowed_revision != self._allowed_nodes.revision:
+            self._allowed_revision = self._allowed_nodes.revision
+            names.update(observed.gangs)
+        nodes = {*changed.nodes, *(node_of(pod) for pod in observed.tests if pod.metadata.deletion_timestamp)}
+        fleet = self._fleet(observed, sorted(name for name in nodes if name in observed.rack_of))
+        return [*fleet, *self._gangs(observed, names)]
+
+    def _gangs(self, observed: KubeView, names: set[str], submitted: Iterable[str] = ()) -> list[f.Fact]:
+        cluster, jobs, facts = self._runtime.cluster, self.jobs(observed, names), list[f.Fact]()
+        self._crowded -= names
+        earlier = (job for name in sorted(names) for job in self._ids_of(observed, name))
         # Those that are gone go first, since a new job may have the name of one.
-        for job in dict.fromkeys((*self._reported, *observed.records, *live, *cluster.submitted)):
+        for job in dict.fromkeys((*earlier, *submitted)):
             external = job in cluster.jobs and cluster.jobs[job].spec.external
             if job not in jobs and not external and not self._is_forgotten(job):
-                facts += filter(None, [self.report(observed, job)])
+                facts += filter(None, [self.report(observed, job) or self._last_terms(job)])
         for job, gang in jobs.items():
-            known = job in self._reported or job in observed.records or job in cluster.jobs
+            known = self._said(job) or job in observed.records or job in cluster.jobs
             # A release hands a rejected gang to kube-scheduler too, and its nodes must not count as idle.
             ungated = job in cluster.jobs and cluster.jobs[job].outcome == "rejected" and gang.started
             if not ungated and (
@@ -125,19 +164,23 @@ class Reporter:
                 note = "; ".join(filter(None, (note, why)))
                 facts.append(f.JobSubmitted(job, replace(spec, gpus=gpus), terms.terms, note))
             facts += filter(None, [terms, self.report(observed, job)])
-        facts += (f.BackendReleased(pool) for pool in sorted(observed.released))
-        return [*facts, f.SourceSynced(SOURCE)]
+        return facts
+
+    def _last_terms(self, job: str) -> f.JobChanged | None:
+        """For a job whose pods are still leaving, since a full report that left it out would end it."""
+        said = self._last(job)
+        return f.JobChanged(job, said.terms_revision, said.terms) if said.terms else None
 
     def _is_forgotten(self, job: str) -> bool:
         """Whether the job is over and the log knows it, so that nothing more is reported."""
-        cluster, said = self._runtime.cluster, self._reported.get(job)
+        cluster, said = self._runtime.cluster, self._said(job)
         known = cluster.jobs.get(job)
         if known is None:
             over = cluster.ledger.settings is not None and said is not None and bool(said.outcome)
         else:
             over = known.is_over
         if over:
-            self._reported.pop(job, None)
+            self._drop(job)
         return over
 
     def _touches_fleet(self, gang: Gang, observed: KubeView) -> bool:
@@ -148,30 +191,30 @@ class Reporter:
         touches = any(not name or name in observed.rack_of for name in places)
         return not gang.ending and (touches or (bool(gang.problem) and gang.managed))
 
-    def _fleet(self, observed: KubeView) -> Iterator[f.Fact]:
-        before, self._node_facts = self._node_facts, {}
-        for name, rack in observed.rack_of.items():
-            node, last = observed.nodes[name], before.get(name)
-            if last is None or last[0] is not node:
-                signals = signals_of(node, self._options, bool(rack_in(node, observed.rack_label)))
-                last = (node, [*signals])
-            self._node_facts[name] = last
-            yield f.NodeSeen(name, rack, switch_of(node))
-            yield from last[1]
-        tests, now = tests_on(observed.tests, observed.rack_of), self._runtime.now()
-        for name in sorted({node_of(pod) for pod in tests if is_stuck(pod, now)}):
-            yield f.SignalRaised(
-                name, f"{SOURCE}:test", "cordon", "the pod of its test is deleted, but does not end"
-            )
+    def _fleet(self, observed: KubeView, names: Collection[str]) -> Iterator[f.Fact]:
+        now = self._runtime.now()
+        stuck = {node_of(pod) for pod in tests_on(observed.tests, names) if is_stuck(pod, now)}
+        for name in names:
+            node = observed.nodes[name]
+            signals = list(signals_of(node, self._options, bool(rack_in(node, observed.rack_label))))
+            if name in stuck:
+                why = "the pod of its test is deleted, but does not end"
+                signals.append(f.SignalRaised(name, f"{SOURCE}:test", "cordon", why))
+            before, raised = self._raised.pop(name, set()), {each.signal for each in signals}
+            if raised:
+                self._raised[name] = raised
+            yield f.NodeSeen(name, observed.rack_of[name], switch_of(node))
+            yield from signals
+            yield from (f.SignalCleared(name, signal) for signal in sorted(before - raised))
 
     def _last(self, job: str) -> _LastReport:
-        if job not in self._reported:
-            said = self._reported[job] = _LastReport()
+        if (said := self._said(job)) is None:
+            said = self._reported.setdefault(job_name(job), {})[job] = _LastReport()
             if known := self._runtime.cluster.jobs.get(job):
                 seen = known.observed
                 said.revision, said.nodes, said.outcome = seen.revision, seen.nodes, seen.outcome
                 said.terms_revision, said.terms = known.terms_revision, known.terms
-        return self._reported[job]
+        return said
 
     def _after(self, revision: int) -> int:
         """The time keeps revisions rising across a restart, even for reports that the log has yet to get."""
@@ -188,36 +231,33 @@ class Reporter:
         record = self.record(observed, job)
         if allowed and submitted and submitted.gpus:
             tried = sorted({*said.crowded, *filter(None, record.nodes)})
+            if tried and gang.gated:
+                self._crowded.add(gang.name)
             said.crowded = tuple(name for name in tried if shortage_on(observed, gang, name))
             if said.crowded:
                 why = allowed.restriction or "other pods' requests"
                 allowed = replace(allowed, excluded=(*allowed.excluded, *said.crowded), restriction=why)
         given = TermsInput(record, allowed, observed.quotas.of(gang), advised, unplaced, submitted)
-        sources = (gang, observed.budgets, given)
-        if said.terms is not None and said.terms_from == sources:
-            return f.JobChanged(job, said.terms_revision, said.terms)
-        terms, said.terms_from = terms_of(gang, observed, given, self._options), sources
+        terms = terms_of(gang, observed, given, self._options)
         if terms != said.terms or not said.terms_revision:
             said.terms, said.terms_revision = terms, self._after(said.terms_revision)
         return f.JobChanged(job, said.terms_revision, terms)
 
     def cancelled(self, job: str, generation: int) -> f.JobExited:
         """Pods that come after this are another job's."""
-        said, self._jobs = self._last(job), None
+        said = self._last(job)
         said.revision, said.nodes, said.outcome = self._after(said.revision), (), "cancelled"
         return f.JobExited(job, generation, said.revision, "cancelled")
 
     def report(self, observed: KubeView, job: str) -> _Report | None:
         """None while there is nothing to say, as in the midst of an intent."""
-        gang, record, said = self.jobs(observed).get(job), self.record(observed, job), self._last(job)
+        gang, record, said = self.gang_of(observed, job), self.record(observed, job), self._last(job)
         known = self._runtime.cluster.jobs.get(job)
         outcome = _outcome(observed, job, gang, said)
         busy = record.begun > record.generation and not (known and known.settled)
         if record.replacing or (not outcome and (gang is None or busy)):
             return None
-        if said.found_from != (gang, record):
-            said.found, said.found_from = _nodes(gang, record) if gang else (), (gang, record)
-        nodes = () if outcome else said.found
+        nodes = _nodes(gang, record) if gang and not outcome else ()
         if not (nodes or outcome or said.revision or record.generation):
             return None
         if (nodes, outcome) != (said.nodes, said.outcome) or not said.revision:

@@ -1,50 +1,72 @@
 """The observed state of the cluster at one moment: its racks, gangs and Rackward's own records."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
+from rackward.adapters.kubernetes.api.informer import Key, T
 from rackward.adapters.kubernetes.api.objects import Budget, Node, Pod
-from rackward.adapters.kubernetes.observe.gang_members import SortedPods
+from rackward.adapters.kubernetes.observe.changes import Changed, Journal
+from rackward.adapters.kubernetes.observe.extras import Extra
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.pod_fit import selects
+from rackward.adapters.kubernetes.observe.pod_index import OtherPods
 from rackward.adapters.kubernetes.observe.records import Record
-from rackward.events.jobs import job_name
+from rackward.adapters.kubernetes.observe.tables import members
 from rackward.events.settings import DEFAULT_POOL
 from rackward.state.cluster import Cluster
 
 
 class KubeView(Struct, frozen=True):
+    """It never changes. Look things up in it, and do not go through all of them for each change."""
+
     nodes: Mapping[str, Node]
     rack_label: str
     rack_of: Mapping[str, str]  # the fleet
     gangs: Mapping[str, Gang]  # by name; a workload has one before it has pods
-    pods: SortedPods
-    every_pod: Sequence[Pod]  # but the tests
-    tests: Sequence[Pod]  # of the site's test. They give way to any job, so they take no room.
+    pods: OtherPods
+    pods_on: Mapping[str, Mapping[Key, Pod]]  # all but the tests, by node; "" has those that are on none
+    unschedulable: Collection[Pod]
+    tests: Collection[Pod]  # of the site's test. They give way to any job, so they take no room.
     quotas: Quotas
     finished: Sequence[str]  # the uids of workloads that succeeded, and have since been deleted
-    budgets: Sequence[Budget]
+    budgets: Mapping[str, Mapping[str, Budget]]  # by namespace and name
     records: Mapping[str, Record]  # by job
+    records_of: Mapping[str, Mapping[str, Record]]  # by gang and job
     released: frozenset[str]  # pools
     alive_until: float | None  # when Rackward counts as down, unless it writes again
     guard: Mapping[str, str]  # what was last noted of the admission policy; empty if there is none
+    extras: Mapping[Extra[Any], Mapping[Key, Any]]
+    journal: Journal
+    serial: int
+
+    def changes_since(self, other: "KubeView | None") -> Changed:
+        if other is None or other.journal is not self.journal:
+            return Changed(everything=True)
+        return self.journal.between(other.serial, self.serial)
+
+    def objects(self, extra: Extra[T]) -> Mapping[Key, T]:
+        return self.extras[extra]
+
+    @property
+    def every_pod(self) -> Iterator[Pod]:
+        return members(self.pods_on)
 
     @property
     def gated(self) -> list[Gang]:
         """The gangs that have pods at Rackward's gate."""
-        return [gang for gang in (*self.gangs.values(), *self.pods.unclaimed) if gang.gated]
+        return oldest_first(gang for gang in (*self.gangs.values(), *self.pods.unclaimed) if gang.gated)
 
     def pools_written(self, cluster: Cluster) -> set[str]:
         return {name for name, pool in cluster.pools.items() if pool.writes} - self.released
 
     def pool_of(self, gang: Gang) -> str:
         """As far as Kubernetes alone can tell."""
-        own = (record.pool for record in self.records.values() if job_name(record.job) == gang.name)
+        own = (record.pool for record in self.records_of.get(gang.name, {}).values())
         return next(own, "") or gang.annotations.get(names.POOL, "").strip() or DEFAULT_POOL
 
     def budget_against(self, pods: Collection[Pod]) -> str:
@@ -54,7 +76,7 @@ class KubeView(Struct, frozen=True):
         """
         counted, staying = Counter[int](), [pod for pod in pods if not is_leaving(pod)]
         namespaces = {pod.metadata.namespace for pod in staying}
-        for budget in (each for each in self.budgets if each.metadata.namespace in namespaces):
+        for budget in (each for own in namespaces for _, each in sorted(self.budgets.get(own, {}).items())):
             covered = {
                 n: pod for n, pod in enumerate(staying) if selects(budget.spec.selector, pod.metadata.labels)
             }
@@ -79,12 +101,5 @@ def _evictions(budget: Budget, pods: Collection[Pod]) -> int:
     return spec.max_unavailable if scaled and isinstance(spec.max_unavailable, int) else 0
 
 
-def by_name(found: Collection[Gang]) -> dict[str, Gang]:
-    gangs: dict[str, Gang] = {}
-    for gang in sorted(found, key=lambda gang: (gang.meta.created, gang.meta.uid)):
-        if gang.name in gangs:  # workloads of different kinds can share a name
-            name = f"{gang.name}/{gang.meta.uid[:8]}"
-            gangs[name] = replace(gang, name=name)
-        else:
-            gangs[gang.name] = gang
-    return gangs
+def oldest_first(gangs: Iterable[Gang]) -> list[Gang]:
+    return sorted(gangs, key=lambda gang: (gang.meta.created, gang.meta.uid, gang.name))

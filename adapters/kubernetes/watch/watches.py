@@ -1,8 +1,9 @@
 """Keeps a watch on each gang that has asked for one, and says what it sees."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from rackward.adapters.base.protocol import Runtime
 from rackward.adapters.base.watching import JobWatch
@@ -26,7 +27,7 @@ _MAX_MARKS = 1024  # between two looks; the oldest go
 
 class GangWatch:
     def __init__(self, job: Job, cache: ClusterCache, runtime: Runtime, collector: EvidenceCollector) -> None:
-        self._job, self._cache, self._runtime, self._collector = job.id, cache, runtime, collector
+        self.job, self._cache, self._runtime, self._collector = job.id, cache, runtime, collector
         self._watch = JobWatch(job.id, job.spec.hang_after, self._collect, runtime.now())
         self._gang: Gang | None = None  # None while its silence means nothing
         self._ranks: list[Rank] = []
@@ -94,7 +95,7 @@ class GangWatch:
         assert gang
         await self._confirm_silence()
         pools = (await self._cache.observe()).pools_written(cluster)
-        acts = cluster.pool_of(cluster.jobs[self._job]).name in pools
+        acts = cluster.pool_of(cluster.jobs[self.job]).name in pools
         if not acts or gang.namespace not in self._cache.options.evidence_namespaces:
             return Evidence()
         evidence = await self._collector.collect(gang, self._ranks, activity)
@@ -127,27 +128,38 @@ class Watches:
     def __init__(self, cache: ClusterCache, runtime: Runtime) -> None:
         self._cache, self._runtime = cache, runtime
         self._collector = EvidenceCollector(cache)
-        self._watches: dict[str, GangWatch] = {}
+        self._watches: dict[str, GangWatch] = {}  # by gang
+        self._gangs: dict[str, Gang] = {}
+        self._all_at, self._logs = 0.0, 0
 
     def __bool__(self) -> bool:
         return bool(self._watches)
 
-    def look(self, gangs: Mapping[str, Gang]) -> list[ProgressFact]:
-        """Call it every `LOOK_EVERY` while there are any, and send the facts before the jobs' reports."""
+    def look(self, changed: Collection[str], gangs: Mapping[str, Gang]) -> list[ProgressFact]:
+        """Call it every `LOOK_EVERY` while there are any, and send the facts before the jobs' reports.
+
+        `gangs` are those of the `changed` names that exist, by job.
+        """
         known, facts = self._runtime.cluster.jobs, list[ProgressFact]()
-        jobs = {job: known[job] for job in gangs if job in known and known[job].spec.progress}
-        for name in [name for name in self._watches if name not in jobs or jobs[name].phase == "ended"]:
-            facts += self._watches.pop(name).close()
-        room = MAX_LOGS - sum(len(watch.logs) for watch in self._watches.values())
-        for name, job in jobs.items():
-            if job.phase == "ended":
-                continue
+        jobs = (known[job] for job in gangs if job in known)
+        wanted = {gangs[job.id].name: job for job in jobs if job.spec.progress and job.phase != "ended"}
+        for name in changed:
+            if (watch := self._watches.get(name)) and (name not in wanted or wanted[name].id != watch.job):
+                self._logs -= len(watch.logs)
+                facts += watch.close()
+                del self._watches[name], self._gangs[name]
+        for name, job in wanted.items():
+            self._gangs[name] = gangs[job.id]
             if name not in self._watches:
                 self._watches[name] = GangWatch(job, self._cache, self._runtime, self._collector)
+        if everyone := time.monotonic() >= self._all_at:
+            self._all_at = time.monotonic() + LOOK_EVERY * 0.9  # the caller's timer must not come too early
+        for name in self._watches if everyone else wanted:
             watch = self._watches[name]
-            room += len(watch.logs)
-            facts += watch.look(gangs[name], room) if job.settled and not job.stop else watch.close()
-            room -= len(watch.logs)
+            self._logs -= len(watch.logs)
+            steady = (now := known.get(watch.job)) and now.settled and not now.stop
+            facts += watch.look(self._gangs[name], MAX_LOGS - self._logs) if steady else watch.close()
+            self._logs += len(watch.logs)
         return facts
 
     def close(self) -> None:

@@ -54,17 +54,16 @@ def change_something(dice, cache, version):
                 Workload,
                 indexed_job(job, JOBS[job], spec={"suspend": dice.random() < 0.2}),
             ),
-            (cache._budgets, Budget, {"metadata": {"name": "all", "namespace": "default"}, **budget}),
+            (cache.budgets, Budget, {"metadata": {"name": "all", "namespace": "default"}, **budget}),
         ],
         weights=[2, 6, 2, 1, 1],
     )[0]
     uid = job if kind is Workload else f"uid-{version}"
     made["metadata"] |= {"uid": uid, "resourceVersion": str(version)}
     item = msgspec.convert(made, kind)
-    key = (item.metadata.namespace, item.metadata.name)
-    informer.items[key] = item
+    informer._apply("MODIFIED", item)
     if kind is Pod and dice.random() < 0.3:
-        del informer.items[key]
+        informer._apply("DELETED", item)
 
 
 def findings(reporter, observed):
@@ -83,11 +82,11 @@ def test_what_is_remembered_gives_the_same_report_as_a_fresh_start(seed):
         change_something(dice, cache, version)
         fresh = ClusterCache(options)
         for theirs, ours in zip(fresh._informers, cache._informers, strict=True):
-            theirs.items = ours.items
+            theirs._replace(ours.items)
 
         observed, expected = cache._read(), fresh._read()
 
-        assert observed.gangs == expected.gangs and observed.pods.background == expected.pods.background
+        assert observed.gangs == expected.gangs and observed.pods == expected.pods
         for said, due in zip(
             findings(reporter, observed), findings(Reporter(options, around), expected), strict=True
         ):
@@ -99,12 +98,15 @@ def test_what_is_remembered_gives_the_same_report_as_a_fresh_start(seed):
 def test_a_gang_in_which_nothing_changed_is_not_built_again():
     cache = ClusterCache(Options())
     for job in "ab":
-        cache.workloads[JOB].items["default", job] = msgspec.convert(
-            indexed_job(job, 2) | {"metadata": {"name": job, "namespace": "default", "uid": job}}, Workload
+        cache.workloads[JOB]._store(
+            msgspec.convert(
+                indexed_job(job, 2) | {"metadata": {"name": job, "namespace": "default", "uid": job}},
+                Workload,
+            )
         )
     before = cache._read().gangs
 
-    cache.pods.items["default", "a-0"] = msgspec.convert(some_pod(random.Random(0), "a", 0), Pod)
+    cache.pods._store(msgspec.convert(some_pod(random.Random(0), "a", 0), Pod))
 
     after = cache._read().gangs
     assert after["default/b"] is before["default/b"] and len(after["default/a"].pods) == 1

@@ -1,0 +1,56 @@
+"""Further kinds of object that are watched, and which gangs a change to one of them concerns.
+
+To watch another kind, add an `Extra` to `EXTRAS`, and its right to `rights.py` and the chart. A kind that is
+not installed, or not permitted, has no objects. `observed.objects(extra)` has them by (namespace, name).
+
+When an object changes, its `concerns` is asked of the old and of the new one. It answers with handles, and
+each gang that has one of them (see `handles_of`) counts as changed. `EVERYTHING` stands for all gangs and
+nodes. That costs a complete report, so keep it for objects that seldom change.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from rackward.adapters.kubernetes.api.informer import T
+from rackward.adapters.kubernetes.api.objects import Object
+from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang
+from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota
+
+EVERYTHING = "*"
+_NAMING_LABELS = (f"{KUEUE}prebuilt-workload-name", f"{KUEUE}pod-group-name")
+
+
+def handles_of(gang: Gang) -> set[str]:
+    """Its namespace, the uids of its workload, that one's owner and its pods, and NAMESPACE/NAME for itself
+    and for each object that it names."""
+    pods, owner = [*(pod for _, pod in gang.pods), *gang.followers], gang.meta.controller
+    named = (pod.metadata.labels.get(label) for pod in pods[:1] for label in _NAMING_LABELS)
+    return {
+        *(gang.namespace, gang.name, gang.meta.uid, owner.uid if owner else gang.name),
+        *(pod.metadata.uid for pod in pods),
+        *(f"{gang.namespace}/{name}" for name in named if name),
+    }
+
+
+def its_owners(item: Object) -> Iterable[str]:
+    """The gangs that own it, or name it."""
+    meta = item.metadata
+    return f"{meta.namespace}/{meta.name}", *(owner.uid for owner in meta.owner_references)
+
+
+def its_namespace(item: Object) -> Iterable[str]:
+    return (item.metadata.namespace,)
+
+
+@dataclass(frozen=True, eq=False)
+class Extra(Generic[T]):
+    path: str
+    kind: type[T]
+    concerns: Callable[[T], Iterable[str]] = its_owners
+    expendable: bool = False  # it has no objects while the server answers with any error
+
+
+# One version needs Kueue's conversion webhook, whose outage must not stop repairs.
+QUOTAS = tuple(Extra(kind.path(), Quota, expendable=True) for kind in QUOTA_KINDS)
+EXTRAS: tuple[Extra[Any], ...] = (*QUOTAS,)
