@@ -22,10 +22,10 @@ from support.stand_ins import installation
 from support.stand_ins.jobset import JobSets
 from support.stand_ins.kubeflow import Trainer, TrainingOperator
 from support.stand_ins.kuberay import KubeRay
-from support.stand_ins.kueue import Kueue
+from support.stand_ins.kueue_pods import KueueWithPods
 from support.stand_ins.lws import LeaderWorkerSets
 
-_STAND_INS = {"jobset": JobSets, "lws": LeaderWorkerSets, "kueue": Kueue}  # Kueue looks for JobSet
+_STAND_INS = {"jobset": JobSets, "lws": LeaderWorkerSets, "kueue": KueueWithPods}  # Kueue looks for JobSet
 _STAND_INS |= {"kuberay": KubeRay, "trainer": Trainer, "training-operator": TrainingOperator}
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -79,9 +79,10 @@ def queued(workload: Object, queue: str, priority: str = "") -> Object:
 
 
 def kueue_workload(lab: KubernetesLab, owner: str) -> Object | None:
-    """Kueue's Workload for the Job or JobSet of this name."""
+    """Kueue's Workload for the job or the group of pods of this name."""
     found = lab.api.items(url("Workload"))
-    return next((one for one in found if one["metadata"]["ownerReferences"][0]["name"] == owner), None)
+    named = ((one, [one["metadata"], *one["metadata"].get("ownerReferences", ())]) for one in found)
+    return next((one for one, metas in named if any(meta["name"] == owner for meta in metas)), None)
 
 
 def set_active(lab: KubernetesLab, owner: str, active: bool) -> None:
@@ -159,7 +160,11 @@ def _narrow(name: str, hook: Object) -> bool:
     """Keeps a webhook to its own pods, and Kueue's off the kinds that it does not manage here."""
     resources = {resource for rule in hook["rules"] for resource in rule["resources"]}
     if name == "kueue":
-        return not resources & {"pods", "statefulsets", "deployments", "leaderworkersets"}
+        if resources & {"pods", "leaderworkersets"}:
+            hook["objectSelector"] = {
+                "matchExpressions": [{"key": f"{KUEUE}queue-name", "operator": "Exists"}]
+            }
+        return not resources & {"statefulsets", "deployments"}
     if "pods" in resources:
         hook["objectSelector"] = {"matchExpressions": [{"key": _POD_LABELS[name], "operator": "Exists"}]}
     return True
@@ -177,7 +182,8 @@ def _arguments(lab: KubernetesLab, name: str, port: int, certificates: Path) -> 
         "internalCertManagement": {"enable": False},
     }
     if name == "kueue":
-        frameworks = ["batch/job", *["jobset.x-k8s.io/jobset"] * ("JobSet" in lab.custom)]
+        frameworks = ["batch/job", "pod", *["jobset.x-k8s.io/jobset"] * ("JobSet" in lab.custom)]
+        frameworks += ["leaderworkerset.x-k8s.io/leaderworkerset"] * ("LeaderWorkerSet" in lab.custom)
         config |= {"integrations": {"frameworks": frameworks}, "featureGates": {"VisibilityOnDemand": False}}
     (file := lab.folder / f"{name}.yaml").write_text(json.dumps(config))
     return [f"--config={file}", f"--kubeconfig={lab.folder / 'control-plane.kubeconfig'}"]

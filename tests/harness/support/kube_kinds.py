@@ -7,9 +7,10 @@ JOBSET = "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
 RAY = "ray.io/"
 KUBEFLOW = "training.kubeflow.org/"
-CLUSTER_WIDE = ("Node", "PriorityClass", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass")
+_KUEUES_OWN = ("ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck")
+CLUSTER_WIDE = ("Node", "PriorityClass", *_KUEUES_OWN)
 CUSTOM = {
-    "kueue": ("Workload", "LocalQueue", "ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass"),
+    "kueue": ("Workload", "LocalQueue", *_KUEUES_OWN),
     "jobset": ("JobSet",),
     "lws": ("LeaderWorkerSet",),
     "kuberay": ("RayService", "RayJob", "RayCluster"),

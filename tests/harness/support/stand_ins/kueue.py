@@ -1,6 +1,7 @@
 """Kueue 0.15.0 for Jobs and JobSets: GPU quota, priorities, preemption within a queue, and deactivation.
 
-A ClusterQueue has one flavor here, and no cohort, admission check or topology.
+A ClusterQueue has one flavor here, and no cohort. Other modules add the rest, by the methods without an
+underscore.
 """
 
 from hashlib import sha1
@@ -33,6 +34,26 @@ class Kueue(Controller):
         for queue in self.seen["ClusterQueue"]:
             self._schedule(queue)
 
+    def may_reserve(self, workload: Object) -> bool:
+        return True
+
+    def is_ready(self, workload: Object) -> bool:
+        """Whether it is admitted as soon as it has quota."""
+        return True
+
+    def started(self, kind: str, job: Object, workload: Object) -> Object:
+        """The spec that the job runs with."""
+        return job["spec"] | {"suspend": False}
+
+    def evict(self, workload: Object, reason: str) -> Object:
+        return self.report("Workload", workload, ("Evicted", True, reason))
+
+    def free_quota(self, workload: Object) -> None:
+        """Once the pods of an evicted one have stopped."""
+        lost = ("QuotaReserved", False, "Pending"), ("Admitted", False, "NoReservation")
+        requeued = ("Requeued", workload["spec"].get("active", True), holds(workload, "Evicted")["reason"])
+        self.report("Workload", workload, *lost, requeued, admission=None)
+
     def _follow(self, kind: str, job: Object) -> None:
         """The job runs while its Workload is admitted, whatever its owner writes in `suspend`."""
         ended = holds(job, "Failed") or holds(job, "Complete") or holds(job, "Completed")
@@ -46,14 +67,14 @@ class Kueue(Controller):
             self.report("Workload", workload, ("Finished", True, reason))
             return
         if not active and not holds(workload, "Evicted"):
-            workload = self.report("Workload", workload, ("Evicted", True, "Deactivated"))
+            workload = self.evict(workload, "Deactivated")
         evicted = holds(workload, "Evicted")
         suspend = bool(evicted) or not holds(workload, "Admitted")
         if bool(job["spec"].get("suspend")) != suspend:
-            self.update(kind, job, spec=job["spec"] | {"suspend": suspend})
+            spec = job["spec"] | {"suspend": True} if suspend else self.started(kind, job, workload)
+            self.update(kind, job, spec=spec)
         elif evicted and holds(workload, "QuotaReserved") and not _is_active(job):
-            lost = ("QuotaReserved", False, "Pending"), ("Admitted", False, "NoReservation")
-            self.report("Workload", workload, *lost, ("Requeued", active, evicted["reason"]), admission=None)
+            self.free_quota(workload)
 
     def _enqueue(self, kind: str, job: Object) -> None:
         meta = job["metadata"]
@@ -87,7 +108,7 @@ class Kueue(Controller):
         admitted = [one for one in own if holds(one, "QuotaReserved")]
         free = quota - sum(map(_gpus, admitted))
         preempts = queue["spec"].get("preemption", {}).get("withinClusterQueue") == "LowerPriority"
-        for workload in (one for one in own if one not in admitted):
+        for workload in (one for one in own if one not in admitted and self.may_reserve(one)):
             lower = [one for one in admitted if one["spec"]["priority"] < workload["spec"]["priority"]]
             if (lacking := _gpus(workload) - free) <= 0:
                 self._reserve(workload, name, flavor["name"])
@@ -96,7 +117,7 @@ class Kueue(Controller):
                 while lacking > 0:
                     lacking -= _gpus(victim := lower.pop())
                     if not holds(victim, "Evicted"):
-                        self.report("Workload", victim, ("Evicted", True, "Preempted"))
+                        self.evict(victim, "Preempted")
                 return
             self.report("Workload", workload, ("QuotaReserved", False, "Pending"))
 
@@ -105,7 +126,8 @@ class Kueue(Controller):
             {"name": one["name"], "count": one["count"], "flavors": {GPU: flavor}}
             for one in workload["spec"]["podSets"]
         ]
-        said = [("QuotaReserved", True, "QuotaReserved"), ("Admitted", True, "Admitted")]
+        said = [("QuotaReserved", True, "QuotaReserved")]
+        said += [("Admitted", True, "Admitted")] if self.is_ready(workload) else []
         said += [("Evicted", False, "QuotaReserved")] if holds(workload, "Evicted") else []
         admission = {"clusterQueue": queue, "podSetAssignments": given}
         self.report("Workload", workload, *said, admission=admission)
