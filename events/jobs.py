@@ -164,6 +164,8 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     blocked_by: str = ""
     priority: Priority | None = None  # as the host ranks it now. Defrag stops no job that it ranks higher.
     ends_at: Moment | None = None  # when the time limit ends its present run
+    # Whenever a rank starts, the host chooses its node. No defrag moves it, and a drain stops one rank.
+    host_chooses: bool = False
     awaits_nodes: bool = False  # nodes may join for it, so it is not rejected for its size
     # It has its nodes, and the host does not run all its ranks, for a reason that other nodes would not mend.
     not_running: Literal["", "starting", "suspended"] = ""

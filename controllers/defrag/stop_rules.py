@@ -13,6 +13,8 @@ def bar_to_move(cluster: Cluster, job: Job, waiting: Job, now: float) -> Bar:
     policy, ours, theirs = pool.policy, job.terms.priority, waiting.terms.priority
     if bar := bar_to_stop(job, pool, now):
         return bar
+    if job.terms.host_chooses:
+        return "protected"  # it might start again just where it was
     if job.spec.priority > waiting.spec.priority:
         return "higher_priority"
     if ours is not None and theirs is not None and ours > theirs:

@@ -104,7 +104,15 @@ def empty_draining_nodes(repairs: RepairRound, outcome: Outcome) -> None:
         departure = _Departure(job)
         if nodes := _leave(repairs, departure, draining[job.id]):
             why = because("drain", node=", ".join(node.name for node in nodes))
-            outcome.add(*departure.order(repairs, [node.verdict_ref for node in nodes], why))
+            if job.terms.host_chooses and all(move.how == "swap" for move in departure.moves):
+                # After a stop of the whole job, its host might give the healthy nodes to other work.
+                repairs.stopping.add(job.id)
+                ranks = ((job.nodes.index(node.name), node) for node in nodes)
+                outcome.add(
+                    *(d.RankLost(job.id, n, at.name, cause=at.verdict_ref, reason=why) for n, at in ranks)
+                )
+            else:
+                outcome.add(*departure.order(repairs, [node.verdict_ref for node in nodes], why))
 
 
 def _waits_to_save(repairs: RepairRound, job: Job, down_at: float, outcome: Outcome) -> bool:
