@@ -20,6 +20,7 @@ from benchmarks.parts import (
     latency,
     launch,
     memory,
+    pod_changes,
     rate,
     rebuild,
     risk,
@@ -58,6 +59,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "launch": launch.measure,
     "hangs": hangs.measure,
     "kubernetes": kubernetes.measure,
+    "pod-changes": pod_changes.measure,
 }
 
 
@@ -82,6 +84,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("The training is real, with gloo on CPUs; its nodes are processes on this machine.")
     if "kubernetes" in parts:
         print("The Kubernetes control plane is real; its kubelets are stand-ins that start pods at once.")
+    if "pod-changes" in parts:
+        print("The API server is real; the pods are written into it, with no controllers or kubelets.")
     if options.length < 1:
         print(f"The runs were cut to {options.length:g} of their length, so no target is judged.")
     return int(any(row.met is False for row in rows))

@@ -46,7 +46,7 @@ def measure(options: Options) -> Iterator[Row]:
         with labs.kubernetes_lab(RACKS) as lab:
             own = [_trial(lab, fault, managed=False) for fault in FAULTS.values()]
             lab.reset()
-            with _rackward(lab):
+            with running_rackward(lab):
                 ours = [_trial(lab, fault, managed=True) for fault in FAULTS.values()]
     except (LabError, AssertionError, labs.ApiError) as error:
         yield Row(name, "", f"failed: {str(error).splitlines()[0]}", False)
@@ -73,7 +73,8 @@ def compare_repairs(scenario: str, ours: Outcome, own: Outcome) -> Row:
 
 
 @contextmanager
-def _rackward(lab: Any) -> Iterator[None]:
+def running_rackward(lab: Any) -> Iterator[int]:
+    """Gives the id of its process."""
     config, output, data = (lab.folder / name for name in ("rackward.toml", "rackward.log", "data"))
     kubeconfig = json.dumps(str(lab.chart_kubeconfig(mode="enforce")))
     config.write_text(f'mode = "enforce"\n[backend]\nkind = "kubernetes"\nkubeconfig = {kubeconfig}\n')
@@ -84,7 +85,7 @@ def _rackward(lab: Any) -> Iterator[None]:
             wait_for(lambda: url.exists() or process.poll() is not None, "Rackward's start", PATIENCE)
             if process.poll() is not None:
                 raise LabError(output.read_text().strip())
-            yield
+            yield process.pid
         finally:
             process.terminate()
 
