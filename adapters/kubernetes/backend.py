@@ -99,7 +99,10 @@ class Kubernetes:
                     cache.gaps,
                     watches.look(changed.gangs, reporter.jobs(observed, changed.gangs)),
                 )
-                if facts := [*progress, *reporter.report_of(observed, changed)]:
+                facts = [*progress, *reporter.report_of(observed, changed)]
+                for name in filter(reporter.is_unsure, changed.gangs):
+                    feed.again(name, _LOOK_EVERY)
+                if facts:
                     yield facts
                 self._gaps_reported = gaps
                 # With no change, a gang may stall, and the pod of a test may come to count as stuck.

@@ -7,7 +7,7 @@ MANAGED = f"{PREFIX}managed"
 GATE = f"{PREFIX}placement"
 GANG = f"{PREFIX}gang"
 NODES = f"{PREFIX}nodes"
-RANK = f"{PREFIX}rank"
+RANK = f"{PREFIX}rank"  # also by Rackward, beside INDEX
 POOL = f"{PREFIX}pool"
 EXCLUSIVE = f"{PREFIX}exclusive"
 PREEMPTIBLE = f"{PREFIX}preemptible"
@@ -15,6 +15,7 @@ PREEMPTIBLE = f"{PREFIX}preemptible"
 # Written by Rackward: on pods, on nodes, on a restarted Job, and on its own ConfigMaps.
 INJECTED = f"{PREFIX}gate"  # by the chart's admission policy
 PINNED = f"{PREFIX}job"  # the gang's name within its namespace
+INDEX = f"{PREFIX}index"  # within its role, on a pod that has none of its own
 OWN_HOSTNAME = f"{PREFIX}own-hostname"  # the pod had a selector for its node already
 RETIRED = f"{PREFIX}retired"
 TEST = f"{PREFIX}test"  # it counts only in Rackward's own namespace

@@ -38,6 +38,7 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
             ("create patch delete", _ADMISSION, "validatingadmissionpolicies", "", names.GUARD),
             ("create patch delete", _ADMISSION, "validatingadmissionpolicybindings", "", names.GUARD),
             *(("delete", each.group, each.plural) for kind in KINDS for each in kind.deleted_to_cancel),
+            *(("patch", kind.group, f"{kind.plural}/scale") for kind in KINDS if kind.scaled_to_cancel),
         ]
     if enforcing and options.restart_failed:
         rows += [("get create", "batch", "jobs"), ("get create delete", "", "secrets", own)]

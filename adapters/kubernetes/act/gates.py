@@ -13,7 +13,7 @@ from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 
 # A Job's comes last, since other kinds make their pods through Jobs.
-_SELECTORS = ((names.GANG,), *(kind.selector for kind in reversed(KINDS)))
+_SELECTORS = ((names.GANG,), *(kind.selector for kind in reversed(KINDS) if kind.selector))
 
 
 def split_by_capacity(
@@ -40,7 +40,7 @@ async def ungate_whole(
 ) -> list[Gang]:
     """Returns those that had room. They keep their mark, so that Rackward repairs them after a resume."""
     goes, _ = split_by_capacity(observed, gated, opened)
-    pods = [(pod, gang.name) for gang in goes for pod in gang.gated]
+    pods = [(pod, gang.name, None, gang.marks(pod)) for gang in goes for pod in gang.gated]
     await writes.for_each(pods, lambda each: writes.ungate(cache, *each))
     return goes
 

@@ -36,6 +36,8 @@ async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequen
         if (name := nodes[rank]) in observed.nodes and name and name not in closed
     ]
     await writes.evict_preemptible(cache, observed, {node.metadata.name for _, node in ready})
-    await writes.for_each(ready, lambda each: writes.ungate(cache, each[0], gang.name, each[1]))
+    await writes.for_each(
+        ready, lambda each: writes.ungate(cache, each[0], gang.name, each[1], gang.marks(each[0]))
+    )
     followers = [pod for pod in gang.followers if has_gate(pod) and not is_leaving(pod) and not gang.problem]
     await writes.for_each(followers, lambda pod: writes.ungate(cache, pod))

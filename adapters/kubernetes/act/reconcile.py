@@ -114,8 +114,13 @@ class GangReconciler:
 
     async def _end(self) -> Result:
         gang = self.gang
-        if gang.has_workload and not gang.recurs:
-            for kind, each in gang.chain:  # from the top, or its controller would make the next again
+        if gang.kind.scaled_to_cancel:
+            await writes.scale_to_zero(
+                self.cache, gang.kind.path(gang.namespace, gang.meta.name), gang.meta.uid
+            )
+            return "waiting"
+        if gang.has_workload and (doomed := gang.kind.cancels(gang)):
+            for kind, each in doomed:
                 await writes.delete_workload(self.cache, kind.path(gang.namespace, each.name), each.uid)
             return "waiting"
         # Where a controller makes more pods, they are another job.

@@ -15,6 +15,7 @@ from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.events import EventRecorder
 from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
+from rackward.adapters.kubernetes.act.growth import grow, replace_stuck, stuck_pods
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.pins import pin
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
@@ -132,16 +133,17 @@ class Upkeep:
             if record.nodes != nodes and record.begun <= record.generation:
                 yield writes.save(cache, replace(record, pool=known.pool, nodes=nodes))
                 return
+        if gang.placer == "rackward" and (mismarked := gang.mismarked):
+            yield writes.for_each(mismarked, lambda pod: writes.annotate(cache, pod, gang.marks(pod)))
+        if (stuck := stuck_pods(gang)) and self.reporter.runs_unplaced(observed, job, gang):
+            yield replace_stuck(cache, observed, cluster, gang, stuck)
         if gang.suspended or not (gated := gang.gated):
             return
         if gang.placer == "kueue":
             yield writes.for_each(gated, lambda pod: writes.ungate(cache, pod))
         elif self.reporter.runs_unplaced(observed, job, gang):
-            message = (
-                "Some of its pods run already, so kube-scheduler places the others and Rackward stops none"
-            )
-            yield writes.emit_event(cache, gang, "Resized", message, job)
-            yield writes.for_each(gated, lambda pod: writes.ungate(cache, pod, gang.name))
+            if known.phase != "submitted":  # its slices are not known yet
+                yield grow(cache, observed, cluster, known, gang)
         elif known.outcome == "rejected":
             if (quota := observed.quotas.of(gang)) is not None and quota.is_held:
                 yield writes.deactivate(cache, quota)

@@ -51,7 +51,7 @@ async def patrol(options: Options, ungate: bool) -> Patrol:
         for gang in observed.gated:
             homes = [] if gang.name in released else _old_nodes(cache, observed, room, gang, down, now)
             for pod, node in homes:
-                await writes.ungate(cache, pod, gang.name if node else "", node)
+                await writes.ungate(cache, pod, gang.name if node else "", node, gang.marks(pod))
             if homes:
                 found.pinned.append(gang.name)
             elif gang.is_wanted and (down or gang.name in released):

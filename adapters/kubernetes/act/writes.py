@@ -49,7 +49,9 @@ def _path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.metadata.name}"
 
 
-async def ungate(cache: ClusterCache, pod: Pod, gang: str = "", node: Node | None = None) -> None:
+async def ungate(
+    cache: ClusterCache, pod: Pod, gang: str = "", node: Node | None = None, marks: Mapping[str, str] = {}
+) -> None:
     """Pins the pod to `node`, or with none leaves it to kube-scheduler. `gang` marks it as that one's."""
     meta, spec = pod.metadata, pod.spec
     at = next(n for n, gate in enumerate(spec.scheduling_gates) if gate.name == names.GATE)
@@ -58,7 +60,7 @@ async def ungate(cache: ClusterCache, pod: Pod, gang: str = "", node: Node | Non
         {"op": "test", "path": f"/spec/schedulingGates/{at}/name", "value": names.GATE},
         {"op": "remove", "path": f"/spec/schedulingGates/{at}"},
     ]
-    marks = {names.PINNED: gang.partition("/")[2]} if gang else {}
+    marks = {**marks, names.PINNED: gang.partition("/")[2]} if gang else {}
     if names.HOSTNAME in spec.node_selector and gang:
         marks[names.OWN_HOSTNAME] = "true"
     steps += _additions("/metadata/annotations", meta.annotations, marks)
@@ -82,6 +84,10 @@ async def ungate(cache: ClusterCache, pod: Pod, gang: str = "", node: Node | Non
 async def _patch(cache: ClusterCache, pod: Pod, patch: list[dict[str, Any]] | dict[str, Any]) -> None:
     if reply := await cache.api.call_unless([404], "PATCH", _path(pod), patch):
         cache.wrote(cache.pods, reply)
+
+
+async def annotate(cache: ClusterCache, pod: Pod, marks: Mapping[str, str]) -> None:
+    await _patch(cache, pod, {"metadata": {"uid": pod.metadata.uid, "annotations": marks}})
 
 
 async def tolerate(cache: ClusterCache, pod: Pod, taints: Iterable[Taint]) -> None:
@@ -136,6 +142,11 @@ async def evict_preemptible(cache: ClusterCache, observed: KubeView, nodes: Cont
 
 async def delete_workload(cache: ClusterCache, path: str, uid: str) -> None:
     await cache.api.call_unless(_GONE, "DELETE", path, _delete_options(uid, propagationPolicy="Background"))
+
+
+async def scale_to_zero(cache: ClusterCache, path: str, uid: str) -> None:
+    patch = {"metadata": {"uid": uid}, "spec": {"replicas": 0}}
+    await cache.api.call_unless(_GONE, "PATCH", f"{path}/scale", patch)
 
 
 async def deactivate(cache: ClusterCache, quota: Quota) -> None:

@@ -88,7 +88,6 @@ class ChangeFeed:
             changed.everything, self._basis, self._everything_at = True, basis, now + EVERYTHING_EVERY
             for view in filter(None, (seen, observed)):
                 changed.gangs.update(view.gangs, view.records_of, view.pods.leftovers)
-                changed.gangs.update(view.pods.unclaimed_by_name)
                 changed.nodes.update(view.nodes)
             changed.nodes.update(cluster.nodes)
         return changed

@@ -73,14 +73,36 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
     size: int
     pods: list[tuple[int, Pod]] = field(default_factory=list)  # with their ranks, live or not
     followers: list[Pod] = field(default_factory=list)  # of roles with no GPUs, for kube-scheduler
+    given: dict[str, int] = field(default_factory=dict)  # the indexes that Rackward gave its pods, by uid
     recurs: bool = False  # no uid tells this gang from a later one of its name
     partial: bool = False  # other pods may share its nodes
-    unclaimed: bool = False  # a gated pod whose workload is gone, or cannot be read
+    unclaimed: bool = False  # a gated pod whose workload is gone, is not seen, or has no rank for it
     problem: str = ""  # why it cannot be placed
 
     @property
     def has_workload(self) -> bool:
         return self.kind != PLAIN_PODS
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether it is one gated pod that has no place in any gang."""
+        return bool(self.problem) and not (self.has_workload or self.recurs)
+
+    def marks(self, pod: Pod) -> dict[str, str]:
+        """The annotations by which a pod keeps the index that Rackward gave it, and can read its rank."""
+        if (index := self.given.get(pod.metadata.uid)) is None:
+            return {}
+        return {names.INDEX: str(index), names.RANK: str(self._rank_of[pod.metadata.uid])}
+
+    @cached_property
+    def _rank_of(self) -> dict[str, int]:
+        return {pod.metadata.uid: rank for rank, pod in self.pods}
+
+    @property
+    def mismarked(self) -> list[Pod]:
+        """Those that were ungated without their marks, or whose rank a resize has changed."""
+        started = (pod for _, pod in (self.live if self.given else ()) if not has_gate(pod))
+        return [pod for pod in started if not self.marks(pod).items() <= pod.metadata.annotations.items()]
 
     @property
     def templates(self) -> list[Pod]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from hashlib import sha256
+from itertools import chain, count
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.observe.gangs import Gang
@@ -21,13 +22,18 @@ def identify(gang: Gang, open_ids: Iterable[str], is_spent: Callable[[str], bool
     """`open_ids` are those of jobs of the gang's name that have not left their nodes for good."""
     # A gang of plain pods has the uid of whichever is oldest now.
     base = first_id(gang.name, "" if gang.recurs and not gang.has_workload else gang.meta.uid, gang.size)
+    if first := sum(role.first for role in gang.roles):  # its pods have other ranks than before
+        base = base.replace("#", f"#{first}+", 1)
     continued = gang.meta.annotations.get(names.CONTINUES)
     for job in open_ids:
         if job == continued or job.startswith(base):
             return job
     if gang.pods and (gang.recurs or (is_spent(base) and not gang.ending and any(gang.live))):
         newest = max((pod.metadata.created, pod.metadata.uid) for _, pod in gang.pods)
-        return f"{base}.{newest[1][:13]}"
+        first_try = f"{base}.{newest[1][:13]}"
+        # A gang that is scaled up and down again has the same newest pod each time.
+        tries = chain([first_try], (f"{first_try}.{number}" for number in count(2)))
+        return next(job for job in tries if not (is_spent(job) and not gang.ending and any(gang.live)))
     return base
 
 

@@ -13,8 +13,9 @@ from rackward.adapters.kubernetes.api.informer import Key
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.extras import handles_of
-from rackward.adapters.kubernetes.observe.gang_members import Home, PodSorter, SortedPods, Workloads
+from rackward.adapters.kubernetes.observe.gang_members import Home, PodSorter, SortedPods
 from rackward.adapters.kubernetes.observe.gangs import Gang, unschedulable
+from rackward.adapters.kubernetes.observe.known_workloads import Workloads
 from rackward.adapters.kubernetes.observe.tables import Groups, Links, Table, members
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint
 from rackward.adapters.kubernetes.options import Options
@@ -26,7 +27,6 @@ class OtherPods(Struct, frozen=True):
     leftovers: Mapping[str, list[Pod]]
     preemptible_on: Mapping[str, Mapping[Key, Pod]]  # by node
     background_on: Mapping[str, Mapping[Key, Pod]]
-    unclaimed_by_name: Mapping[str, Gang]
 
     @property
     def preemptible(self) -> Iterator[Pod]:
@@ -35,10 +35,6 @@ class OtherPods(Struct, frozen=True):
     @property
     def background(self) -> Iterator[Pod]:
         return members(self.background_on)
-
-    @property
-    def unclaimed(self) -> Iterator[Gang]:
-        return iter(self.unclaimed_by_name.values())
 
 
 class PodIndex:
@@ -57,7 +53,7 @@ class PodIndex:
         self._namesakes: dict[str, dict[tuple[Home, int], Gang]] = {}  # by the name that they ask for
         self._named: dict[str, list[str]] = {}  # the names that those have got
         self._left_by: dict[str, dict[Home, list[Pod]]] = {}
-        self._leftovers, self._unclaimed = Table[str, list[Pod]](), Table[str, Gang]()
+        self._leftovers = Table[str, list[Pod]]()
         self._preemptible, self._background = Groups[Key, Pod](), Groups[Key, Pod]()
         self._stale_pods, self._stale_homes = set[Key](), set[Home]()
 
@@ -112,7 +108,6 @@ class PodIndex:
             self._leftovers.snapshot(),
             self._preemptible.snapshot(),
             self._background.snapshot(),
-            self._unclaimed.snapshot(),
         )
 
     def _rehome(self, key: Key) -> None:
@@ -145,9 +140,6 @@ class PodIndex:
                 key = (pod.metadata.namespace, pod.metadata.name)
                 table.put(pod.spec.node_name, key, pod if present else None)
                 changed.loads.add(pod.spec.node_name)
-        for gang in found.unclaimed:
-            self._unclaimed.put(gang.name, gang if present else None)
-            changed.gangs.add(gang.name)
         for name, pods in found.leftovers.items():
             parts = {key: own for key, own in self._left_by.pop(name, {}).items() if key != home}
             if parts := parts | ({home: pods} if present else {}):

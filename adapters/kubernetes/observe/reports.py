@@ -24,6 +24,9 @@ from rackward.events import facts as f
 from rackward.events.jobs import Terms, job_name
 from rackward.events.settings import DEFAULT_POOL
 
+# A pod's workload may be about to be seen, or its controller about to delete the pod.
+_STRAY_AFTER = 5.0
+
 _Report = f.AllocationSeen | f.JobStopped | f.JobExited
 _Outcome = Literal["", "finished", "failed", "cancelled"]
 
@@ -45,6 +48,7 @@ class Reporter:
         self._raised: dict[str, set[str]] = {}  # the signals of each node that has any
         self._allowed_revision = 0
         self._crowded: set[str] = set()  # gangs that wait for a shared node, so that any pod may matter
+        self._stray_since: dict[str, float] = {}  # by name
 
     def forget(self) -> None:
         """Another process may have reported in the meantime."""
@@ -108,7 +112,7 @@ class Reporter:
     def runs_unplaced(self, observed: KubeView, job: str, gang: Gang) -> bool:
         """Whether it has pods on nodes without a placement, as a Job has that was scaled up.
 
-        Placing it would mean deleting them, so kube-scheduler gets the rest, and the core adopts it.
+        Placing it would mean deleting them, so the rest are started beside them, and the core adopts it.
         """
         record, known = self.record(observed, job), self._runtime.cluster.jobs.get(job)
         placed = known is not None and (known.phase == "placed" or not known.settled)
@@ -143,6 +147,10 @@ class Reporter:
     def _gangs(self, observed: KubeView, names: set[str], submitted: Iterable[str] = ()) -> list[f.Fact]:
         cluster, jobs, facts = self._runtime.cluster, self.jobs(observed, names), list[f.Fact]()
         self._crowded -= names
+        for name in names:
+            since = self._stray_since.pop(name, self._runtime.now())
+            if (gang := observed.gangs.get(name)) and gang.is_stray:
+                self._stray_since[name] = since
         earlier = (job for name in sorted(names) for job in self._ids_of(observed, name))
         # Those that are gone go first, since a new job may have the name of one.
         for job in dict.fromkeys((*earlier, *submitted)):
@@ -183,8 +191,14 @@ class Reporter:
             self._drop(job)
         return over
 
+    def is_unsure(self, name: str) -> bool:
+        """Whether it is a pod that has no gang, and that may not have been reported for that reason."""
+        return name in self._stray_since and name not in self._reported
+
     def _touches_fleet(self, gang: Gang, observed: KubeView) -> bool:
         """A workload is reported only if it runs on the fleet's nodes, or may come to."""
+        if gang.is_stray and self._runtime.now() < self._stray_since[gang.name] + _STRAY_AFTER:
+            return False
         if awaits_admission(gang) and observed.quotas.of(gang) is None:
             return False  # its priority is not known yet
         places = [pod.spec.node_name for _, pod in gang.pods if not is_over(pod)]

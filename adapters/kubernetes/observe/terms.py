@@ -32,6 +32,7 @@ from rackward.files.messages import did_you_mean
 _NOT_WORDS = (
     names.NODES,
     names.RANK,
+    names.INDEX,
     names.POOL,
     names.EXCLUSIVE,
     names.PINNED,
@@ -73,6 +74,8 @@ def _words(gang: Gang) -> tuple[dict[str, Any], list[str]]:
     if len(parts := gang.by_slice()) > 1 and not gang.problem:
         roles, consents = zip(*(_role_of(gang, part) for part in parts.values()), strict=True)
         fields |= {"roles": roles, "slice": None, "restart_safe": all(consents)}  # they stop together
+    elif gang.is_stray:  # it would be rejected for its slice, with no word of what is really missing
+        fields.pop("slice", None)
     elif "slice" in fields:
         fields["slice"] = _fitted(gang, fields["slice"], gang.size)
     return fields, sorted(ignored)[:8]

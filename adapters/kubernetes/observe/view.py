@@ -59,7 +59,7 @@ class KubeView(Struct, frozen=True):
     @property
     def gated(self) -> list[Gang]:
         """The gangs that have pods at Rackward's gate."""
-        return oldest_first(gang for gang in (*self.gangs.values(), *self.pods.unclaimed) if gang.gated)
+        return oldest_first(gang for gang in self.gangs.values() if gang.gated)
 
     def pools_written(self, cluster: Cluster) -> set[str]:
         return {name for name, pool in cluster.pools.items() if pool.writes} - self.released

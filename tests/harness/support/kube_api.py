@@ -21,6 +21,7 @@ _GROUPS = {
     "jobs": "batch/v1",
     "cronjobs": "batch/v1",
     "statefulsets": "apps/v1",
+    "replicasets": "apps/v1",
     "deployments": "apps/v1",
     "poddisruptionbudgets": "policy/v1",
     "priorityclasses": "scheduling.k8s.io/v1",

@@ -28,7 +28,7 @@ CHART = Path(__file__).parents[3] / "deploy" / "helm" / "rackward"
 RACKWARD = "system:serviceaccount:rackward:rackward"  # the user of `chart_kubeconfig`
 PATIENCE = 60.0
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm")
-_CONTROLLERS = "job,statefulset,garbagecollector,podgc,disruption,serviceaccount,namespace,taint-eviction-controller,nodelifecycle"  # noqa: E501
+_CONTROLLERS = "job,statefulset,replicaset,garbagecollector,podgc,disruption,serviceaccount,namespace,taint-eviction-controller,nodelifecycle"  # noqa: E501
 _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 _OF_TESTS = ("PodTemplate", "PriorityClass")
 _USERS = ("admin", "kubelet", "control-plane")
@@ -153,6 +153,7 @@ class KubernetesLab:
                 for plural in (
                     "jobs",
                     "statefulsets",
+                    "replicasets",
                     "poddisruptionbudgets",
                     "configmaps",
                     "secrets",

@@ -24,7 +24,7 @@ class Role(Struct, frozen=True):
     count: int
     template: Pod
     each: int = 1  # pods for each of a JobSet's Jobs
-    first: int = 0  # its pods' lowest index, where other gangs have those below
+    first: int = 0  # its pods' lowest index, where that is not 0
     gangs: int = 1  # how many like it the workload asks for, where `split` makes them
 
 
@@ -40,6 +40,9 @@ class Blueprint(Struct, frozen=True):
     time_limit: int | None = None
     ends_at: float | None = None
     fragile: str = ""  # why it would fail for good if a pod were deleted
+    loose: bool = False  # its pods may have nothing to do with each other, as those that share nodes do not
+    deleted: bool = False  # its pods are still to go
+    unreadable: str = ""  # why
 
     @property
     def chain(self) -> list[tuple[Kind, Owner]]:
@@ -81,6 +84,8 @@ class WorkloadKind(Kind, frozen=True):
     # Without these labels a pod is replaced at once, and is not counted as failed.
     adoption_labels: ClassVar[tuple[str, ...]] = ()
     restartable: ClassVar[bool] = False  # `restart_failed` can create one again
+    sizes_labelled_gang: ClassVar[bool] = False  # if its pods alone are a gang by label, it is that gang
+    scaled_to_cancel: ClassVar[bool] = False  # to no replicas, and not deleted
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         """It may raise `msgspec.ValidationError`."""
@@ -122,7 +127,7 @@ class WorkloadKind(Kind, frozen=True):
     @property
     def deleted_to_cancel(self) -> tuple[Kind, ...]:
         """Where each group is a gang, to cancel one must not end the others, so only its pods are deleted."""
-        return () if self.group_label else (*self.wrappers, self)
+        return () if self.group_label or self.scaled_to_cancel else (*self.wrappers, self)
 
 
 class Wrapper(WorkloadKind, frozen=True):

@@ -1,10 +1,11 @@
-"""A batch Job. An Indexed one whose pods all run at once has a rank for each index."""
+"""A batch Job. It is a gang if its pods all run at once, and unless it is Indexed Rackward ranks them."""
 
 from typing import Any
 
 import msgspec
 from msgspec import field
 
+from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Meta, Part, Pod
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Role, WorkloadKind, number_on
 from rackward.events.jobs import MAX_SECONDS
@@ -38,11 +39,16 @@ class Job(WorkloadKind, frozen=True):
         job = msgspec.convert(spec, BatchJobSpec)
         deadline = spec.get("activeDeadlineSeconds")
         limit = max(min(deadline, MAX_SECONDS), 0) if isinstance(deadline, int) else None
-        roles = (Role("", job.ranks, job.template),)
-        return Blueprint(self, meta, roles, suspended=job.suspend, time_limit=limit)
+        at_once = job.parallelism if job.completions is None else job.completions
+        loose = not job.ranks and job.completion_mode != "Indexed" and at_once <= job.parallelism
+        roles = (Role("", at_once if loose else job.ranks, job.template),)
+        return Blueprint(self, meta, roles, suspended=job.suspend, time_limit=limit, loose=loose)
 
-    def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
-        return "", number_on(pod, COMPLETION_INDEX) or 0
+    def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int | None]:
+        index = number_on(pod, COMPLETION_INDEX)
+        # With one rank there is nothing to give, unless the Job has shrunk to that.
+        only = index is None and roles[""].count == 1 and names.INDEX not in pod.metadata.annotations
+        return "", 0 if only else index
 
 
 JOB = Job("Job", "batch/v1")

@@ -12,8 +12,9 @@ from rackward.adapters.kubernetes.observe.workloads.job import JOB
 from rackward.adapters.kubernetes.observe.workloads.jobset import JOB_SET
 from rackward.adapters.kubernetes.observe.workloads.kubeflow import KUBEFLOW_JOBS
 from rackward.adapters.kubernetes.observe.workloads.leader_worker_set import LEADER_WORKER_SET
+from rackward.adapters.kubernetes.observe.workloads.stateful_set import STATEFUL_SET
 
-KINDS = (JOB, JOB_SET, LEADER_WORKER_SET, *KUBEFLOW_JOBS)
+KINDS = (JOB, STATEFUL_SET, JOB_SET, LEADER_WORKER_SET, *KUBEFLOW_JOBS)
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 
 
@@ -26,13 +27,13 @@ def kind_of(owner: Owner | None) -> WorkloadKind | None:
 
 
 def read_blueprint(kind: WorkloadKind, workload: Workload) -> Blueprint:
-    """One that cannot be read has no roles, so each of its pods is a job of its own."""
+    """One that cannot be read has no roles."""
     try:
         status = msgspec.convert(workload.status or {}, dict[str, Any])
         started, ending = msgspec.convert(status, _Status).start_time, kind.ending(status)
         found = kind.read(workload.metadata, msgspec.convert(workload.spec, dict[str, Any]))
-    except msgspec.ValidationError:
-        return Blueprint(kind, workload.metadata)
+    except msgspec.ValidationError as error:
+        return Blueprint(kind, workload.metadata, unreadable=str(error)[:200])
     if found.time_limit is not None and started and not found.suspended:
         found = replace(found, ends_at=started.timestamp() + found.time_limit)
     group_roles = {group: _with_pods(roles) for group, roles in found.group_roles.items()}
