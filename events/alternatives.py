@@ -20,6 +20,7 @@ class Code(Enum):
     next_best_rack = "the next best rack was {names}, {why}"
     spares_kept = "{names} had enough idle nodes, but only by giving up spares"
     spread = "{names} had room, but the job is spread and has a slice there"
+    replicas = "{names} had most of the other replicas of its service"
     no_rack = "no move: no rack had {slice_nodes} for the slice{why}{closest}"
     # A swap
     also_idle = "{names} would have done too"

@@ -136,6 +136,14 @@ class Kin(Struct, frozen=True, omit_defaults=True):
         return self.alone_in in other.families or other.alone_in in self.families
 
 
+class Service(Struct, frozen=True, omit_defaults=True):
+    """What a job is a replica of."""
+
+    name: Name
+    may_move: bool = True  # its budget lets this replica be stopped now
+    lead_time: Seconds = 0.0  # the most that the backend takes to start one more replica before such a stop
+
+
 class Limits(Struct, frozen=True, omit_defaults=True):
     """Where one role may run, within the `Terms` of its job, whose fields these are too."""
 
@@ -155,6 +163,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     excluded: tuple[str, ...] = ()  # nodes that it must not use
     roles: Annotated[tuple[Limits, ...], Meta(max_length=MAX_ROLES)] = ()  # for each role, if they differ
     kin: Kin | None = None
+    service: Service | None = None
     stoppable: bool = True
     repair: Repair = "rank"
     standbys: tuple[str, ...] = ()

@@ -35,6 +35,8 @@ def propose_plan(
     for other in map(cluster.jobs.__getitem__, plan.stops):
         broken = other is job and bool(job.lost)  # it is not running, so it has nothing to save
         allowed = 0.0 if broken else checkpoint_time(cluster, other)
+        if plan.purpose == "defrag" and other is not job and other.terms.service:
+            allowed += other.terms.service.lead_time
         if job.lost:  # no job's own checkpoint time keeps a broken job waiting without bound
             allowed = min(allowed, max(pool.policy.degraded_timeout, pool.policy.checkpoint_time))
         events.append(d.StopOrdered(other.id, name, now + allowed, broken, cause=cause, reason=reason))
@@ -89,6 +91,9 @@ def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list
     last_chance = max((job.stop.due for job in stopping if job.stop), default=plan.at) + STOP_GRACE + timeout
     for job in late:
         assert job.stop is not None
+        replica = started.purpose == "defrag" and job.id != started.job and job.terms.service
+        if replica and job.intent.refusal:  # its service cannot spare it after all, and it is never forced
+            return [abandon(plan, because("not_stopped", job=job.name), [job])]
         if job.stop.force or not outcome.due(job.stop.due + STOP_GRACE, now):
             continue
         if job.spec.confirms and started.purpose != "reclaim":

@@ -27,6 +27,7 @@ Bar = Literal[
     "ends_soon",
     "move_cooldown",
     "daily_moves",
+    "service_budget",
 ]
 
 

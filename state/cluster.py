@@ -97,6 +97,8 @@ class Cluster:
         self.queues: defaultdict[str, Queue] = defaultdict(Queue)
         self.queued_in: dict[str, str] = {}
         self.names: dict[str, set[str]] = {}  # the ids of admitted jobs that have not ended
+        self.services: dict[str, set[str]] = {}  # the replicas of each that have nodes
+        self.service_of: dict[str, str] = {}
         self.rack_counts: dict[str, tuple[str, int, int]] = {}  # each rack's pool, nodes and failed nodes
         self.priorities: dict[str, int] = {}  # of the unprotected jobs that have nodes
         self.size: Counter[str] = Counter()

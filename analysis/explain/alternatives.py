@@ -33,6 +33,7 @@ _CAUSES = {
     "higher_host_priority": "of higher priority in {host}",
     "ends_soon": "too near the time limit for a move to pay",
     "move_cooldown": "moved within move_cooldown",
+    "service_budget": "a replica that its service could not spare",
     "daily_moves": "at max_moves_per_day",
     "other_is_stopping": "another borrower was stopping already",
     "costs_more": "costlier to stop",

@@ -11,6 +11,7 @@ from rackward.events.decisions import Move
 from rackward.events.roles import role_at
 from rackward.placement.draft import Draft
 from rackward.placement.room import admits, pressing
+from rackward.placement.services import kept_out_of, racks_of_others
 from rackward.placement.stop_limits import stop_cost, stops_left, with_detail
 from rackward.state.index.queue import Need, need_of
 from rackward.state.records import Job, Node
@@ -61,16 +62,20 @@ class Rearrangement:
         self.barred: dict[str, tuple[str, str]] = {}  # why each job that was looked at may not be moved
         self._cluster, self._now = draft.cluster, now
         self._max_stops = stops_left(draft.pool, now)
+        self._has_replicas = bool(draft.cluster.services)
         self._tenants: dict[str, list[Tenant]] = {}
         if job.phase == "placed":
             self._lift_survivors(firsts)
 
     @property
     def within_limit(self) -> bool:
-        return len(self.stopped) <= self._max_stops
+        """A plan stops one replica of a service at most."""
+        movable = (self.movable[name] for name in self.stopped) if self._has_replicas else ()
+        services = [each.job.terms.service.name for each in movable if each and each.job.terms.service]
+        return len(self.stopped) <= self._max_stops and len({*services}) == len(services)
 
     def may_requeue(self, job: Job) -> bool:
-        return not job.protected and job.spec.priority < self.job.spec.priority
+        return not (job.protected or job.terms.service) and job.spec.priority < self.job.spec.priority
 
     def enter(self, wanted: Slice, rack: str | None, lifted: Sequence[Tenant]) -> None:
         for tenant in lifted:
@@ -184,7 +189,10 @@ class Rearrangement:
             else:
                 cost = stop_cost(cluster, job) * (2 if job.spec.priority == priority else 1)
                 racks = cluster.racks_of(job, job.slice_starts)
-                self.movable[name] = Movable(_copy(job), need_of(job), max(cost, 1e-6), racks)
+                need, others = need_of(job), [*racks_of_others(cluster, job)]
+                if len(others) == 1 and others[0] not in racks:  # or the move would put all in one rack
+                    need = kept_out_of(cluster, need, others[0])
+                self.movable[name] = Movable(_copy(job), need, max(cost, 1e-6), racks)
         return self.movable[name]
 
     def _lift_survivors(self, firsts: Sequence[int]) -> None:

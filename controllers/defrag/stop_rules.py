@@ -1,5 +1,6 @@
 """Which jobs a defrag may stop, beyond the limits on every stop."""
 
+from rackward.placement.services import other_replicas
 from rackward.placement.stop_limits import Bar, bar_to_stop, ends_by, next_stop_allowed, running_whole
 from rackward.state.cluster import Cluster
 from rackward.state.fold.plans import DAY
@@ -23,6 +24,9 @@ def bar_to_move(cluster: Cluster, job: Job, waiting: Job, now: float) -> Bar:
         return "ends_soon"  # sooner than a move would have it running again
     if not running_whole(job) or not cluster.contested.isdisjoint(job.nodes):
         return "busy"
+    service = job.terms.service
+    if service and not (service.may_move and all(map(running_whole, other_replicas(cluster, job)))):
+        return "service_budget"
     moves = job.stop_history.moves
     if moves and now < moves[-1] + policy.move_cooldown:
         return "move_cooldown"

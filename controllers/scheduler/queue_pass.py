@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from rackward.controllers.scheduler.holds import Kept, claim, flap_ends, keep_hold
 from rackward.controllers.scheduler.spares import ask_for_spares, take_opened, why_given
-from rackward.events.alternatives import Alternative
+from rackward.events.alternatives import Alternative, Code, ruled_out
 from rackward.events.reasons import Reason
 from rackward.placement.draft import Draft
 from rackward.placement.fit import fits_hardware
 from rackward.placement.queue_order import QueueOrder
 from rackward.placement.room import pressing
+from rackward.placement.services import apart, racks_of_others
 from rackward.state.cluster import Cluster
 from rackward.state.index.queue import Need, Queue, need_of
 from rackward.state.records import Hold, Job
@@ -86,6 +87,17 @@ def pass_over_queue(
         started(job, need, nodes)
         return True
 
+    def place_apart(job: Job, need: Need, lost: list[Alternative]) -> tuple[str, ...] | None:
+        own = (
+            apart(cluster, need, racks_of_others(cluster, job, result.placed)) if job.terms.service else None
+        )
+        if own is None or not draft.fits(own):
+            return None
+        nodes = draft.place(own, lost)
+        rack = cluster.nodes[min(own.excluded - need.excluded or own.excluded)].rack
+        lost.append(ruled_out(Code.replicas, [rack]))
+        return nodes
+
     def end_of(job: str) -> float:
         limit = (arrived.get(job) or cluster.jobs[job]).spec.time_limit
         return inf if limit is None else now + limit
@@ -112,7 +124,7 @@ def pass_over_queue(
         nodes = _place_before_windows(draft, need, in_time, lost) if in_time else None
         if nodes or draft.fits(need):
             if not need.hosted:  # the host starts its own jobs
-                nodes = nodes or draft.place(need, lost)
+                nodes = nodes or place_apart(job, need, lost) or draft.place(need, lost)
                 result.placed.append((job, nodes))
                 result.ruled_out[job.id] = lost
                 started(job, need, nodes)

@@ -7,6 +7,7 @@ from rackward.placement.rack_choice import RackChoice
 from rackward.placement.repair.reserve import move_to_reserve
 from rackward.placement.repair.round import BrokenSlice, Repair, RepairRound
 from rackward.placement.room import pressing
+from rackward.placement.services import apart, racks_of_others
 from rackward.state.doubt import runs_on
 from rackward.state.views import keeps_survivors
 
@@ -24,7 +25,9 @@ def move_slice(repairs: RepairRound, broken: BrokenSlice, idle: list[str]) -> Re
         if first != broken.first
     }
     need = broken.need
-    choice = RackChoice(draft.rooms, need, beside)
+    own = apart(cluster, need, racks_of_others(cluster, job))
+    if own is None or (choice := RackChoice(draft.rooms, own, beside)).rack is None:
+        choice = RackChoice(draft.rooms, need, beside)
     repairs.record(broken, choice.alternatives())
     if choice.rack is None:
         if to_reserve := move_to_reserve(repairs, broken, beside):

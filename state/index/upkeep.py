@@ -75,6 +75,8 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
     _set_member(cluster.names.setdefault(job.name, set()), job.id, live)
     if not cluster.names[job.name]:
         del cluster.names[job.name]
+    if job.terms.service or job.id in cluster.service_of:
+        _index_replica(cluster, job)
     if phase == "placed" and not job.protected:
         cluster.priorities[job.id] = job.spec.priority
     else:
@@ -87,6 +89,16 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
         cluster.queued_in[job.id] = job.pool
     if job.pool:
         changes.pools.add(job.pool)
+
+
+def _index_replica(cluster: Cluster, job: Job) -> None:
+    if before := cluster.service_of.pop(job.id, ""):
+        cluster.services[before].remove(job.id)
+        if not cluster.services[before]:
+            del cluster.services[before]
+    if job.terms.service and job.phase == "placed":
+        cluster.service_of[job.id] = name = job.terms.service.name
+        cluster.services.setdefault(name, set()).add(job.id)
 
 
 def _waits(job: Job) -> bool:
