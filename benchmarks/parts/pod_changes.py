@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib import import_module
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from benchmarks.lab import LabError, call, wait_for
@@ -30,7 +30,7 @@ SECONDS = 320.0  # long enough for the complete report that comes every five min
 TARGET = 2.0
 PATIENCE = 900.0
 PODS = "/api/v1/namespaces/default/pods"
-# In turn: a pod with no GPUs is created, a rank's container crashes, that pod is deleted, the rank runs again.
+# In turn: a pod with no GPUs is created, a rank crashes, that pod is deleted, and the rank runs again.
 KINDS = ("an unrelated pod", "a pod of a gang") * 2
 
 

@@ -1,7 +1,6 @@
 """Fences as taints. An annotation beside each says whose it is, and when the watchdog may lift it."""
 
 import math
-from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -123,19 +122,6 @@ async def _announce(cache: ClusterCache, cluster: Cluster, node: Node, fence: Ra
     await writes.emit_node_event(
         cache, name, reason, f"{message}: {fence.barred[name]}", once_for, not proving
     )
-
-
-def due_to_close(observed: KubeView, pools: Collection[str], now: float) -> list[Node]:
-    """The nodes that pinned pods may still enter, though their rack's window has opened."""
-    return [
-        node
-        for node in observed.nodes.values()
-        if names.HELD in own_taints(node)
-        and (mark := mark_on(node))
-        and mark.pool in pools
-        and mark.closes_at is not None
-        and mark.closes_at <= now
-    ]
 
 
 async def set_taint(cache: ClusterCache, node: Node, key: str, mark: Mark | None) -> None:

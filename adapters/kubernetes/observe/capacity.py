@@ -1,6 +1,5 @@
 """What is left of each node, to foresee where kube-scheduler could bind pods."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import msgspec
@@ -17,10 +16,6 @@ class Capacity:
 
     def __init__(self, observed: KubeView, opened: Callable[[Node], bool]) -> None:
         self._observed, self._opened = observed, opened
-        self._on: defaultdict[str, list[Pod]] = defaultdict(list)
-        for pod in observed.every_pod:
-            if pod.spec.node_name and is_live(pod):
-                self._on[pod.spec.node_name].append(pod)
         self._left: dict[str, Amounts] = {}
         self._open_to: dict[bytes, list[str]] = {}  # by the shape of a pod, less the nodes found full
 
@@ -52,6 +47,7 @@ class Capacity:
 
     def _left_of(self, name: str) -> Amounts:
         if name not in self._left:
-            used = sum((requests_of(pod.spec) for pod in self._on[name]), Amounts())
+            pods = filter(is_live, self._observed.pods_on.get(name, {}).values())
+            used = sum((requests_of(pod.spec) for pod in pods), Amounts())
             self._left[name] = amounts(self._observed.nodes[name].status.allocatable) - used
         return self._left[name]

@@ -14,22 +14,20 @@ from typing import Any, Generic
 
 from rackward.adapters.kubernetes.api.informer import T
 from rackward.adapters.kubernetes.api.objects import Object
-from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang
-from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota
+from rackward.adapters.kubernetes.observe.gangs import Gang
+from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota, quota_keys
 
 EVERYTHING = "*"
-_NAMING_LABELS = (f"{KUEUE}prebuilt-workload-name", f"{KUEUE}pod-group-name")
 
 
 def handles_of(gang: Gang) -> set[str]:
     """Its namespace, the uids of its workload, that one's owner and its pods, and NAMESPACE/NAME for itself
     and for each object that it names."""
     pods, owner = [*(pod for _, pod in gang.pods), *gang.followers], gang.meta.controller
-    named = (pod.metadata.labels.get(label) for pod in pods[:1] for label in _NAMING_LABELS)
     return {
         *(gang.namespace, gang.name, gang.meta.uid, owner.uid if owner else gang.name),
         *(pod.metadata.uid for pod in pods),
-        *(f"{gang.namespace}/{name}" for name in named if name),
+        *(f"{gang.namespace}/{name}" for name in quota_keys(gang)),
     }
 
 
@@ -52,5 +50,5 @@ class Extra(Generic[T]):
 
 
 # One version needs Kueue's conversion webhook, whose outage must not stop repairs.
-QUOTAS = tuple(Extra(kind.path(), Quota, expendable=True) for kind in QUOTA_KINDS)
+QUOTAS = tuple(Extra(kind.path(), Quota, Quota.handles, expendable=True) for kind in QUOTA_KINDS)
 EXTRAS: tuple[Extra[Any], ...] = (*QUOTAS,)

@@ -1,11 +1,13 @@
 """Kueue's Workloads, each of which holds the priority and the quota of a gang."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import copy
 
 from msgspec import field
 
 from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Object, Part, Pod
 from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang
+from rackward.adapters.kubernetes.observe.tables import Groups
 
 # Kueue 0.15 serves both.
 QUOTA_KINDS = tuple(Kind("Workload", f"kueue.x-k8s.io/{version}") for version in ("v1beta1", "v1beta2"))
@@ -77,6 +79,9 @@ class Quota(Object, frozen=True, kw_only=True):
         owners = meta.owner_references
         return [meta.name, *(f"{o.uid}/{group}" if o.kind == "LeaderWorkerSet" else o.uid for o in owners)]
 
+    def handles(self) -> list[str]:
+        return [f"{self.metadata.namespace}/{key}" for key in self.keys]
+
     @property
     def path(self) -> str:
         return Kind("Workload", self.api_version).path(self.metadata.namespace, self.metadata.name)
@@ -92,15 +97,26 @@ def quota_keys(gang: Gang) -> list[str]:
 
 
 class Quotas:
-    def __init__(self, quotas: Iterable[Quota]) -> None:
-        self._found: dict[tuple[str, str], Quota] = {}  # by namespace and key
-        for quota in sorted(quotas, key=lambda each: each.metadata.created):
-            for key in quota.keys:
-                self._found[quota.metadata.namespace, key] = quota
+    def __init__(self, quotas: Iterable[Quota] = ()) -> None:
+        self._table = Groups[str, Quota]()  # by NAMESPACE/KEY, and path
+        for quota in quotas:
+            self.swap(None, quota)
+        self._found: Mapping[str, Mapping[str, Quota]] = self._table.snapshot()
+
+    def swap(self, old: Quota | None, new: Quota | None) -> None:
+        """It shows in the next snapshot."""
+        for quota in filter(None, (old, new)):
+            for handle in quota.handles():
+                self._table.put(handle, quota.path, new if quota is new else None)
+
+    def snapshot(self) -> "Quotas":
+        self._found = self._table.snapshot()
+        return copy(self)
 
     def of(self, gang: Gang) -> Quota | None:
         keys = quota_keys(gang) if self._found else ()
-        return next(filter(None, (self._found.get((gang.namespace, key)) for key in keys)), None)
+        found = next(filter(None, (self._found.get(f"{gang.namespace}/{key}") for key in keys)), {})
+        return max(found.values(), key=lambda each: (each.metadata.created, each.path), default=None)
 
 
 def has_kueues_gate(pod: Pod) -> bool:

@@ -55,9 +55,10 @@ def shortage_on(observed: KubeView, gang: Gang, name: str | None) -> str:
     if pod is None or node is None:
         return ""
     left, hostname = amounts(node.status.allocatable), node.metadata.labels.get(names.HOSTNAME)
-    evicted = {other.metadata.uid for other in observed.pods.preemptible}
-    for other in observed.every_pod:
-        coming = is_pinned(other) and other.spec.node_selector[names.HOSTNAME] == hostname
-        if (coming or other.spec.node_name == name) and is_live(other) and other.metadata.uid not in evicted:
-            left -= requests_of(other.spec)
+    evicted = observed.pods.preemptible_on
+    for place in (name or "", ""):
+        for key, other in observed.pods_on.get(place, {}).items():
+            here = place or (is_pinned(other) and other.spec.node_selector[names.HOSTNAME] == hostname)
+            if here and is_live(other) and key not in evicted.get(place, ()):
+                left -= requests_of(other.spec)
     return min(requests_of(pod.spec) - left, default="")

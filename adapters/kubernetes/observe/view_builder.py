@@ -60,7 +60,7 @@ class ViewBuilder:
         self._record_in: dict[Key, Record] = {}  # by ConfigMap
         self._budgets = Groups[str, Budget]()
         self._objects = {each: Table[Key, Any]() for each in EXTRAS}
-        self._quotas = Quotas(())
+        self._quotas = Quotas()
         self._released = frozenset[str]()
 
     def _read(self) -> KubeView:
@@ -87,7 +87,7 @@ class ViewBuilder:
             pods_on=index.on_node.snapshot(),
             unschedulable=index.unschedulable.snapshot().values(),
             tests=self._tests.snapshot().values(),
-            quotas=self._quotas,
+            quotas=self._quotas.snapshot(),
             finished=self._finished_uids,
             budgets=self._budgets.snapshot(),
             records=self._records.snapshot(),
@@ -172,13 +172,11 @@ class ViewBuilder:
             self._marked.add(namespace)
 
     def _read_extras(self) -> None:
-        requeued = False
         for extra, informer in self.extras.items():
             table = self._objects[extra]
             for key, item in informer.take_changes():
                 for each in filter(None, (table.now.get(key), item)):
                     self._marked.update(extra.concerns(each))
+                if extra in QUOTAS:
+                    self._quotas.swap(table.now.get(key), item)
                 table.put(key, item)
-                requeued |= extra in QUOTAS
-        if requeued:
-            self._quotas = Quotas(quota for informer in self.quotas for quota in informer.items.values())
