@@ -164,6 +164,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     roles: Annotated[tuple[Limits, ...], Meta(max_length=MAX_ROLES)] = ()  # for each role, if they differ
     kin: Kin | None = None
     service: Service | None = None
+    starts_with: tuple[Name, ...] = ()  # other services. Until one of them all has nodes, none starts alone.
     stoppable: bool = True
     repair: Repair = "rank"
     standbys: tuple[str, ...] = ()

@@ -308,8 +308,9 @@ class Exit(Struct, frozen=True):
     ref: str
 
 
-class Submitted(Struct, tag=True, gc=False):
+class Submitted(Struct, tag=True, omit_defaults=True, gc=False):
     phase: ClassVar[Phase] = "submitted"
+    front: bool = False  # it is a replica that had nodes, and comes back with another size
 
 
 class Queued(Struct, tag=True, omit_defaults=True, gc=False):
@@ -563,7 +564,7 @@ class Job(Struct, omit_defaults=True, gc=False):
 
     @property
     def at_front(self) -> bool:
-        return type(self.state) is Queued and self.state.front
+        return isinstance(self.state, Queued | Submitted) and self.state.front
 
     def overdue_at(self, policy: Policy) -> float:
         """When it has waited long enough for a hold, and for spares. After a fault it has already."""

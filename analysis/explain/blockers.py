@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from rackward.analysis.text import called, counted, host_list, is_or_are, to_the_second
+from rackward.analysis.text import called, counted, host_list, is_or_are, listed, to_the_second
 from rackward.controllers.scheduler.queue_pass import open_until
 from rackward.events.jobs import Kin
 from rackward.events.roles import slice_sizes, slice_sum
@@ -17,6 +17,7 @@ from rackward.placement.fit import (
     room_when_empty,
     slices_that_fit,
 )
+from rackward.placement.partners import awaits_partners, first_replicas, joint_need
 from rackward.placement.role_limits import share_out
 from rackward.placement.room import changed, narrowed, pressing, slices_in, usable
 from rackward.placement.seats import seats_for
@@ -48,6 +49,8 @@ class Blocking:
 
     def why(self, job: Job, need: Need) -> str:
         behind = self._is_behind_hold(job)
+        if need.partner and awaits_partners(self._cluster, job):
+            return self._with_partners(job, behind)
         need = self._as_of_now(job, need)
         key = (need, behind, restriction_of(self._cluster, job), job.retry.avoided)
         if key not in self._answers:
@@ -58,6 +61,23 @@ class Blocking:
             if more := sum((self._pool.hold.for_moves or {}).values()):
                 answer += f", and {more} elsewhere for a defrag to move jobs to"
         return answer
+
+    def _with_partners(self, job: Job, behind: bool) -> str:
+        cluster = self._cluster
+        others = first_replicas(job, [cluster.queues[self._pool.name]])
+        if absent := [service for service, first in others.items() if not first]:
+            return f"it starts with {absent[0]}, which has no replica that waits for nodes of its pool"
+        team, start = (
+            [job, *(cluster.jobs[name] for name in others.values())],
+            f"it starts with {listed([*others])}",
+        )
+        for each in team:
+            if not self._fits(need := self._as_of_now(each, need_of(each))):
+                role = need.partner.rpartition("/")[2]
+                return f"{start}, and for role {role} {self._describe(each, need, behind)}"
+        if not self._fits(need := self._as_of_now(job, joint_need(team))):
+            return f"{start}, and the racks do not take them all: {slice_sum(need.mixed_roles)} nodes"
+        return self._describe(job, need, behind)
 
     def gets_spares_at(self, job: Job, need: Need) -> float | None:
         """When spares give way to the job, if they alone are in its way."""

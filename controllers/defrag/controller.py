@@ -13,6 +13,7 @@ from rackward.placement.checkpoints import awaits_checkpoint
 from rackward.placement.draft import Draft
 from rackward.placement.fit import fits_hardware
 from rackward.placement.outcome import Outcome
+from rackward.placement.partners import awaits_partners
 from rackward.placement.plans import advance_plans, propose_plan
 from rackward.placement.queue_order import QueueOrder
 from rackward.placement.repair.choice import reserve_repairs
@@ -185,6 +186,8 @@ def _first_blocked(draft: Draft, now: float, placing: bool) -> Job | None:
     """
     cluster = draft.cluster
     for (_, job), need in QueueOrder([cluster.queues[draft.pool.name]]):
+        if need.partner and awaits_partners(cluster, cluster.jobs[job]):
+            continue  # a plan starts one job
         if draft.fits(pressing(need, cluster.jobs[job], draft.policy, now)):
             if placing and not need.hosted:
                 return None

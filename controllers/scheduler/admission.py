@@ -98,7 +98,9 @@ def _try(cluster: Cluster, pool: Pool, job: Job, spec: JobSpec) -> tuple[Job, Re
     faults = (_bad_slice(policy, role, kin) for role, own, kin in each if own.slice)
     fault = reason if reason.code == "unknown_class" else next(filter(None, faults), None)
     roles = tuple(replace(role, slice=largest_divisor(role.nodes, role.slice)) for role in asked)
-    queued = replace(job, spec=spec, state=Queued(), pool=pool.name, queued_at=job.submitted_at)
+    queued = replace(
+        job, spec=spec, state=Queued(front=job.at_front), pool=pool.name, queued_at=job.submitted_at
+    )
     admitted = _cut_as(queued, roles, policy)
     if admitted.no_spares and spec.managed:
         reason = because("no_spares", slice=admitted.slice, rack_size=policy.rack_size)

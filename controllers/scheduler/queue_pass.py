@@ -11,6 +11,7 @@ from rackward.events.alternatives import Alternative, Code, ruled_out
 from rackward.events.reasons import Reason
 from rackward.placement.draft import Draft
 from rackward.placement.fit import fits_hardware
+from rackward.placement.partners import awaits_partners, first_replicas, joint_need, shared_out
 from rackward.placement.queue_order import QueueOrder
 from rackward.placement.room import pressing
 from rackward.placement.services import apart, racks_of_others
@@ -45,9 +46,24 @@ def pass_over_queue(
     arrived = {job.id: job for job in arrivals}
     for job in arrivals:
         fresh.add(job, need_of(job))
+    teams: dict[str, list[Job]] = {}  # the jobs that start at once, by the one whose turn it is
+    begun: dict[str, str] = {}  # the services with partners that have started in this pass, by which replica
+
+    def in_full(job: Job, asked: Need) -> Need | None:
+        """With the needs of the partners that it awaits, or None while one of those is not in line."""
+        if asked.partner and asked.partner not in begun and awaits_partners(cluster, job):
+            others = first_replicas(job, [queue, fresh])
+            if not all(others.values()) or not begun.keys().isdisjoint(others):
+                return None
+            teams[job.id] = [job, *(arrived.get(name) or cluster.jobs[name] for name in others.values())]
+            asked = joint_need(teams[job.id])
+        return draft.seen_as(asked)
+
     hold = pool.hold
     owner = queue.members.get(hold.job) if hold else None
-    owner = owner and (draft.seen_as(owner[0]), owner[1])
+    if owner:
+        held_for = in_full(cluster.jobs[owner[1][1]], owner[0])
+        owner = (held_for, owner[1]) if held_for else None
     stands = (
         hold and owner and (fits_hardware(cluster, pool, owner[0]) or flap_ends(draft, owner[0], hold, now))
     )
@@ -69,7 +85,13 @@ def pass_over_queue(
         if need.protected and pool.policy.spares:
             draft.guard({cluster.nodes[name].rack for name in nodes})
         order.continue_alike()
-        if result.hold and result.hold.job == job.id:
+        if team := teams.get(job.id):
+            result.placed[-1:] = shared_out(team, nodes)
+            result.ruled_out.update({other.id: [] for other in team[1:]})
+        for each in team or [job]:
+            if each.terms.service and each.terms.starts_with:
+                begun.setdefault(each.terms.service.name, each.id)
+        if result.hold and any(result.hold.job == each.id for each in team or [job]):
             result.hold = None
 
     def start_on_spares(job: Job, strict: Need, lost: list[Alternative]) -> bool:
@@ -114,8 +136,13 @@ def pass_over_queue(
     too_late: dict[Need, float] = {}
     order = QueueOrder([queue, fresh])
     for waiting, asked in order:
-        need = draft.seen_as(asked)
         job = arrived.get(waiting[1]) or cluster.jobs[waiting[1]]
+        if begun.get(asked.partner) == job.id:
+            order.continue_alike()
+            continue
+        teams.pop(job.id, None)
+        if (need := in_full(job, asked)) is None:
+            continue
         if not claimed and result.hold and owner and waiting > owner[1]:
             hold_for(result.hold.job, owner[0])
         ends = end_of(job.id) if cluster.windows and not need.hosted else inf

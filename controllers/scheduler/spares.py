@@ -49,7 +49,9 @@ def why_given(draft: Draft, job: Job, need: Need, nodes: Sequence[str], now: flo
     if not need.overdue:
         return because("spares_outranked", racks=racks, priority=job.spec.priority)
     if job.at_front:
-        return because("spares_after_fault", racks=racks)
+        return because(
+            "spares_after_fault" if job.run.started_at or job.why else "spares_after_resize", racks=racks
+        )
     return because("spares_after_wait", racks=racks, waited=rough_duration(now - job.queued_at))
 
 

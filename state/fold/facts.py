@@ -11,7 +11,7 @@ from rackward.state.fold.health import fold_health
 from rackward.state.fold.intent import classify, edit_job, edit_node, occupy, occupy_only
 from rackward.state.fold.progress import begin_run, end_stall, fold_progress
 from rackward.state.fold.validation import report_test
-from rackward.state.records import Exit, Job, OpenRequest, Placed, SourceState
+from rackward.state.records import Exit, Job, OpenRequest, Placed, SourceState, Submitted
 from rackward.state.transitions import step_release
 
 
@@ -25,6 +25,11 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
             if fact.job not in cluster.jobs:
                 order = cluster.count("submitted")
                 new = cluster.jobs[fact.job] = Job(fact.job, fact.spec, fact.terms, order, cluster.time, ref)
+                before = map(cluster.jobs.__getitem__, cluster.names.get(new.name, ()))
+                if fact.terms.service and any(
+                    old.nodes and len(old.nodes) != new.spec.nodes for old in before
+                ):
+                    new.state = Submitted(front=True)
                 if fact.spec.gpus:  # the host may run it beside others before it is admitted
                     classify(new, (cluster.pools.get(fact.spec.pool) or cluster.pool_of(new)).policy)
                 cluster.changes.jobs.add(fact.job)

@@ -79,7 +79,8 @@ def _new_record(phase: Phase, before: JobPhase, event: d.JobDecision) -> JobPhas
     if type(event) is d.PlacementWithdrawn:
         return Queued(not_before=event.until)
     return Queued(
-        front=(type(before) is Queued and before.front) or (type(event) is d.JobRequeued and event.front)
+        front=(isinstance(before, Queued | Submitted) and before.front)
+        or (type(event) is d.JobRequeued and event.front)
     )
 
 

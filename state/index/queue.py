@@ -34,6 +34,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     priority: int | None = None
     overdue: bool = False
     kin: Kin | None = None
+    partner: str = ""  # its service, if that starts with others
 
     @property
     def slices(self) -> int:
@@ -91,6 +92,7 @@ def need_of(job: Job) -> Need:
         job.gpus,
         large,
         kin=terms.kin,
+        partner=terms.service.name if terms.service and terms.starts_with else "",
     )
 
 
