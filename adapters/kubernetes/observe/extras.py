@@ -14,6 +14,7 @@ from typing import Any, Generic
 
 from rackward.adapters.kubernetes.api.informer import T
 from rackward.adapters.kubernetes.api.objects import Object
+from rackward.adapters.kubernetes.observe.budgets import files_for
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota, quota_keys
 
@@ -21,12 +22,13 @@ EVERYTHING = "*"
 
 
 def handles_of(gang: Gang) -> set[str]:
-    """Its namespace, the uids of its workload, that one's owner and its pods, and NAMESPACE/NAME for itself
-    and for each object that it names."""
+    """Its namespace, the uids of its workload, that one's owner and its pods, NAMESPACE/NAME for itself
+    and for each object that it names, and NAMESPACE/LABEL=VALUE for its pods' labels."""
     pods, owner = [*(pod for _, pod in gang.pods), *gang.followers], gang.meta.controller
     return {
         *(gang.namespace, gang.name, gang.meta.uid, owner.uid if owner else gang.name),
         *(pod.metadata.uid for pod in pods),
+        *files_for(pods),
         *(f"{gang.namespace}/{name}" for name in quota_keys(gang)),
     }
 
@@ -35,10 +37,6 @@ def its_owners(item: Object) -> Iterable[str]:
     """The gangs that own it, or name it."""
     meta = item.metadata
     return f"{meta.namespace}/{meta.name}", *(owner.uid for owner in meta.owner_references)
-
-
-def its_namespace(item: Object) -> Iterable[str]:
-    return (item.metadata.namespace,)
 
 
 @dataclass(frozen=True, eq=False)

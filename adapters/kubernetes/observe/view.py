@@ -9,6 +9,7 @@ from msgspec import Struct
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.informer import Key, T
 from rackward.adapters.kubernetes.api.objects import Budget, Node, Pod
+from rackward.adapters.kubernetes.observe.budgets import files_for
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.extras import Extra
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving
@@ -28,13 +29,14 @@ class KubeView(Struct, frozen=True):
     rack_label: str
     rack_of: Mapping[str, str]  # the fleet
     gangs: Mapping[str, Gang]  # by name; a workload has one before it has pods
+    gated_gangs: Collection[Gang]
     pods: OtherPods
     pods_on: Mapping[str, Mapping[Key, Pod]]  # all but the tests, by node; "" has those that are on none
     unschedulable: Collection[Pod]
     tests: Collection[Pod]  # of the site's test. They give way to any job, so they take no room.
     quotas: Quotas
     finished: Sequence[str]  # the uids of workloads that succeeded, and have since been deleted
-    budgets: Mapping[str, Mapping[str, Budget]]  # by namespace and name
+    budgets: Mapping[str, Mapping[str, Budget]]  # by `filed_under` and name
     records: Mapping[str, Record]  # by job
     records_of: Mapping[str, Mapping[str, Record]]  # by gang and job
     released: frozenset[str]  # pools
@@ -58,8 +60,8 @@ class KubeView(Struct, frozen=True):
 
     @property
     def gated(self) -> list[Gang]:
-        """The gangs that have pods at Rackward's gate."""
-        return oldest_first(gang for gang in self.gangs.values() if gang.gated)
+        """The gangs that have pods at Rackward's gate, oldest first."""
+        return oldest_first(self.gated_gangs)
 
     def pools_written(self, cluster: Cluster) -> set[str]:
         return {name for name, pool in cluster.pools.items() if pool.writes} - self.released
@@ -74,9 +76,11 @@ class KubeView(Struct, frozen=True):
 
         A dry run would ask for each alone.
         """
+        if not self.budgets:
+            return ""
         counted, staying = Counter[int](), [pod for pod in pods if not is_leaving(pod)]
-        namespaces = {pod.metadata.namespace for pod in staying}
-        for budget in (each for own in namespaces for _, each in sorted(self.budgets.get(own, {}).items())):
+        budgets = (each for file in files_for(staying) for each in self.budgets.get(file, {}).values())
+        for budget in sorted(budgets, key=lambda each: each.metadata.name):
             covered = {
                 n: pod for n, pod in enumerate(staying) if selects(budget.spec.selector, pod.metadata.labels)
             }

@@ -8,6 +8,7 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import Api
 from rackward.adapters.kubernetes.api.informer import Informer, Key
 from rackward.adapters.kubernetes.api.objects import Budget, ConfigMap, Node, Pod, Workload
+from rackward.adapters.kubernetes.observe.budgets import filed_under
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.extras import EVERYTHING, EXTRAS, QUOTAS
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, choose_label, is_silent, rack_in
@@ -58,7 +59,7 @@ class ViewBuilder:
         self._finished_uids: tuple[str, ...] = ()
         self._records, self._records_of = Table[str, Record](), Groups[str, Record]()
         self._record_in: dict[Key, Record] = {}  # by ConfigMap
-        self._budgets = Groups[str, Budget]()
+        self._budgets, self._filed = Groups[str, Budget](), dict[Key, str]()
         self._objects = {each: Table[Key, Any]() for each in EXTRAS}
         self._quotas = Quotas()
         self._released = frozenset[str]()
@@ -83,6 +84,7 @@ class ViewBuilder:
             rack_label=self._label,
             rack_of=self._rack_of,
             gangs=index.gangs.snapshot(),
+            gated_gangs=index.gated.snapshot().values(),
             pods=index.others(),
             pods_on=index.on_node.snapshot(),
             unschedulable=index.unschedulable.snapshot().values(),
@@ -167,9 +169,14 @@ class ViewBuilder:
         changed.gangs.add(job_name(job))
 
     def _read_budgets(self) -> None:
-        for (namespace, name), budget in self.budgets.take_changes():
-            self._budgets.put(namespace, name, budget)
-            self._marked.add(namespace)
+        for key, budget in self.budgets.take_changes():
+            if file := self._filed.pop(key, ""):
+                self._budgets.put(file, key[1], None)
+                self._marked.add(file)
+            if budget is not None:
+                file = self._filed[key] = filed_under(budget)
+                self._budgets.put(file, key[1], budget)
+                self._marked.add(file)
 
     def _read_extras(self) -> None:
         for extra, informer in self.extras.items():

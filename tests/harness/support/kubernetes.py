@@ -131,6 +131,12 @@ class KubernetesLab:
 
         self.wait(ready, "the API server", 2 * PATIENCE)
 
+    def stop_controllers(self) -> None:
+        """For good. From then on, objects change only when a client writes them."""
+        self.kubelet.stop()
+        for name in ("kube-scheduler", "kube-controller-manager"):
+            self._kill(name)
+
     def stop_apiserver(self) -> None:
         self._kill("kube-apiserver")
 
