@@ -41,6 +41,13 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "Its pods' logs are lost. It needs the right to create Jobs, which is the right to run anything."
         ),
     ] = False
+    admission_check: Annotated[
+        bool,
+        about(
+            "Answers for Kueue's AdmissionChecks whose controllerName is `rackward.dev/placement`. "
+            "It needs the right to change the status of Workloads, in observe mode too."
+        ),
+    ] = False
     progress_namespaces: Annotated[
         tuple[str, ...], about("Where Rackward may read the logs of gangs that ask to be watched.")
     ] = ()

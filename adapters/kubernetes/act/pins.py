@@ -6,6 +6,7 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
+from rackward.adapters.kubernetes.observe.kueue import has_kueues_gate
 from rackward.adapters.kubernetes.observe.pod_fit import as_written, refusal_of
 from rackward.adapters.kubernetes.observe.validation import node_of, tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -26,8 +27,11 @@ def closed_nodes(observed: KubeView, gang: Gang, nodes: Sequence[str | None]) ->
 
 async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequence[str | None]) -> None:
     """Ungates, in rank order, the gated pods of those ranks that have a node which takes them."""
+    if gang.at_check:
+        return
     started = {rank for rank, pod in gang.live if not has_gate(pod)}
-    gated = {rank: pod for rank, pod in gang.live if rank not in started}
+    # A pin is for good, and Kueue may yet give the pod another flavor, or none.
+    gated = {rank: pod for rank, pod in gang.live if rank not in started and not has_kueues_gate(pod)}
     # Beside a test that is still ending, a pod would only go into kube-scheduler's back-off.
     closed = {*closed_nodes(observed, gang, nodes), *map(node_of, tests_on(observed.tests, nodes))}
     ready = [

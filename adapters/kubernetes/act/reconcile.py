@@ -162,6 +162,8 @@ class GangReconciler:
             return "waiting"  # for the fence to follow a node's return
         if self.intent.spec.gpus and (short := shortage_on(self.observed, gang, nodes[0])):
             raise _refusal({nodes[0] or "": f"has too little {short} left"})
+        if gang.at_check:
+            return "done"  # it keeps these nodes, and Upkeep pins its pods once Kueue has admitted it
         await pin(self.cache, self.observed, gang, nodes)
         behind = {pod.spec.node_name for pod in others}
         bound = all(pod.spec.node_name or (overdue and nodes[rank] in behind) for rank, pod in live)

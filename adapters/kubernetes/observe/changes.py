@@ -10,11 +10,13 @@ class Changed(Struct):
     nodes: set[str] = set()  # the Node itself
     loads: set[str] = set()  # the nodes on which a pod has changed; "" for a pod that is on none
     everything: bool = False  # the sets may then lack some
+    quotas: set[tuple[str, str]] = set()  # Kueue's Workloads, by namespace and name
 
     def absorb(self, other: "Changed") -> None:
         self.gangs |= other.gangs
         self.nodes |= other.nodes
         self.loads |= other.loads
+        self.quotas |= other.quotas
         self.everything |= other.everything
 
 

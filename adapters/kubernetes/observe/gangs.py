@@ -78,6 +78,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
     partial: bool = False  # other pods may share its nodes
     unclaimed: bool = False  # a gated pod whose workload is gone, is not seen, or has no rank for it
     problem: str = ""  # why it cannot be placed
+    at_check: bool = False  # it wants nodes now, and Kueue admits it once it has them
 
     @property
     def has_workload(self) -> bool:

@@ -17,6 +17,7 @@ _GROUP_INDEX = f"{KUEUE}component-workload-index"
 
 class PodSet(Part, frozen=True, kw_only=True):
     name: str = ""
+    count: int = 1
     template: Pod = field(default_factory=Pod)
 
 
@@ -28,7 +29,8 @@ class _Spec(Part, frozen=True, kw_only=True):
 
 class Assignment(Part, frozen=True, kw_only=True):
     name: str = ""  # of the pod set
-    flavors: dict[str, str] = {}  # by resource
+    flavors: dict[str, str] = field(default_factory=dict)  # by resource
+    count: int | None = None
     topology_assignment: Part | None = None
     delayed_topology_request: str | None = None
 
@@ -40,6 +42,11 @@ class _Admission(Part, frozen=True, kw_only=True):
 class CheckState(Part, frozen=True, kw_only=True):
     name: str = ""
     state: str = ""
+    message: str = ""
+    retry_count: int = 0
+
+
+class _Condition(Condition, frozen=True, kw_only=True):
     last_transition_time: str | None = None
 
 
@@ -49,7 +56,7 @@ class _RequeueState(Part, frozen=True, kw_only=True):
 
 class _Status(Part, frozen=True, kw_only=True):
     admission: _Admission | None = None
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
     admission_checks: tuple[CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
 

@@ -11,7 +11,7 @@ from rackward.adapters.base.opt_in import OptIn, consent_withdrawn, read_words
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.allowed_nodes import Allowed
-from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_pinned
+from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang, is_bound, is_pinned
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -247,8 +247,8 @@ def _not_ready(gang: Gang, allowed: Allowed) -> str:
     """What keeps the gang from starting even if it had nodes."""
     if gang.problem or gang.suspended:
         return gang.problem or "its suspension"
-    if gates := _other_gates(gang):
+    if gates := _other_gates(gang) - ({f"{KUEUE}admission"} if gang.at_check else set()):
         return f"the gate {min(gates)}"
-    if gang.missing and not gang.staged:
+    if gang.missing and not (gang.staged or gang.at_check):
         return "pods that do not exist yet"
     return "other pods' requests on its nodes" if allowed.crowded else ""

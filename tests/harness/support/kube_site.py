@@ -28,12 +28,13 @@ def changes(before: list[str], after: list[str]) -> dict[int, str]:
 
 @lru_cache(maxsize=1)  # the lab has one set of rights at a time, which outlasts its `reset`
 def _kubeconfig(
-    lab: KubernetesLab, mode: str, restart_failed: bool, logs: bool, execs: bool, image: str
+    lab: KubernetesLab, mode: str, restart_failed: bool, logs: bool, execs: bool, image: str, check: bool
 ) -> Path:
     validation = {"enabled": bool(image), "pod": {"image": image}}
     progress = {"namespaces": ["default"] * logs, "evidenceNamespaces": ["default"] * execs}
+    more = {"admissionCheck": {"enabled": True}} if check else {}
     return lab.chart_kubeconfig(
-        mode=mode, restartFailedJobs=restart_failed, progress=progress, validation=validation
+        mode=mode, restartFailedJobs=restart_failed, progress=progress, validation=validation, **more
     )
 
 
@@ -53,14 +54,18 @@ class KubeSite(Site):
         execs: bool = False,
         validation: Object | None = None,
         image: str = "diagnostics",
+        admission_check: bool = False,
         **policy: object,
     ) -> Path:
-        kubeconfig = _kubeconfig(self.lab, mode, restart_failed, logs, execs, image if validation else "")
+        kubeconfig = _kubeconfig(
+            self.lab, mode, restart_failed, logs, execs, image if validation else "", admission_check
+        )
         tables = {
             "backend": {
                 "kind": "kubernetes",
                 "kubeconfig": str(kubeconfig),
                 "restart_failed": restart_failed,
+                "admission_check": admission_check,
                 "progress_namespaces": ["default"] * logs,
                 "evidence_namespaces": ["default"] * execs,
             },
