@@ -6,7 +6,13 @@ import msgspec
 from msgspec import field
 
 from rackward.adapters.kubernetes.api.objects import Kind, Meta, Part, Pod
-from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Role, WorkloadKind, number_on
+from rackward.adapters.kubernetes.observe.workloads.blueprint import (
+    Blueprint,
+    Role,
+    WorkloadKind,
+    number_on,
+)
+from rackward.events.jobs import MAX_SECONDS
 
 KUBEFLOW = "training.kubeflow.org/"
 REPLICA_TYPE = f"{KUBEFLOW}replica-type"
@@ -24,9 +30,21 @@ _RESTART_POLICIES: dict[str, tuple[str, tuple[str, ...]]] = {
 
 
 class _Replicas(Part, frozen=True, kw_only=True):
-    replicas: int = 1
+    replicas: int | None = None
     restart_policy: str = ""
     template: Pod = field(default_factory=Pod)
+
+
+class _RunPolicy(Part, frozen=True, kw_only=True):
+    suspend: bool | None = None
+    backoff_limit: int | None = None
+    active_deadline_seconds: int | None = None
+
+
+class _JobSpec(Part, frozen=True, kw_only=True):
+    run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+    launcher_creation_policy: str = ""
+    enable_dynamic_worker: bool = False
 
 
 class KubeflowJob(WorkloadKind, frozen=True):
@@ -34,12 +52,22 @@ class KubeflowJob(WorkloadKind, frozen=True):
     role_label = REPLICA_TYPE
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
-        roles = [Role(name.lower(), part.replicas, part.template) for name, part in _replicas(spec).items()]
+        job, parts, roles = msgspec.convert(spec, _JobSpec), _replicas(spec), []
+        for title, part in parts.items():
+            default = int((self.name, title) != ("MPIJob", "Worker"))
+            roles.append(
+                Role(title.lower(), default if part.replicas is None else part.replicas, part.template)
+            )
         roles.sort(key=lambda role: (role.name not in _FIRST_ROLES, role.name))
-        suspended = msgspec.convert(spec.get("runPolicy", {}), dict[str, Any]).get("suspend") is True
-        staged = spec.get("launcherCreationPolicy") == "WaitForWorkersReady"
+        deadline = job.run_policy.active_deadline_seconds
         return Blueprint(
-            self, meta, tuple(roles), suspended=suspended, staged=staged, fragile=_fragility(self, spec)
+            self,
+            meta,
+            tuple(roles),
+            suspended=bool(job.run_policy.suspend),
+            staged=job.launcher_creation_policy == "WaitForWorkersReady",
+            time_limit=None if deadline is None else max(min(deadline, MAX_SECONDS), 0),
+            fragile=_fragility(self, job, parts),
         )
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
@@ -47,7 +75,7 @@ class KubeflowJob(WorkloadKind, frozen=True):
         name = labels.get(REPLICA_TYPE) or labels.get(f"{KUBEFLOW}job-role", "")
         if self.name == "MPIJob":  # with runLauncherAsWorker, the label is one above the name
             suffix = pod.metadata.name.rpartition("-worker-")[2]
-            index = int(suffix) if suffix.isdigit() else 0
+            index = int(suffix) if suffix.isdecimal() else 0
         return name.lower(), index
 
 
@@ -62,16 +90,18 @@ def _replicas(spec: dict[str, Any]) -> dict[str, _Replicas]:
     return msgspec.convert(listed, dict[str, _Replicas])
 
 
-def _fragility(kind: Kind, spec: dict[str, Any]) -> str:
+def _fragility(kind: Kind, job: _JobSpec, roles: dict[str, _Replicas]) -> str:
     """The training operator, as of 1.9.4, counts a running pod that is being deleted as failed."""
-    if spec.get("runPolicy", {}).get("backoffLimit") == 0:
+    if job.run_policy.backoff_limit == 0:
         return f"this {kind.name}'s backoffLimit is 0, so it would fail for good"
     if kind.api_version != "kubeflow.org/v1":
         return ""  # the MPI operator creates a worker again, and its launcher tries again
     default, survivable = _RESTART_POLICIES[kind.name]
+    if job.enable_dynamic_worker and list(roles) == ["Worker"]:
+        return ""  # a TFJob then goes on without a worker
     if not survivable:
         return f"Kubeflow fails a {kind.name} for good when one of its pods is deleted"
-    for role, part in _replicas(spec).items():
+    for role, part in roles.items():
         if (policy := part.restart_policy or default) not in survivable:
             return (
                 f"the restartPolicy of its {role} is {policy}, so Kubeflow would fail it for good when a pod "
