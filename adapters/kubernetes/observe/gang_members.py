@@ -213,8 +213,14 @@ class PodSorter:
                     self._add_without_gang(blueprint, pod)
 
     def _add_without_gang(self, blueprint: Blueprint, pod: Pod) -> None:
+        kinds = (blueprint.kind, kind_of(blueprint.meta.controller))
         if has_gate(pod) and (why := _why_void(blueprint)):
             self._stray(pod, why, unclaimed=blueprint.deleted)
+        elif any(kind and kind.has_helpers for kind in kinds) and not self._uses_gpus(pod):
+            if has_gate(pod):
+                self._add(replace(of_pod(pod), pods=[], followers=[pod], staged=True))
+            elif is_bound(pod):
+                self._sorted.background.append(pod)
         else:
             self._alone(pod)
 

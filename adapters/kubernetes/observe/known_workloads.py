@@ -65,12 +65,14 @@ class Workloads:
         return found
 
     def wrapped(self, workload: Blueprint) -> Blueprint:
-        """With the annotations and the ending of the workload that created it."""
+        """With the annotations of the workload that created it. It may outlive that one's end, and run on."""
         above = self.by_uid(workload.chain[0][1].uid) if len(workload.chain) > 1 else None
         if above is None or above.meta.namespace != workload.meta.namespace:
             return workload
-        meta = replace(workload.meta, annotations=above.meta.annotations | workload.meta.annotations)
-        return replace(workload, meta=meta, ending=workload.ending or above.ending)
+        meta = replace(workload.meta, annotations=workload.meta.annotations | above.meta.annotations)
+        return replace(
+            workload, meta=meta, ending=workload.ending or (above.ending if workload.deleted else "")
+        )
 
     def swap(self, old: Blueprint | None, new: Blueprint | None) -> list[Hashable]:
         """Returns the lookups whose answer has changed."""

@@ -80,9 +80,10 @@ class WorkloadKind(Kind, frozen=True):
     group_label: ClassVar[str] = ""  # names a pod's group, where each group is a gang
     role_label: ClassVar[str] = ""  # names a pod's role, where one owner makes pods from several templates
     # Kinds that create one of this kind, and would create it again. They get its Events, and are cancelled.
-    wrappers: ClassVar[tuple[Kind, ...]] = ()
+    wrappers: ClassVar[tuple["Wrapper", ...]] = ()
     # Without these labels a pod is replaced at once, and is not counted as failed.
     adoption_labels: ClassVar[tuple[str, ...]] = ()
+    has_helpers: ClassVar[bool] = False  # its pods with no GPUs serve several gangs, and wait for none
     restartable: ClassVar[bool] = False  # `restart_failed` can create one again
     sizes_labelled_gang: ClassVar[bool] = False  # if its pods alone are a gang by label, it is that gang
     scaled_to_cancel: ClassVar[bool] = False  # to no replicas, and not deleted
@@ -133,8 +134,14 @@ class WorkloadKind(Kind, frozen=True):
 class Wrapper(WorkloadKind, frozen=True):
     """It has no pods of its own. The workload that it creates takes its annotations, and ends as it did."""
 
+    selector = ()
+
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         return Blueprint(self, meta, groups=())
+
+    @property
+    def deleted_to_cancel(self) -> tuple[Kind, ...]:
+        return ()  # the kind that it wraps says so
 
 
 PLAIN_PODS = WorkloadKind("Pod", "v1")  # stands in for the workload of pods that have none

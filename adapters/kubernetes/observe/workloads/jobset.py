@@ -5,8 +5,14 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from rackward.adapters.kubernetes.api.objects import Kind, Meta, Part, Pod
-from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Role, WorkloadKind, number_on
+from rackward.adapters.kubernetes.api.objects import Meta, Part, Pod
+from rackward.adapters.kubernetes.observe.workloads.blueprint import (
+    Blueprint,
+    Role,
+    WorkloadKind,
+    Wrapper,
+    number_on,
+)
 from rackward.adapters.kubernetes.observe.workloads.job import COMPLETION_INDEX, BatchJobSpec
 
 JOBSET = "jobset.sigs.k8s.io/"
@@ -31,7 +37,7 @@ class _JobSetSpec(Part, frozen=True, kw_only=True):
 
 class JobSet(WorkloadKind, frozen=True):
     selector = (f"{JOBSET}jobset-name",)
-    wrappers = (Kind("TrainJob", "trainer.kubeflow.org/v1alpha1"),)
+    wrappers = (Wrapper("TrainJob", "trainer.kubeflow.org/v1alpha1"),)
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         jobs = msgspec.convert(spec, _JobSetSpec)
