@@ -14,6 +14,7 @@ from typing import Any, Generic
 
 from rackward.adapters.kubernetes.api.informer import T
 from rackward.adapters.kubernetes.api.objects import Object
+from rackward.adapters.kubernetes.observe.admission_check import CHECK, FLAVOR, AdmissionCheck, Flavor
 from rackward.adapters.kubernetes.observe.budgets import files_for
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS, Quota, quota_keys
@@ -49,4 +50,6 @@ class Extra(Generic[T]):
 
 # One version needs Kueue's conversion webhook, whose outage must not stop repairs.
 QUOTAS = tuple(Extra(kind.path(), Quota, Quota.handles, expendable=True) for kind in QUOTA_KINDS)
-EXTRAS: tuple[Extra[Any], ...] = (*QUOTAS,)
+CHECKS = Extra(CHECK.path(), AdmissionCheck, lambda _: [EVERYTHING], expendable=True)
+FLAVORS = Extra(FLAVOR.path(), Flavor, lambda _: [EVERYTHING], expendable=True)
+EXTRAS: tuple[Extra[Any], ...] = (*QUOTAS, CHECKS, FLAVORS)

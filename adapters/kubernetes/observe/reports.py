@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rackward.adapters.base.protocol import Runtime
 from rackward.adapters.kubernetes.api.objects import Pod
+from rackward.adapters.kubernetes.observe.admission_check import as_admitted
 from rackward.adapters.kubernetes.observe.allowed_nodes import AllowedNodes
 from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_in, signals_of, switch_of
@@ -70,12 +71,21 @@ class Reporter:
         return job
 
     def gang_of(self, observed: KubeView, job: str) -> Gang | None:
-        return observed.gangs[name] if self.job_of(observed, name := job_name(job)) == job else None
+        is_current = self.job_of(observed, name := job_name(job)) == job
+        return self._to_place(observed, job, observed.gangs[name]) if job and is_current else None
+
+    def _to_place(self, observed: KubeView, job: str, gang: Gang) -> Gang:
+        if not self._options.admission_check:
+            return gang
+        return as_admitted(
+            gang, observed.quotas.of(gang), observed.checks, self._runtime.cluster.jobs.get(job)
+        )
 
     def jobs(self, observed: KubeView, names: Iterable[str] | None = None) -> dict[str, Gang]:
         """The gangs of these names, or else all, by their ids. The oldest is first."""
         gangs = observed.gangs.values() if names is None else filter(None, map(observed.gangs.get, names))
-        return {self.job_of(observed, gang.name): gang for gang in oldest_first(gangs)}
+        jobs = ((self.job_of(observed, gang.name), gang) for gang in oldest_first(gangs))
+        return {job: self._to_place(observed, job, gang) for job, gang in jobs}
 
     def _ids_of(self, observed: KubeView, name: str) -> list[str]:
         recorded, live = observed.records_of.get(name, ()), self._runtime.cluster.names.get(name, ())
@@ -202,7 +212,7 @@ class Reporter:
         if awaits_admission(gang) and observed.quotas.of(gang) is None:
             return False  # its priority is not known yet
         places = [pod.spec.node_name for _, pod in gang.pods if not is_over(pod)]
-        touches = any(not name or name in observed.rack_of for name in places)
+        touches = gang.at_check or any(not name or name in observed.rack_of for name in places)
         return not gang.ending and (touches or (bool(gang.problem) and gang.managed))
 
     def _fleet(self, observed: KubeView, names: Collection[str]) -> Iterator[f.Fact]:

@@ -9,9 +9,10 @@ from msgspec import Struct
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.informer import Key, T
 from rackward.adapters.kubernetes.api.objects import Budget, Node, Pod
+from rackward.adapters.kubernetes.observe.admission_check import Checks, checks_in
 from rackward.adapters.kubernetes.observe.budgets import files_for
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
-from rackward.adapters.kubernetes.observe.extras import Extra
+from rackward.adapters.kubernetes.observe.extras import CHECKS, FLAVORS, Extra
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.pod_fit import selects
@@ -53,6 +54,10 @@ class KubeView(Struct, frozen=True):
 
     def objects(self, extra: Extra[T]) -> Mapping[Key, T]:
         return self.extras[extra]
+
+    @property
+    def checks(self) -> Checks:
+        return checks_in(self.objects(CHECKS).values(), self.objects(FLAVORS).values())
 
     @property
     def every_pod(self) -> Iterator[Pod]:

@@ -73,7 +73,7 @@ class ViewBuilder:
         changed.gangs.update(name for node in silenced for name in index.gangs_on(node))
         self._read_records(changed)
         self._read_budgets()
-        self._read_extras()
+        self._read_extras(changed)
         released, self._released = self._released, frozenset(self._own(names.RELEASED))
         changed.everything |= EVERYTHING in self._marked or released != self._released
         while self._marked:
@@ -178,7 +178,7 @@ class ViewBuilder:
                 self._budgets.put(file, key[1], budget)
                 self._marked.add(file)
 
-    def _read_extras(self) -> None:
+    def _read_extras(self, changed: Changed) -> None:
         for extra, informer in self.extras.items():
             table = self._objects[extra]
             for key, item in informer.take_changes():
@@ -186,4 +186,5 @@ class ViewBuilder:
                     self._marked.update(extra.concerns(each))
                 if extra in QUOTAS:
                     self._quotas.swap(table.now.get(key), item)
+                    changed.quotas.add(key)
                 table.put(key, item)
