@@ -13,11 +13,13 @@ from rackward.adapters.base.protocol import JobIntent, Mark, Notice, RefusedErro
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.admission_policy import AdmissionPolicy, lift_guard
-from rackward.adapters.kubernetes.act.events import EventRecorder, intent_event
 from rackward.adapters.kubernetes.act.fences import apply_fence, bar_faulty
 from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_copy, finish_restart
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
 from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
+from rackward.adapters.kubernetes.act.tell.nodes import NodeEvents
+from rackward.adapters.kubernetes.act.tell.owners import Owners
+from rackward.adapters.kubernetes.act.tell.wording import of_intent
 from rackward.adapters.kubernetes.act.upkeep import Upkeep
 from rackward.adapters.kubernetes.act.validation import PodTester
 from rackward.adapters.kubernetes.act.watchdog import lift_lapsing
@@ -52,7 +54,8 @@ class Kubernetes:
     def __init__(self, options: Options, runtime: Runtime) -> None:
         self._options, self._runtime = options, runtime
         self._cache, self._reporter = ClusterCache(options), Reporter(options, runtime)
-        self._recorder = EventRecorder(self._cache, runtime)
+        self._owners = Owners(self._cache, self._reporter, runtime)
+        self._node_events = NodeEvents(self._cache, runtime)
         self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
@@ -64,8 +67,10 @@ class Kubernetes:
         """What runs for as long as the backend is watched. `observe/feed.py` shows how to write one."""
         cache, reporter, runtime = self._cache, self._reporter, self._runtime
         return [
-            Upkeep(cache, reporter, self._recorder, runtime, self._busy, self._log_is_behind).run,
+            Upkeep(cache, reporter, runtime, self._busy, self._log_is_behind).run,
             AdmissionPolicy(cache, reporter, runtime).run,
+            self._owners.run,
+            self._node_events.run,
         ]
 
     async def watch(self) -> AsyncGenerator[Sequence[Fact], None]:
@@ -124,7 +129,7 @@ class Kubernetes:
     async def tell(self, notice: Notice) -> None:
         async with self._cache:
             observed = await self._observe_unless_released(notice.pool)
-            await self._recorder.tell(observed, self._reporter.gang_of(observed, notice.job), notice)
+            await self._owners.tell(observed, notice)
 
     async def release(self, pool: str, return_nodes: bool) -> None:
         async with self._cache as cache:
@@ -142,7 +147,7 @@ class Kubernetes:
                 if not await undo(cache, observed, pool, pool_of, return_nodes, now) and not (
                     coming and now < began + _AWAIT_PODS
                 ):
-                    return
+                    return await self._owners.tell_released(observed, pool)
                 await cache.change_from(observed, _LOOK_EVERY)
         raise RefusedError("some taints, gates or pods are still to be removed")
 
@@ -220,10 +225,11 @@ class Kubernetes:
             return "done"
         if record.begun < intent.generation:
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
-            reason, message = intent_event(intent, record, observed.rack_of, self._runtime.cluster)
+            said = of_intent(intent, record, observed.rack_of, self._runtime.cluster)
+            self._owners.began(job, said)
             await asyncio.gather(
                 writes.save(cache, replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes)),
-                writes.emit_event(cache, gang, reason, message, f"{job} {intent.generation}"),
+                writes.emit_event(cache, gang, said.reason, said.message, f"{job} {intent.generation}"),
             )
         # The pods of a job that has lost a peer to a fault cannot save.
         known = self._runtime.cluster.jobs.get(job)

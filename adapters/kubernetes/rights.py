@@ -31,6 +31,7 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
         rows += [
             ("patch", "", "nodes"),
             ("patch delete", "", "pods"),
+            ("patch", "", "pods/status"),
             ("create", "", "pods/eviction"),
             ("create", "", "events"),
             ("create patch delete", "", "configmaps", own),

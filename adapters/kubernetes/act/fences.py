@@ -85,7 +85,6 @@ async def apply_fence(
         rack = (name for name in observed.nodes if observed.rack_of.get(name) == fence.rack)
         wanted |= {name: closed for name in (*rack, *wanted) if name not in fence.barred}
     changes: list[tuple[Node, str, Mark | None]] = []
-    barred: list[Node] = []
     for name, node in observed.nodes.items():
         mark = mark_on(node) if name in wanted or names.FENCE in node.metadata.annotations else None
         if name in wanted:
@@ -101,27 +100,11 @@ async def apply_fence(
             fresh = (
                 mark is not None and (now + _FRESH * fence.lapse_after if ends else 0) <= mark.until <= ends
             )
-            is_news = mark is None or (mark.why, mark.proving) != (why, new.proving)
-            if (name in fence.faulty or new.proving) and is_news:
-                barred.append(node)
             if not (same and fresh and own_taints(node) == [key]):
                 changes.append((node, key, new))
         elif mark is not None and mark.rack == fence.rack:
             changes.append((node, "", None))
     await writes.for_each(changes, lambda change: set_taint(cache, *change))
-    await writes.for_each(barred, lambda node: _announce(cache, cluster, node, fence))
-
-
-async def _announce(cache: ClusterCache, cluster: Cluster, node: Node, fence: RackFence) -> None:
-    name, known = node.metadata.name, cluster.nodes.get(node.metadata.name)
-    reason = "NodeDraining" if known and known.health == "draining" else "NodeFailed"
-    message, proving = f"Rackward keeps new pods off it with the taint {names.BARRED}", name in fence.proving
-    if proving:
-        reason, message = "NodeProving", f"{message} until it has passed the site's test"
-    once_for = f"{name} {node.metadata.resource_version}"
-    await writes.emit_node_event(
-        cache, name, reason, f"{message}: {fence.barred[name]}", once_for, not proving
-    )
 
 
 async def set_taint(cache: ClusterCache, node: Node, key: str, mark: Mark | None) -> None:

@@ -12,7 +12,6 @@ from rackward.adapters.base.driver import RENEWALS
 from rackward.adapters.base.protocol import Runtime
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
-from rackward.adapters.kubernetes.act.events import EventRecorder
 from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.growth import grow, replace_stuck, stuck_pods
@@ -40,7 +39,6 @@ logger = structlog.get_logger()
 class Upkeep:
     cache: ClusterCache
     reporter: Reporter
-    recorder: EventRecorder
     runtime: Runtime
     busy: set[str]  # the jobs for which a call is under way
     log_is_behind: Callable[[], bool]  # while it is, no pod is touched
@@ -108,7 +106,6 @@ class Upkeep:
         known = cluster.jobs.get(current)
         if gang and known and known.settled and cluster.pool_of(known).name in pools:
             yield from self._for_gang(observed, known, gang)
-        yield from self.recorder.refresh(observed, name, current, pools)
         left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
         if left and name not in map(job_name, (*self.busy, *cluster.unsettled)):
             yield finish_deletions(cache, observed, left, self.runtime.now(), hurry=True)

@@ -10,6 +10,8 @@ from rackward.adapters.kubernetes.act.admission_policy import guard_until, lift_
 from rackward.adapters.kubernetes.act.fences import mark_on, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.pins import closed_nodes
+from rackward.adapters.kubernetes.act.tell.pod_condition import DOWN, withdraw
+from rackward.adapters.kubernetes.act.tell.wording import Said
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Node, Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -58,6 +60,7 @@ async def patrol(options: Options, ungate: bool) -> Patrol:
                 waiting.append(gang)
         chosen = [gang for gang in waiting if ungate or gang.name in released or gang.placer == "kueue"]
         found.ungated = [gang.name for gang in await ungate_whole(cache, observed, chosen, lapsed)]
+        said: dict[str, Said] = {}
         for gang in (gang for gang in waiting if gang.name not in released):
             result = "kube-scheduler places its pods"
             if gang.name not in found.ungated:
@@ -65,7 +68,10 @@ async def patrol(options: Options, ungate: bool) -> Patrol:
                 result = "its pods stay gated until it is back" + " or there is room for them all" * ungate
             message = f"Rackward is down, so {result}"
             once_for = f"{gang.name} {observed.alive_until} {result}"
-            await writes.emit_event(cache, gang, "RackwardDown", message, once_for, warn=True)
+            await writes.emit_event(cache, gang, DOWN, message, once_for, warn=True)
+            said[gang.name] = Said(DOWN, message)
+        if down:
+            await withdraw(cache, observed.gangs.values(), {name: said[name] for name in found.stranded})
         tests = [
             pod
             for pod in observed.tests
@@ -112,3 +118,4 @@ async def lift_lapsing(options: Options) -> None:
         await writes.for_each(lapsing, lambda node: set_taint(cache, node, "", None))
         await lift_guard(cache, observed)
         await end_tests(cache, observed, observed.tests)
+        await withdraw(cache, observed.gangs.values())

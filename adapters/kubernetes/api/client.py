@@ -49,6 +49,10 @@ class ApiError(RefusedError):
         self.status = status
 
 
+class StrategicPatch(dict[str, object]):
+    """A patch whose lists are merged by their keys. Only built-in kinds take one."""
+
+
 class _Status(Struct, frozen=True):
     code: int = 0
     message: str = ""
@@ -293,6 +297,8 @@ async def _events(reply: aiohttp.ClientResponse, path: str, kind: type[T]) -> As
 def _content_type(method: str, body: object, params: Mapping[str, str] | None) -> str:
     if method != "PATCH":
         return "application/json"
+    if isinstance(body, StrategicPatch):
+        return "application/strategic-merge-patch+json"
     if params and "force" in params:
         return "application/apply-patch+yaml"
     return f"application/{'json' if isinstance(body, list | tuple) else 'merge'}-patch+json"

@@ -3,6 +3,8 @@
 {{- if include "rackward.enforces" . }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+# For the condition rackward.dev/blocked.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
 {{ include "rackward.guardRule" "create, patch, delete" }}
 # To free the quota of a workload that Rackward rejects.

@@ -1,6 +1,6 @@
 {{- define "rackward.watchdogEverywhere" -}}
 {{ include "rackward.readRules" . }}
-- {apiGroups: [""], resources: [nodes, pods], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes, pods, pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{ include "rackward.guardRule" "delete" }}
 {{- end }}

@@ -1,0 +1,1 @@
+"""What owners and administrators see with `kubectl`: Events, and a condition on pods."""

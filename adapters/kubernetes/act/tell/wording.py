@@ -1,0 +1,132 @@
+"""What is said of a gang: why it is as it is, and what would change that, in the words of its owner."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from rackward.adapters.base.protocol import JobIntent, Notice
+from rackward.adapters.kubernetes.names import PREFIX
+from rackward.adapters.kubernetes.observe.gangs import Gang
+from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.records import Record
+from rackward.events.roles import slice_sizes
+from rackward.files.messages import first_few
+from rackward.state.cluster import Cluster
+from rackward.state.records import Job
+
+_LONGEST_WHY = 600  # an Event has 1,000 characters, and the advice comes last
+# The core's sentences are those of `status`, for someone who has Rackward's commands and its config.
+_REWORDINGS = [
+    (re.compile(theirs), ours)
+    for theirs, ours in {
+        r"run until `rackward resume`": "run until an administrator confirms the fault",
+        r"until `rackward (rack )?resume`": "until an administrator ends that",
+        r"until `node return`": "until an administrator returns it",
+        r"; `(node return|resume)\b[^;)]*": "",
+        r"\bmax_slice (\d+)": r"the site's limit of \1",
+        r"\b(hot_swap|lend_spares|max_stops_per_hour)\b": r"the site's setting \1",
+        r"has no hang-after": f"has no annotation {PREFIX}hang-after",
+        r"its hang-after": f"its annotation {PREFIX}hang-after",
+        r"is not restart-safe": f"has no annotation {PREFIX}restart-safe",
+    }.items()
+]
+_ENDS_WAIT = {
+    "capacity": "It starts when enough nodes come free, and a higher priority would put it earlier in line",
+    "fragmentation": "It starts when other jobs end, or are moved to make room",
+    "hardware": "It starts when enough nodes are back in service",
+    "restriction": "To use other nodes, create it again with a pod template that allows them",
+    "hold": "A priority above that job's would put it first",
+}
+_OPTIONS = {"slice": "it would fit now", "restart-safe": "it could borrow spares"}
+_SLICE, _POOL = f"the annotation {PREFIX}slice", f"the annotation {PREFIX}pool"
+_AT_FAULT = {  # by the reason for a rejection
+    **dict.fromkeys(("not_a_multiple", "slice_too_large"), _SLICE),
+    **dict.fromkeys(("never_fits", "slices_never_fit", "roles_never_fit"), f"its size or {_SLICE}"),
+    **dict.fromkeys(("unknown_pool", "several_pools"), _POOL),
+    "too_few_nodes": f"its size or {_POOL}",
+    "unknown_class": f"the annotation {PREFIX}class",
+}
+
+
+class Said(NamedTuple):
+    reason: str  # of the Event, and of the condition
+    message: str
+    ranks: frozenset[int] = frozenset()  # those that it is most about
+
+
+def for_owner(text: str) -> str:
+    for theirs, ours in _REWORDINGS:
+        text = theirs.sub(ours, text)
+    return text[:1].upper() + text[1:]
+
+
+def of_notice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Said:
+    why = for_owner(notice.text)[:_LONGEST_WHY]
+    sentences = filter(None, (why, *_advice(notice, job, gang, quota)))
+    return Said(notice.topic.capitalize(), ". ".join(sentences), frozenset(job.lost))
+
+
+def _advice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Iterator[str]:
+    if notice.topic == "rejected":
+        yield from _for_rejection(job, quota)
+    elif notice.topic == "waiting":
+        yield _ENDS_WAIT.get(notice.cause) or _for_own_wait(gang, quota)
+        for word, _, value in (option.partition("=") for option in notice.options):
+            yield f'Created again with the annotation {PREFIX}{word}: "{value}", {_OPTIONS[word]}'
+    elif notice.topic == "stalled":
+        yield "The stall ends with the next step in its log"
+    elif notice.topic == "degraded" and job.lost and not job.plans:
+        if job.terms.repair == "none":
+            yield "To run it on other nodes, create it again"
+        else:
+            yield "It needs a healthy node in the same rack, or room for the whole slice in another"
+
+
+def _for_own_wait(gang: Gang, quota: Quota | None) -> str:
+    """Where the workload itself is not ready."""
+    if gang.suspended:
+        return "It gets nodes once " + ("Kueue admits it" if quota else "it is no longer suspended")
+    if gang.missing and not (gang.staged or gang.problem):
+        return f"It gets nodes once all its {gang.size} pods exist, and it lacks {gang.missing}"
+    return ""
+
+
+def _for_rejection(job: Job, quota: Quota | None) -> Iterator[str]:
+    if job.why and (what := _AT_FAULT.get(job.why.code)):
+        what += f", or remove {PREFIX}spread" if job.why.data.get("spread") else ""
+        yield f"Change {what}. If its pod template cannot be changed, create it again"
+    if quota is not None:
+        yield (
+            "Its Kueue Workload is deactivated, to free its quota. Once that is corrected, run: "
+            f"kubectl -n {quota.metadata.namespace} patch workload {quota.metadata.name} --type=merge -p "
+            """'{"spec":{"active":true}}'"""
+        )
+
+
+def of_intent(intent: JobIntent, before: Record, rack_of: Mapping[str, str], cluster: Cluster) -> Said:
+    why = f": {intent.reason}" if intent.reason else ""
+    left_behind = (cluster.nodes.get(name) for name in before.nodes if name and name not in intent.nodes)
+    faults = [f"{node.name}: {node.reason}" for node in left_behind if node and node.health != "healthy"]
+    why = for_owner(why + (f" ({'; '.join(faults[:3])})" if faults else ""))
+    if intent.want != "run":
+        reason, message = {
+            "stop": ("Stopping", "Its pods are evicted, and their replacements wait"),
+            "queue": ("Requeued", "Its pods are deleted, and it waits to be placed again"),
+            "end": ("Cancelled", "It is cancelled"),
+        }[intent.want]
+        return Said(reason, message + why)
+    if waiting := [str(rank) for rank, name in enumerate(intent.nodes) if name is None]:
+        return Said("Degraded", f"Rank {first_few(waiting)} waits for a node{why}")
+    if len(before.nodes) != len(intent.nodes):
+        racks = first_few(list(dict.fromkeys(rack_of.get(name or "", "?") for name in intent.nodes)))
+        sizes = slice_sizes(intent.roles)
+        return Said("Placed", f"{len(intent.nodes)} pods in slices of {sizes}, on rack {racks}{why}")
+    pairs = enumerate(zip(before.nodes, intent.nodes, strict=True))
+    moved = [(rank, old, new) for rank, (old, new) in pairs if old != new]
+    if not moved:
+        return Said("Resumed", f"It runs on the same nodes{why}")
+    homes = {rack_of.get(name or "") for name in before.nodes}
+    left = any(rack_of.get(new or "") not in ({rack_of.get(old)} if old else homes) for _, old, new in moved)
+    steps = [f"{rank}{f' from {old}' if old else ''} to {new}" for rank, old, new in moved]
+    ranks = frozenset(rank for rank, _, _ in moved)
+    return Said("SliceMoved" if left else "NodeSwapped", f"Rank {first_few(steps)}{why}", ranks)
