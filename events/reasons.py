@@ -156,7 +156,7 @@ _SENTENCES = {
     "spares_outranked": "at priority {priority}, it outranks every job that the spares of {racks} protect",
     "spares_after_wait": "it has waited {waited}, and only the spares of {racks} were in its way",
     "spares_after_fault": "a fault has stopped it, and only the spares of {racks} were in its way",
-    "spares_after_resize": "it replaces a replica of another size, and only the spares of {racks} were in its way",
+    "spares_after_resize": "it had nodes before its resize, and only the spares of {racks} were in its way",
     "spares_closed": "it no longer needs them, or they would no longer start it",
     # Repair
     "onto_spares": "{why}, and the spares of {rack} give way to it",

@@ -14,7 +14,7 @@ from rackward.placement.fit import racks_by_shape, slices_that_fit
 from rackward.placement.packing import Demand, pack, worth_trying
 from rackward.placement.rack_choice import RackChoice
 from rackward.placement.role_limits import share_out
-from rackward.placement.room import best_first, changed, narrowed, slices_in, usable
+from rackward.placement.room import best_first, changed, narrowed, slices_in, usable, with_kin
 from rackward.placement.seats import best_seat
 from rackward.state.cluster import Cluster
 from rackward.state.index.queue import Need
@@ -99,6 +99,9 @@ class Draft:
     def join(self, seat: Seat, need: Need) -> None:
         if seat.lent and not need.borrower:
             self.take(seat.rack, [seat.node], need)  # it is a spare no longer
+        elif need.kin:
+            self._undo.append(room := self.rooms.by_rack[seat.rack])
+            self.rooms.put(with_kin(room, need.kin, 1))
         self.stop_sharing(seat.rack, seat.node)
         self._offer(seat._replace(gpus=seat.gpus - need.gpus, lent=seat.lent and need.borrower))
 

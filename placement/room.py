@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from rackward.events.jobs import Kin
 from rackward.events.settings import Policy
 from rackward.state.index.queue import Need
 from rackward.state.index.rooms import Room, Shape
@@ -71,12 +72,15 @@ def best_first(room: Room, need: Need, idle: Sequence[str]) -> Sequence[str]:
     return [*others, *(name for name in idle if name in spares)]
 
 
+def with_kin(room: Room, kin: Kin, nodes: int) -> Room:
+    return replace(room, kin=frozenset((Counter(dict(room.kin)) + Counter({kin: nodes})).items()))
+
+
 def changed(room: Room, free: tuple[str, ...], taken: int, need: Need) -> Room:
     """The room once the job has `taken` more of its nodes, or with a negative count fewer."""
     headroom = room.headroom - (0 if need.borrower else taken)
     if need.kin:
-        kin = Counter(dict(room.kin)) + Counter({need.kin: taken})
-        room = replace(room, kin=frozenset(kin.items()))
+        room = with_kin(room, need.kin, taken)
     if not need.protected:
         return replace(room, free=free, headroom=headroom)
     protected = room.protected + taken

@@ -26,7 +26,7 @@ def best_seat(rooms: Rooms, need: Need) -> Seat | None:
 def seats_for(room: Room, need: Need) -> Iterator[Seat]:
     """The job may join a node that the spare rule would let it have, were that node empty."""
     shape = room.shape
-    for seat in room.seats:
+    for seat in () if room.repels(need.kin) else room.seats:
         if seat.gpus >= need.gpus and need.allows(room.rack, seat.node):
             emptied = shape._replace(free=shape.free + 1, headroom=shape.headroom + (not seat.lent))
             if usable(emptied, need) > 0:

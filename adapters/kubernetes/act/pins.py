@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
+from rackward.adapters.kubernetes.observe.exclusive import selector_for
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import has_kueues_gate
 from rackward.adapters.kubernetes.observe.pod_fit import as_written, refusal_of
@@ -44,4 +45,6 @@ async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequen
         ready, lambda each: writes.ungate(cache, each[0], gang.name, each[1], gang.marks(each[0]))
     )
     followers = [pod for pod in gang.followers if has_gate(pod) and not is_leaving(pod) and not gang.problem]
-    await writes.for_each(followers, lambda pod: writes.ungate(cache, pod))
+    first = observed.nodes.get(next(iter(nodes), None) or "")
+    free = [(pod, within) for pod in followers if (within := selector_for(gang, pod, first)) is not None]
+    await writes.for_each(free, lambda each: writes.ungate(cache, each[0], within=each[1]))

@@ -14,6 +14,7 @@ from rackward.adapters.kubernetes.act.pins import closed_nodes, pin
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
+from rackward.adapters.kubernetes.observe.exclusive import anchors, left_behind
 from rackward.adapters.kubernetes.observe.fleet import is_silent
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving, is_over, unschedulable
 from rackward.adapters.kubernetes.observe.shares import shortage_on
@@ -72,6 +73,7 @@ class GangReconciler:
             return "waiting" if started or self._leaving else "done"
         if not self.gang.replaced:
             return "done"  # they would be lost for good, so they stay and the core adopts them
+        started += (pod for pod in anchors(self.gang) if not has_gate(pod))  # it would keep their rack
         if self.intent.want == "stop" and None not in self.intent.nodes:
             return await self._evict(started)
         return await self._remove(started, self._leaving)
@@ -124,7 +126,7 @@ class GangReconciler:
                 await writes.delete_workload(self.cache, kind.path(gang.namespace, each.name), each.uid)
             return "waiting"
         # Where a controller makes more pods, they are another job.
-        pods = [pod for _, pod in gang.live]
+        pods = [*(pod for _, pod in gang.live), *anchors(gang)]
         return await self._remove(
             [pod for pod in pods if not (gang.replaced and gang.recurs and has_gate(pod))], self._leaving
         )
@@ -143,6 +145,7 @@ class GangReconciler:
         await end_tests(self.cache, self.observed, tests_on(self.observed.tests, nodes))
         live = sorted(gang.live, key=lambda each: each[0])
         misplaced = [pod for rank, pod in live if not has_gate(pod) and not self._is_for(pod, nodes[rank])]
+        misplaced += left_behind(gang, nodes, self.observed.nodes)
         if misplaced and not gang.replaced:
             raise RefusedError(f"Rackward does not delete pod {misplaced[0].metadata.name}: {gang.fragile}")
         # No rank is started while its old pod may still write. A pod that another has deleted keeps its

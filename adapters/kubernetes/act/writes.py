@@ -50,9 +50,17 @@ def _path(pod: Pod) -> str:
 
 
 async def ungate(
-    cache: ClusterCache, pod: Pod, gang: str = "", node: Node | None = None, marks: Mapping[str, str] = {}
+    cache: ClusterCache,
+    pod: Pod,
+    gang: str = "",
+    node: Node | None = None,
+    marks: Mapping[str, str] = {},
+    within: Mapping[str, str] = {},
 ) -> None:
-    """Pins the pod to `node`, or with none leaves it to kube-scheduler. `gang` marks it as that one's."""
+    """Pins the pod to `node`, or else leaves it to kube-scheduler, among the nodes with the labels `within`.
+
+    `gang` marks it as that one's.
+    """
     meta, spec = pod.metadata, pod.spec
     at = next(n for n, gate in enumerate(spec.scheduling_gates) if gate.name == names.GATE)
     steps: list[dict[str, Any]] = [
@@ -65,9 +73,10 @@ async def ungate(
         marks[names.OWN_HOSTNAME] = "true"
     steps += _additions("/metadata/annotations", meta.annotations, marks)
     if node is not None:
-        hostname = node.metadata.labels.get(names.HOSTNAME, node.metadata.name)
-        steps += _additions("/spec/nodeSelector", spec.node_selector, {names.HOSTNAME: hostname})
-        # It can land on no other node, so it need not wait for the fence on this one to move.
+        within = {names.HOSTNAME: node.metadata.labels.get(names.HOSTNAME, node.metadata.name)}
+    if within:
+        steps += _additions("/spec/nodeSelector", spec.node_selector, within)
+        # It can take no other node's GPUs, so it need not wait for the fence on this one to move.
         fences = ({"key": k, "operator": "Exists", "effect": "NoSchedule"} for k in (names.SPARE, names.HELD))
         steps += _tolerations(pod, fences)
     try:

@@ -7,12 +7,14 @@ from typing import Literal
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from rackward.adapters.base.opt_in import is_yes
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Condition, Pod, PodSpec
+from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS
 from rackward.adapters.kubernetes.observe.pod_fit import as_written
-from rackward.adapters.kubernetes.observe.workloads.blueprint import PLAIN_PODS, Blueprint
+from rackward.adapters.kubernetes.observe.workloads.blueprint import PLAIN_PODS, Blueprint, WorkloadKind
 
 KUEUE = "kueue.x-k8s.io/"
 _KUEUE_TOPOLOGY = tuple(
@@ -77,6 +79,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
     recurs: bool = False  # no uid tells this gang from a later one of its name
     partial: bool = False  # other pods may share its nodes
     unclaimed: bool = False  # a gated pod whose workload is gone, is not seen, or has no rank for it
+    rack_label: str = ""  # the site's, which may be none of the usual ones
     problem: str = ""  # why it cannot be placed
     at_check: bool = False  # it wants nodes now, and Kueue admits it once it has them
 
@@ -153,7 +156,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def shapes(self) -> dict[bytes, PodSpec]:
-        return _shapes(self.examples, self.kind.role_label)
+        return _shapes(self.examples, self.kind)
 
     def shapes_of(self, ranks: range) -> dict[bytes, PodSpec]:
         """Those of these ranks. Their templates stand in for pods that come only once others run."""
@@ -165,9 +168,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
                 for first, role in zip(starts, self.roles, strict=False)
                 if first < ranks.stop and ranks.start < first + role.count
             ]
-            self._shapes_by_ranks[ranks] = _shapes(
-                [*filter(is_live, own)] or own or templates, self.kind.role_label
-            )
+            self._shapes_by_ranks[ranks] = _shapes([*filter(is_live, own)] or own or templates, self.kind)
         return self._shapes_by_ranks[ranks]
 
     @cached_property
@@ -175,12 +176,20 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return {}
 
     @property
+    def other_domain(self) -> str:
+        """The node label of domains that its controller keeps its pods in, if those are not racks."""
+        labels = (role.domain.label for role in self.roles if role.domain)
+        return next((label for label in labels if label != self.rack_label and label not in RACK_LABELS), "")
+
+    @property
     def placer(self) -> Literal["rackward", "kueue", "kube-scheduler"]:
         pods = (*self.templates, *(pod for _, pod in self.pods))
         if any(map(kueue_places, pods)):
             return "kueue"
         ours = any(has_gate(pod) or names.PINNED in pod.metadata.annotations for pod in pods)
-        return "rackward" if ours else "kube-scheduler"
+        # Where the gate is injected, a leader with no GPUs may be the only pod that shows it yet.
+        ours |= self.staged and not self.pods and any(map(has_gate, self.followers))
+        return "rackward" if ours and not self.other_domain else "kube-scheduler"
 
     @property
     def managed(self) -> bool:
@@ -204,10 +213,20 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return merged
 
 
-def _shapes(pods: list[Pod], role_label: str) -> dict[bytes, PodSpec]:
+def _shapes(pods: list[Pod], kind: WorkloadKind) -> dict[bytes, PodSpec]:
     """Their different specs, by their encoding. A gang may have thousands, alike within owner and role."""
     kinds = {}
     for pod in pods:
-        owner = pod.metadata.controller
-        kinds[owner.uid if owner else id(pod), pod.metadata.labels.get(role_label)] = pod
-    return {msgspec.json.encode(spec): spec for spec in map(as_written, kinds.values())}
+        owner, role, tie = (
+            pod.metadata.controller,
+            pod.metadata.labels.get(kind.role_label),
+            kind.follows(pod),
+        )
+        kinds[owner.uid if owner else id(pod), role, tie.label if tie else ""] = pod
+    specs = (_untied(as_written(pod), label) for (*_, label), pod in kinds.items())
+    return {msgspec.json.encode(spec): spec for spec in specs}
+
+
+def _untied(spec: PodSpec, label: str) -> PodSpec:
+    """A selector for its leader's rack does not limit the gang: the next pod gets the next leader's."""
+    return replace(spec, node_selector={key: v for key, v in spec.node_selector.items() if key != label})

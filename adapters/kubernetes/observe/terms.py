@@ -11,8 +11,10 @@ from rackward.adapters.base.opt_in import OptIn, consent_withdrawn, read_words
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.allowed_nodes import Allowed
+from rackward.adapters.kubernetes.observe.exclusive import why_not_placed, with_kin
 from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang, is_bound, is_pinned
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Role
@@ -39,6 +41,7 @@ _NOT_WORDS = (
     names.OWN_HOSTNAME,
     names.CONTINUES,
     names.INJECTED,
+    STARTS_WITH,
 )
 _TAKES = {
     "slice": "a number of nodes",
@@ -76,6 +79,8 @@ def _words(gang: Gang) -> tuple[dict[str, Any], list[str]]:
         fields |= {"roles": roles, "slice": None, "restart_safe": all(consents)}  # they stop together
     elif gang.is_stray:  # it would be rejected for its slice, with no word of what is really missing
         fields.pop("slice", None)
+    elif dictated := _dictated(gang, gang.roles):
+        fields["slice"] = dictated
     elif "slice" in fields:
         fields["slice"] = _fitted(gang, fields["slice"], gang.size)
     return fields, sorted(ignored)[:8]
@@ -86,7 +91,14 @@ def _role_of(gang: Gang, part: list[Role]) -> tuple[RoleSpec, bool]:
     own = _read(gang.annotations_of([role.template for role in part])).spec
     name, nodes = part[0].name[:MAX_ROLE_NAME] or "unnamed", sum(role.count for role in part)
     size = _fitted(gang, own["slice"], nodes) if "slice" in own else None
-    return RoleSpec(name, nodes, size), "restart_safe" in own
+    return RoleSpec(name, nodes, _dictated(gang, part) or size), "restart_safe" in own
+
+
+def _dictated(gang: Gang, part: Sequence[Role]) -> int | None:
+    """The slice that their controller gives these roles, whatever their annotations say."""
+    if not part or part[0].domain is None or gang.other_domain:
+        return None
+    return min(part[0].domain.pods or sum(role.count for role in part), gang.size)
 
 
 def _fitted(gang: Gang, size: int, nodes: int) -> int:
@@ -108,9 +120,11 @@ def ignored_annotations(gang: Gang) -> list[str]:
         hint = (
             f" (it takes {_TAKES[key]})"
             if key in _TAKES
-            else did_you_mean(key, [*_TAKES, "pool", "exclusive"])
+            else did_you_mean(key, [*_TAKES, "pool", "exclusive", "starts-with"])
         )
         found.append(f"{names.PREFIX}{word}{hint}")
+    if STARTS_WITH in gang.annotations and not partners_of(gang):
+        found.append(f"{STARTS_WITH} (it takes the names of other LeaderWorkerSets, and is only for those)")
     return found
 
 
@@ -163,11 +177,16 @@ class TermsInput(Struct, frozen=True):
 
 
 def terms_of(gang: Gang, observed: KubeView, given: TermsInput, options: Options) -> Terms:
+    return with_kin(_terms_alone(gang, observed, given, options), gang)
+
+
+def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Options) -> Terms:
     placer, record, allowed, quota = gang.placer, given.record, given.allowed, given.quota
     why_not = _why_not_running(gang, bool(record.nodes))
     seen = Terms(
         priority=priority_of(gang, quota),
         ends_at=gang.ends_at,
+        starts_with=partners_of(gang),
         not_running="starting" if why_not else "",
         why_not_running=why_not,
     )
@@ -175,7 +194,7 @@ def terms_of(gang: Gang, observed: KubeView, given: TermsInput, options: Options
         why = "Kueue's topology-aware scheduling places it" if placer == "kueue" else "it shares its nodes"
         return replace(seen, stoppable=False, repair="none", protection=why)
     live = [pod for _, pod in gang.live]
-    steered = placer == "rackward" or given.advised
+    steered = placer == "rackward" or (given.advised and not gang.other_domain)
     # With no controller to replace a pod, a rank can be repaired only once its owner has.
     replaced = gang.replaced or not record.nodes or bool(gang.gated)
     lasts = gang.ending != "failed" or can_restart(gang, options)
@@ -189,6 +208,7 @@ def terms_of(gang: Gang, observed: KubeView, given: TermsInput, options: Options
     budget = observed.budget_against([*live, *live[-1:] * gang.missing])
     withdrawn = consent_withdrawn(given.submitted, _words(gang)[0])
     protections = (
+        gang.other_domain and why_not_placed(gang),
         "" if steered else f"its pods lack the scheduling gate {names.GATE}",
         gang.fragile,
         "" if lasts else "it has failed",

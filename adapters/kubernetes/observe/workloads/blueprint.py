@@ -11,12 +11,27 @@ from rackward.adapters.base.opt_in import node_count
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Owner, Pod
 from rackward.events.groups import grouped
+from rackward.events.jobs import Kin
 
 Ending = Literal["", "finished", "failed"]
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("Complete", "Completed", "Succeeded", "SuccessCriteriaMet"), "finished"),
     **dict.fromkeys(("Failed", "FailureTarget"), "failed"),
 }
+
+
+class Domain(Struct, frozen=True):
+    """A controller keeps pods on nodes that have one value of this label."""
+
+    label: str
+    pods: int = 0  # in each domain. 0 is all those of the gang's roles that have this.
+
+
+class Tie(Struct, frozen=True):
+    """A controller gave a pod a selector for this label, with the value of its leader's node."""
+
+    label: str
+    behind: int  # by how many indexes it follows that leader
 
 
 class Role(Struct, frozen=True):
@@ -26,6 +41,8 @@ class Role(Struct, frozen=True):
     each: int = 1  # pods for each of a JobSet's Jobs
     first: int = 0  # its pods' lowest index, where that is not 0
     gangs: int = 1  # how many like it the workload asks for, where `split` makes them
+    domain: Domain | None = None
+    kin: Kin | None = None
 
 
 class Blueprint(Struct, frozen=True):
@@ -55,8 +72,19 @@ class Blueprint(Struct, frozen=True):
     def of_group(self, group: str) -> "Blueprint":
         return replace(self, roles=self.group_roles.get(group, self.roles), group_roles={})
 
-    def by_slice(self) -> dict[int, list[Role]]:
-        """The roles that share slices, by the size that their templates ask for. 0 is none."""
+    def by_slice(self) -> dict[int | str, list[Role]]:
+        """The roles that share slices, by the size that their templates ask for. 0 is none.
+
+        Those whose controller dictates their slices are apart from the others, under a name.
+        """
+        if not any(role.domain for role in self.roles):
+            return dict(self._by_size_asked().items())
+        free = replace(self, roles=tuple(role for role in self.roles if not role.domain))._by_size_asked()
+        keys: dict[str, int | str] = {role.name: size for size, part in free.items() for role in part}
+        keys |= {role.name: role.name if role.domain.pods else "" for role in self.roles if role.domain}
+        return grouped((keys[role.name], role) for role in self.roles)
+
+    def _by_size_asked(self) -> dict[int, list[Role]]:
         asked = (role.template.metadata.annotations.get(f"{names.PREFIX}slice", "") for role in self.roles)
         parts = grouped(zip((node_count(text.strip()) for text in asked), self.roles, strict=True))
         # A leader with no size of its own shares its workers' slices, where that comes out even.
@@ -120,6 +148,13 @@ class WorkloadKind(Kind, frozen=True):
 
     def made_for_other_size(self, pod: Pod, size: int) -> bool:
         return False
+
+    def follows(self, pod: Pod) -> Tie | None:
+        return None
+
+    def anchored_by(self, pod: Pod) -> str:
+        """The node label whose value a pod with no GPUs must share with the gang's first rank."""
+        return ""
 
     def cancels(self, blueprint: Blueprint) -> list[tuple[Kind, Owner]]:
         """What to delete, from the top, to cancel one of its gangs. With nothing, its pods are deleted."""
