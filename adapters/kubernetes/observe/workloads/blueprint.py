@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rackward.adapters.base.opt_in import node_count
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Owner, Pod
+from rackward.adapters.kubernetes.observe.workloads.serving import Serving
 from rackward.events.groups import grouped
 from rackward.events.jobs import Kin
 
@@ -56,6 +57,7 @@ class Blueprint(Struct, frozen=True):
     group_roles: dict[str, tuple[Role, ...]] = {}  # of those groups that have other roles
     time_limit: int | None = None
     ends_at: float | None = None
+    serving: Serving | None = None  # where its gangs are the replicas of a service
     fragile: str = ""  # why it would fail for good if a pod were deleted
     loose: bool = False  # its pods may have nothing to do with each other, as those that share nodes do not
     deleted: bool = False  # its pods are still to go
@@ -124,6 +126,10 @@ class WorkloadKind(Kind, frozen=True):
         """It may raise `msgspec.ValidationError`."""
         conditions = msgspec.convert(status.get("conditions") or (), tuple[Condition, ...])
         return next(filter(None, (_ENDINGS.get(c.type) for c in conditions if c.status == "True")), "")
+
+    def serving(self, spec: dict[str, Any], status: dict[str, Any]) -> Serving | None:
+        """For a kind whose gangs are the replicas of a service. It may raise `msgspec.ValidationError`."""
+        return None
 
     def group_of(self, pod: Pod) -> str:
         """The gang of its workload that the pod is in. "" is the whole workload."""

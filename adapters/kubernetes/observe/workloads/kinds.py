@@ -33,6 +33,7 @@ def read_blueprint(kind: WorkloadKind, workload: Workload) -> Blueprint:
         status = msgspec.convert(workload.status or {}, dict[str, Any])
         started, ending = msgspec.convert(status, _Status).start_time, kind.ending(status)
         found = kind.read(workload.metadata, msgspec.convert(workload.spec, dict[str, Any]))
+        found = replace(found, serving=kind.serving(msgspec.convert(workload.spec, dict[str, Any]), status))
     except msgspec.ValidationError as error:
         return Blueprint(kind, workload.metadata, unreadable=str(error)[:200])
     if found.time_limit is not None and started and not found.suspended:

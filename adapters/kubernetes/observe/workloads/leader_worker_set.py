@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from rackward.adapters.kubernetes.api.objects import Meta, Part, Pod
+from rackward.adapters.kubernetes.api.objects import Condition, Meta, Part, Pod
 from rackward.adapters.kubernetes.observe.workloads.blueprint import (
     Blueprint,
     Domain,
@@ -15,6 +15,7 @@ from rackward.adapters.kubernetes.observe.workloads.blueprint import (
     WorkloadKind,
     number_on,
 )
+from rackward.adapters.kubernetes.observe.workloads.serving import Serving, count_of
 from rackward.events.jobs import Kin
 
 LWS = "leaderworkerset.sigs.k8s.io/"
@@ -36,6 +37,20 @@ class _Group(Part, frozen=True, kw_only=True):
     sub_group_policy: _Subgroups | None = None
 
 
+class _Budget(Part, frozen=True, kw_only=True):
+    max_unavailable: int | str = 1
+    max_surge: int | str = 0
+
+
+class _Rollout(Part, frozen=True, kw_only=True):
+    rolling_update_configuration: _Budget = field(default_factory=_Budget)
+
+
+class _Status(Part, frozen=True, kw_only=True):
+    ready_replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
 class LeaderWorkerSet(WorkloadKind, frozen=True):
     name_label, group_label = f"{LWS}name", f"{LWS}group-index"
     selector = (name_label, group_label)
@@ -50,6 +65,17 @@ class LeaderWorkerSet(WorkloadKind, frozen=True):
             return found
         # A group that restarts has no pods for a moment, and must keep its nodes.
         return replace(found, groups=tuple(map(str, range(min(groups, _MAX_EMPTY_GROUPS)))))
+
+    def serving(self, spec: dict[str, Any], status: dict[str, Any]) -> Serving:
+        budget = msgspec.convert(spec.get("rolloutStrategy", {}), _Rollout).rolling_update_configuration
+        replicas, seen = msgspec.convert(spec.get("replicas", 1), int), msgspec.convert(status, _Status)
+        return Serving(
+            replicas,
+            seen.ready_replicas,
+            count_of(budget.max_unavailable, replicas, round_up=False),
+            count_of(budget.max_surge, replicas, round_up=True),
+            any((each.type, each.status) == ("UpdateInProgress", "True") for each in seen.conditions),
+        )
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
         worker = number_on(pod, f"{LWS}worker-index")
