@@ -90,7 +90,7 @@ class PodSorter:
     def build(self, home: Home, pods: list[Pod], workloads: Workloads, gpus: int) -> SortedPods:
         """`gpus` is how many a whole node has."""
         self._gpus, self._sorted = gpus, SortedPods()
-        self._before, self._now = self._memories.pop(home, None) or _Memory(), _Memory()
+        self._before, self._now = self._memories.pop(home, _Memory()), _Memory()
         match home.sort:
             case "workload":
                 workload = workloads.by_uid(home.key)
@@ -101,7 +101,7 @@ class PodSorter:
             case "background":
                 self._sorted.background += pods
             case "retired":
-                self._left_over(*pods)
+                self._left_over(pods[0])
             case "preemptible":
                 self._sorted.preemptible += (pod for pod in pods if self._uses_gpus(pod) and not is_over(pod))
             case "orphan":

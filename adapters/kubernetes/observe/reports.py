@@ -12,7 +12,7 @@ from rackward.adapters.kubernetes.observe.admission_check import as_admitted
 from rackward.adapters.kubernetes.observe.allowed_nodes import AllowedNodes
 from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_in, signals_of, switch_of
-from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_over
+from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_bound, is_over
 from rackward.adapters.kubernetes.observe.identity import after_rejection, identify, is_of
 from rackward.adapters.kubernetes.observe.kueue import awaits_admission
 from rackward.adapters.kubernetes.observe.records import Record
@@ -213,6 +213,8 @@ class Reporter:
             return False  # its priority is not known yet
         places = [pod.spec.node_name for _, pod in gang.pods if not is_over(pod)]
         touches = gang.at_check or any(not name or name in observed.rack_of for name in places)
+        # Its ranks may be created only once a pod with no GPUs has run.
+        touches = touches or any(map(has_gate, gang.followers))
         return not gang.ending and (touches or (bool(gang.problem) and gang.managed))
 
     def _fleet(self, observed: KubeView, names: Collection[str]) -> Iterator[f.Fact]:
