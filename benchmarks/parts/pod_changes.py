@@ -23,8 +23,8 @@ from benchmarks.parts.kubernetes import RACKWARD, TESTS, running_rackward
 from benchmarks.scenarios import Options
 from benchmarks.table import Row
 
-SIZES = ((8, 556), (144, 10_000))  # racks, and pods in all
-RACK, GANG = 16, 14
+SIZES = ((7, 547), (128, 10_000))  # racks, and pods in all. Seven are the most that 128 nodes make.
+RACK, GANG = 18, 16
 PAUSE = 0.2  # between two changes
 SECONDS = 320.0  # long enough for the complete report that comes every five minutes
 TARGET = 2.0
