@@ -13,6 +13,7 @@ from rackward.adapters.base.protocol import JobIntent, Mark, Notice, RefusedErro
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.admission_policy import AdmissionPolicy, lift_guard
+from rackward.adapters.kubernetes.act.check_answers import CheckAnswers
 from rackward.adapters.kubernetes.act.fences import apply_fence, bar_faulty
 from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_copy, finish_restart
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
@@ -56,6 +57,7 @@ class Kubernetes:
         self._cache, self._reporter = ClusterCache(options), Reporter(options, runtime)
         self._owners = Owners(self._cache, self._reporter, runtime)
         self._node_events = NodeEvents(self._cache, runtime)
+        self._answers = CheckAnswers(self._cache, self._reporter, runtime)
         self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
@@ -71,6 +73,7 @@ class Kubernetes:
             AdmissionPolicy(cache, reporter, runtime).run,
             self._owners.run,
             self._node_events.run,
+            *[self._answers.run] * self._options.admission_check,
         ]
 
     async def watch(self) -> AsyncGenerator[Sequence[Fact], None]:
@@ -127,6 +130,7 @@ class Kubernetes:
                 self._busy.discard(intent.job)
 
     async def tell(self, notice: Notice) -> None:
+        self._answers.hear(notice)
         async with self._cache:
             observed = await self._observe_unless_released(notice.pool)
             await self._owners.tell(observed, notice)

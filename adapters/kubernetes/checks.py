@@ -22,6 +22,7 @@ from rackward.adapters.kubernetes.observe.pod_fit import tolerates
 from rackward.adapters.kubernetes.observe.terms import spec_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
+from rackward.adapters.kubernetes.queue_checks import check_queues
 from rackward.adapters.kubernetes.rights import Right, needed_rights
 from rackward.adapters.kubernetes.watch.ranks import why_not_read
 from rackward.events.settings import DEFAULT_POOL, Settings
@@ -55,6 +56,7 @@ async def check_setup(options: Options, settings: Settings) -> Sequence[Check]:
             checks.append(await _namespace_check(cache, enforces(settings)))
             if settings.validation is not None and enforces(settings):
                 checks.append(await _test_check(cache))
+            checks += await check_queues(cache, observed.checks)
     except (ApiError, msgspec.DecodeError) as error:
         remedy = "Check that `kubectl get nodes` works with the same kubeconfig and context."
         return [*checks, Check("kubernetes", "failed", str(error), remedy)]
@@ -108,6 +110,8 @@ async def _rights_check(api: Api, options: Options, enforcing: bool) -> Check:
     remedy = f"Grant these, or use the Helm chart's service account with `--set mode={mode}{restart}`."
     if options.test_template and any(what.startswith("podtemplates") for what in missing):
         remedy += " The rights to run tests come with `validation.enabled`."
+    if any(what.startswith("admissionchecks/status") for what in missing):
+        remedy += " The rights to answer Kueue come with `admissionCheck.enabled`."
     if options.progress_namespaces and any(what.startswith(("pods/log", "pods/exec")) for what in missing):
         remedy += " It takes namespaces in `progress.namespaces` and `progress.evidenceNamespaces`."
     return Check("kubernetes rights", "failed", f"{mode} mode needs these too: {lacking}.", remedy)

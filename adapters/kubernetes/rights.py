@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from rackward.adapters.kubernetes import names
+from rackward.adapters.kubernetes.observe.admission_check import CHECK, CLUSTER_QUEUE, FLAVOR
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 from rackward.adapters.kubernetes.options import Options
@@ -26,7 +27,10 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
         ("list watch", "", "configmaps", own),
         ("list watch", "policy", "poddisruptionbudgets"),
         *(("list watch", kind.group, kind.plural) for kind in (*KINDS, *QUOTA_KINDS)),
+        *(("list watch", kind.group, kind.plural) for kind in (CHECK, FLAVOR, CLUSTER_QUEUE)),
     ]
+    if options.admission_check:
+        rows += [("patch", CHECK.group, f"{plural}/status") for plural in (CHECK.plural, "workloads")]
     if enforcing:
         rows += [
             ("patch", "", "nodes"),

@@ -102,8 +102,8 @@ class Upkeep:
 
     def _for_name(self, observed: KubeView, name: str, pools: set[str]) -> Iterator[Awaitable[object]]:
         cache, cluster = self.cache, self.runtime.cluster
-        current, gang = self.reporter.job_of(observed, name), observed.gangs.get(name)
-        known = cluster.jobs.get(current)
+        current = self.reporter.job_of(observed, name)
+        known, gang = cluster.jobs.get(current), self.reporter.gang_of(observed, current)
         if gang and known and known.settled and cluster.pool_of(known).name in pools:
             yield from self._for_gang(observed, known, gang)
         left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
@@ -141,7 +141,7 @@ class Upkeep:
         elif self.reporter.runs_unplaced(observed, job, gang):
             if known.phase != "submitted":  # its slices are not known yet
                 yield grow(cache, observed, cluster, known, gang)
-        elif known.outcome == "rejected":
+        elif known.outcome == "rejected" and not gang.at_check:  # or else the check says so
             if (quota := observed.quotas.of(gang)) is not None and quota.is_held:
                 yield writes.deactivate(cache, quota)
         elif known.phase == "placed" and steady:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.admission_policy import guard_until, lift_guard
+from rackward.adapters.kubernetes.act.check_fallback import pass_unanswered
 from rackward.adapters.kubernetes.act.fences import mark_on, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.pins import closed_nodes
@@ -33,13 +34,16 @@ class Patrol(Struct):
     stranded: list[str] = []  # gangs that are gated while Rackward is down
     ungated: list[str] = []
     untested: list[str] = []  # nodes whose test was ended
+    answered: list[str] = []  # Kueue's Workloads
 
 
-async def patrol(options: Options, ungate: bool) -> Patrol:
+async def patrol(options: Options, ungate: bool, only_kueue: bool = False) -> Patrol:
     """Ungating scatters a gang for good, so without `ungate` it is only reported."""
     async with ClusterCache(options) as cache:
         observed, now = await cache.observe(), time.time()
         down = observed.alive_until is not None and now >= observed.alive_until
+        if only_kueue:  # in observe mode, where Rackward would let them all pass too
+            return Patrol(answered=await pass_unanswered(cache, observed, True, now))
 
         def lapsed(node: Node) -> bool:
             return (mark := mark_on(node)) is not None and 0 < mark.until <= now
@@ -79,6 +83,7 @@ async def patrol(options: Options, ungate: bool) -> Patrol:
         ]
         await end_tests(cache, observed, tests)
         found.untested = [node_of(pod) for pod in tests if not pod.metadata.deletion_timestamp]
+        found.answered = await pass_unanswered(cache, observed, down, now)
         return found
 
 

@@ -86,8 +86,14 @@ gateInjection:
   enabled: false
   namespaceSelector: {}
 
+# An AdmissionCheck for Kueue 0.15 or later, which admits a gang only once it has nodes. Name it in your
+# ClusterQueues. It adds the right to change the status of Workloads, in observe mode too.
+admissionCheck:
+  enabled: false
+  name: rackward
+
 # While Rackward is down, pins replaced pods to their old nodes, and after fail_open_after lifts its taints.
-# It runs only if a pool enforces.
+# It runs only if a pool enforces, or with admissionCheck, for which it then answers.
 watchdog:
   enabled: true
   every: 1m

@@ -27,6 +27,7 @@
 {{- $_ := set $backend "kind" "kubernetes" -}}
 {{- $_ := set $backend "namespace" .Release.Namespace -}}
 {{- $_ := set $backend "restart_failed" .Values.restartFailedJobs -}}
+{{- $_ := set $backend "admission_check" .Values.admissionCheck.enabled -}}
 {{- with .Values.progress -}}
 {{- with .namespaces }}{{ $_ := set $backend "progress_namespaces" . }}{{ end -}}
 {{- with .evidenceNamespaces }}{{ $_ := set $backend "evidence_namespaces" . }}{{ end -}}

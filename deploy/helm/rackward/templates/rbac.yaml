@@ -1,5 +1,8 @@
 {{- define "rackward.everywhere" -}}
 {{ include "rackward.readRules" . }}
+{{- if .Values.admissionCheck.enabled }}
+- {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, workloads/status], verbs: [patch]}
+{{- end }}
 {{- if include "rackward.enforces" . }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
@@ -7,7 +10,7 @@
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
 {{ include "rackward.guardRule" "create, patch, delete" }}
-# To free the quota of a workload that Rackward rejects.
+# To free the quota of a workload that Rackward rejects, and to mark one that retries.
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
 # For `rackward cancel`.
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [delete]}

@@ -1,22 +1,30 @@
 {{- define "rackward.watchdogEverywhere" -}}
 {{ include "rackward.readRules" . }}
+{{- if .Values.admissionCheck.enabled }}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+{{- end }}
+{{- if include "rackward.enforces" . }}
 - {apiGroups: [""], resources: [nodes, pods, pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{ include "rackward.guardRule" "delete" }}
 {{- end }}
+{{- end }}
 
 {{- define "rackward.watchdogAtHome" -}}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+{{- if include "rackward.enforces" . }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [rackward-guard], verbs: [patch]}
 {{- if include "rackward.testTemplate" . }}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 {{- end }}
+{{- end }}
 
-{{- if and .Values.watchdog.enabled (include "rackward.enforces" .) }}
+{{- if and .Values.watchdog.enabled (or (include "rackward.enforces" .) .Values.admissionCheck.enabled) }}
 {{- $atHome := include "rackward.watchdogAtHome" . }}
 {{- $args := list "watchdog" "--every" (toString .Values.watchdog.every) }}
 {{- if .Values.watchdog.ungate }}{{ $args = append $args "--ungate" }}{{ end }}
+{{- if not (include "rackward.enforces" .) }}{{ $args = append $args "--only-kueue" }}{{ end }}
 {{- include "rackward.account" (dict "root" . "suffix" "-watchdog" "everywhere" (include "rackward.watchdogEverywhere" .) "atHome" $atHome) }}
 ---
 apiVersion: apps/v1
