@@ -27,6 +27,7 @@ HELD = f"{PREFIX}held"
 BARRED = f"{PREFIX}barred"
 TAINTS = (SPARE, HELD, BARRED)
 CONTINUES = f"{PREFIX}continues"
+PAUSED = f"{PREFIX}paused"  # on a Kueue Workload that Rackward has deactivated, and must activate again
 RECORD = f"{PREFIX}record"
 RELEASED = "rackward-released"  # a ConfigMap, with a key for each released pool
 HEARTBEAT = "rackward-heartbeat"  # a ConfigMap; `until` is when Rackward counts as down

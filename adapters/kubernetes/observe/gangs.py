@@ -13,13 +13,10 @@ from rackward.adapters.base.opt_in import is_yes
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Condition, Pod, PodSpec
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS
+from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE as KUEUE
+from rackward.adapters.kubernetes.observe.kueue_topology import kueue_places
 from rackward.adapters.kubernetes.observe.pod_fit import as_written
 from rackward.adapters.kubernetes.observe.workloads.blueprint import PLAIN_PODS, Blueprint, WorkloadKind
-
-KUEUE = "kueue.x-k8s.io/"
-_KUEUE_TOPOLOGY = tuple(
-    f"{KUEUE}podset-{how}-topology" for how in ("required", "preferred", "unconstrained", "slice-required")
-)
 
 
 def is_over(pod: Pod) -> bool:
@@ -58,14 +55,6 @@ def unschedulable(pod: Pod) -> Condition | None:
 def opts_in(pod: Pod) -> bool:
     """The gate counts without the label, or the pod would wait for ever."""
     return is_yes(pod.metadata.labels.get(names.MANAGED, "")) or has_gate(pod)
-
-
-def kueue_places(pod: Pod) -> bool:
-    return (
-        any(gate.name == f"{KUEUE}topology" for gate in pod.spec.scheduling_gates)
-        or f"{KUEUE}tas" in pod.metadata.labels
-        or any(key in pod.metadata.annotations for key in _KUEUE_TOPOLOGY)
-    )
 
 
 class Gang(Blueprint, frozen=True, kw_only=True, dict=True):

@@ -5,13 +5,25 @@ from copy import copy
 
 from msgspec import field
 
-from rackward.adapters.kubernetes.api.objects import Condition, Kind, Meta, Object, Part, Pod
-from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang
+from rackward.adapters.kubernetes import names
+from rackward.adapters.kubernetes.api.objects import (
+    Condition,
+    Kind,
+    Meta,
+    Named,
+    Object,
+    Part,
+    Pod,
+    Quantities,
+)
+from rackward.adapters.kubernetes.observe.gangs import Gang
+from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE, TopologyAssignment
 from rackward.adapters.kubernetes.observe.tables import Groups
 
 # Kueue 0.15 serves both.
 QUOTA_KINDS = tuple(Kind("Workload", f"kueue.x-k8s.io/{version}") for version in ("v1beta1", "v1beta2"))
 _NAMED_BY = (f"{KUEUE}prebuilt-workload-name", f"{KUEUE}pod-group-name")
+_NO_GPUS = {"cpu", "memory", "pods", "ephemeral-storage"}
 _GROUP_INDEX = f"{KUEUE}component-workload-index"
 
 
@@ -31,7 +43,8 @@ class Assignment(Part, frozen=True, kw_only=True):
     name: str = ""  # of the pod set
     flavors: dict[str, str] = field(default_factory=dict)  # by resource
     count: int | None = None
-    topology_assignment: Part | None = None
+    resource_usage: Quantities = field(default_factory=dict)
+    topology_assignment: TopologyAssignment | None = None
     delayed_topology_request: str | None = None
 
 
@@ -59,6 +72,7 @@ class _Status(Part, frozen=True, kw_only=True):
     conditions: tuple[_Condition, ...] = ()
     admission_checks: tuple[CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
+    unhealthy_nodes: tuple[Named, ...] = ()
 
 
 class Quota(Object, frozen=True, kw_only=True):
@@ -73,6 +87,29 @@ class Quota(Object, frozen=True, kw_only=True):
     @property
     def assignments(self) -> tuple[Assignment, ...]:
         return self.status.admission.pod_set_assignments if self.status.admission else ()
+
+    @property
+    def hostnames(self) -> list[str]:
+        """Where topology-aware scheduling has put its pods, but for those that ask for no GPUs."""
+        own = (each for each in self.assignments if not {*each.resource_usage, *each.flavors} <= _NO_GPUS)
+        placed = filter(None, (each.topology_assignment for each in own))
+        return [name for each in placed for name in each.hostnames]
+
+    @property
+    def unhealthy_nodes(self) -> list[str]:
+        """Those that Kueue is about to replace."""
+        return [node.name for node in self.status.unhealthy_nodes]
+
+    @property
+    def evicted_for(self) -> str | None:
+        """Kueue's reason, until it is admitted again."""
+        found = (each for each in self.status.conditions if (each.type, each.status) == ("Evicted", "True"))
+        return next((each.reason for each in found), None)
+
+    @property
+    def paused_for(self) -> str:
+        """The job that Rackward has stopped by deactivating it."""
+        return self.metadata.annotations.get(names.PAUSED, "")
 
     def holds(self, condition: str) -> bool:
         return any((each.type, each.status) == (condition, "True") for each in self.status.conditions)

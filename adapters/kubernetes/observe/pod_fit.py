@@ -21,6 +21,7 @@ from rackward.adapters.kubernetes.api.objects import (
     Taint,
     Toleration,
 )
+from rackward.adapters.kubernetes.observe.kueue_topology import kueue_places
 
 Amounts = Counter[str]  # by resource, in thousandths
 
@@ -135,9 +136,9 @@ def refusal_of(node: Node, spec: PodSpec, lifted: Collection[str]) -> str:
 
 
 def as_written(pod: Pod) -> PodSpec:
-    """Without what Rackward and kube-scheduler have added."""
+    """Without what Rackward, Kueue and kube-scheduler have added."""
     spec, pinned = pod.spec, names.PINNED in pod.metadata.annotations
-    ours = pinned and names.OWN_HOSTNAME not in pod.metadata.annotations
+    ours = (pinned and names.OWN_HOSTNAME not in pod.metadata.annotations) or kueue_places(pod)
     return replace(
         spec,
         node_name="",

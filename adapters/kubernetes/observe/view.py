@@ -36,6 +36,7 @@ class KubeView(Struct, frozen=True):
     unschedulable: Collection[Pod]
     tests: Collection[Pod]  # of the site's test. They give way to any job, so they take no room.
     quotas: Quotas
+    assigned: Mapping[str, Mapping[str, str]]  # see `AssignedNodes`
     finished: Sequence[str]  # the uids of workloads that succeeded, and have since been deleted
     budgets: Mapping[str, Mapping[str, Budget]]  # by `filed_under` and name
     records: Mapping[str, Record]  # by job

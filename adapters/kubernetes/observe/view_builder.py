@@ -13,6 +13,7 @@ from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.extras import EVERYTHING, EXTRAS, QUOTAS
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, choose_label, is_silent, rack_in
 from rackward.adapters.kubernetes.observe.kueue import Quotas
+from rackward.adapters.kubernetes.observe.kueue_assigned import AssignedNodes
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
 from rackward.adapters.kubernetes.observe.pod_index import PodIndex
 from rackward.adapters.kubernetes.observe.records import Record, read_record
@@ -61,7 +62,7 @@ class ViewBuilder:
         self._record_in: dict[Key, Record] = {}  # by ConfigMap
         self._budgets, self._filed = Groups[str, Budget](), dict[Key, str]()
         self._objects = {each: Table[Key, Any]() for each in EXTRAS}
-        self._quotas = Quotas()
+        self._quotas, self._assigned = Quotas(), AssignedNodes()
         self._released = frozenset[str]()
 
     def _read(self) -> KubeView:
@@ -90,6 +91,7 @@ class ViewBuilder:
             unschedulable=index.unschedulable.snapshot().values(),
             tests=self._tests.snapshot().values(),
             quotas=self._quotas.snapshot(),
+            assigned=self._assigned.snapshot(),
             finished=self._finished_uids,
             budgets=self._budgets.snapshot(),
             records=self._records.snapshot(),
@@ -186,5 +188,6 @@ class ViewBuilder:
                     self._marked.update(extra.concerns(each))
                 if extra in QUOTAS:
                     self._quotas.swap(table.now.get(key), item)
+                    self._assigned.follow(table.now.get(key), item, changed)
                     changed.quotas.add(key)
                 table.put(key, item)

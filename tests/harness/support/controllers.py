@@ -22,10 +22,14 @@ from support.stand_ins import installation
 from support.stand_ins.jobset import JobSets
 from support.stand_ins.kubeflow import Trainer, TrainingOperator
 from support.stand_ins.kuberay import KubeRay
-from support.stand_ins.kueue_pods import KueueWithPods
+from support.stand_ins.kueue_topology import KueueWithTopology
 from support.stand_ins.lws import LeaderWorkerSets
 
-_STAND_INS = {"jobset": JobSets, "lws": LeaderWorkerSets, "kueue": KueueWithPods}  # Kueue looks for JobSet
+_STAND_INS = {
+    "jobset": JobSets,
+    "lws": LeaderWorkerSets,
+    "kueue": KueueWithTopology,
+}  # Kueue looks for JobSet
 _STAND_INS |= {"kuberay": KubeRay, "trainer": Trainer, "training-operator": TrainingOperator}
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -55,7 +59,14 @@ def controllers(lab: KubernetesLab, *names: str, stand_ins: bool = False) -> Ite
         lab.remove_custom_objects()  # while their finalizers are still served
 
 
-def add_queue(lab: KubernetesLab, name: str, gpus: int, preempts: bool = False, **priorities: int) -> None:
+def add_queue(
+    lab: KubernetesLab,
+    name: str,
+    gpus: int,
+    preempts: bool = False,
+    topology: Object | None = None,
+    **priorities: int,
+) -> None:
     """A Kueue queue for the namespace `default`, and WorkloadPriorityClasses with these values."""
     quotas = {"cpu": "10000", "memory": "10000Gi", GPU: str(gpus)}
     flavor = {"name": name, "resources": [{"name": key, "nominalQuota": n} for key, n in quotas.items()]}
@@ -64,7 +75,7 @@ def add_queue(lab: KubernetesLab, name: str, gpus: int, preempts: bool = False, 
         "resourceGroups": [{"coveredResources": list(quotas), "flavors": [flavor]}],
         "preemption": {"withinClusterQueue": "LowerPriority" if preempts else "Never"},
     }
-    lab.create(make("ResourceFlavor", name))
+    lab.create(make("ResourceFlavor", name, spec=topology or {}))
     lab.create(make("ClusterQueue", name, spec=spec))
     lab.create(make("LocalQueue", name, spec={"clusterQueue": name}))
     for title, value in priorities.items():

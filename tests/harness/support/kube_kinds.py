@@ -7,7 +7,7 @@ JOBSET = "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
 RAY = "ray.io/"
 KUBEFLOW = "training.kubeflow.org/"
-_KUEUES_OWN = ("ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck")
+_KUEUES_OWN = ("ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck", "Topology")
 CLUSTER_WIDE = ("Node", "PriorityClass", *_KUEUES_OWN)
 CUSTOM = {
     "kueue": ("Workload", "LocalQueue", *_KUEUES_OWN),
@@ -35,6 +35,8 @@ VERSIONS = {
 
 
 def plural(kind: str) -> str:
+    if kind.endswith("y"):
+        return f"{kind.lower()[:-1]}ies"
     return kind.lower() + ("es" if kind.endswith("s") else "s")
 
 

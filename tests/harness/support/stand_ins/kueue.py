@@ -41,6 +41,10 @@ class Kueue(Controller):
         """Whether it is admitted as soon as it has quota."""
         return True
 
+    def assignments(self, workload: Object, flavor: str) -> list[Object]:
+        sets = workload["spec"]["podSets"]
+        return [{"name": one["name"], "count": one["count"], "flavors": {GPU: flavor}} for one in sets]
+
     def started(self, kind: str, job: Object, workload: Object) -> Object:
         """The spec that the job runs with."""
         return job["spec"] | {"suspend": False}
@@ -122,10 +126,7 @@ class Kueue(Controller):
             self.report("Workload", workload, ("QuotaReserved", False, "Pending"))
 
     def _reserve(self, workload: Object, queue: str, flavor: str) -> None:
-        given = [
-            {"name": one["name"], "count": one["count"], "flavors": {GPU: flavor}}
-            for one in workload["spec"]["podSets"]
-        ]
+        given = self.assignments(workload, flavor)
         said = [("QuotaReserved", True, "QuotaReserved")]
         said += [("Admitted", True, "Admitted")] if self.is_ready(workload) else []
         said += [("Evicted", False, "QuotaReserved")] if holds(workload, "Evicted") else []
