@@ -18,6 +18,7 @@ from rackward.adapters.kubernetes.act.fences import apply_fence, bar_faulty
 from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_copy, finish_restart
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
 from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
+from rackward.adapters.kubernetes.act.surge import Surges
 from rackward.adapters.kubernetes.act.tell.nodes import NodeEvents
 from rackward.adapters.kubernetes.act.tell.owners import Owners
 from rackward.adapters.kubernetes.act.tell.wording import of_intent
@@ -58,6 +59,7 @@ class Kubernetes:
         self._owners = Owners(self._cache, self._reporter, runtime)
         self._node_events = NodeEvents(self._cache, runtime)
         self._answers = CheckAnswers(self._cache, self._reporter, runtime)
+        self._surges = Surges(self._cache, runtime)
         self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
@@ -70,6 +72,7 @@ class Kubernetes:
         cache, reporter, runtime = self._cache, self._reporter, self._runtime
         return [
             Upkeep(cache, reporter, runtime, self._busy, self._log_is_behind).run,
+            self._surges.run,
             AdmissionPolicy(cache, reporter, runtime).run,
             self._owners.run,
             self._node_events.run,
@@ -141,6 +144,7 @@ class Kubernetes:
                 await writes.set_data(cache, names.RELEASED, {pool: datetime.now(UTC).isoformat()})
                 if not return_nodes:
                     await bar_faulty(cache, await cache.observe(), self._runtime.cluster, pool)
+            await self._surges.release(pool)
             await lift_guard(cache, await cache.observe())
             # Read back until nothing is left: an adapter may have had a call under way.
             began = self._runtime.now()
@@ -227,6 +231,10 @@ class Kubernetes:
             return "waiting"
         if self._started_by_others(observed, gang, record, intent):
             return "done"
+        if intent.want == "stop" and gang.serving:
+            if record.nodes and await self._surges.comes_first(gang, intent):
+                return "waiting"
+            intent = self._surges.without_lead_time(intent)
         if record.begun < intent.generation:
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
             said = of_intent(intent, record, observed.rack_of, self._runtime.cluster)

@@ -31,6 +31,7 @@ PAUSED = f"{PREFIX}paused"  # on a Kueue Workload that Rackward has deactivated,
 RECORD = f"{PREFIX}record"
 RELEASED = "rackward-released"  # a ConfigMap, with a key for each released pool
 HEARTBEAT = "rackward-heartbeat"  # a ConfigMap; `until` is when Rackward counts as down
+SURGES = "rackward-surges"  # a ConfigMap, with a key for each service that has one more replica for a move
 GUARD = "rackward-guard"  # an admission policy and its binding, and a ConfigMap that says that they exist
 EVIDENCE = "rackward-evidence"  # a Secret in a gang's namespace, with a key for each stall
 IDLE = "idle"  # the value of a `held` taint on a node that is kept for a waiting gang

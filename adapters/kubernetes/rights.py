@@ -38,6 +38,7 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
             ("patch", "", "pods/status"),
             ("create", "", "pods/eviction"),
             ("create", "", "events"),
+            ("get patch", "leaderworkerset.x-k8s.io", "leaderworkersets/scale"),
             ("create patch delete", "", "configmaps", own),
             ("patch", "kueue.x-k8s.io", "workloads"),
             ("create patch delete", _ADMISSION, "validatingadmissionpolicies", "", names.GUARD),

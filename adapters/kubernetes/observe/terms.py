@@ -16,6 +16,7 @@ from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang, is_bound, is
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
+from rackward.adapters.kubernetes.observe.services import service_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Role
 from rackward.adapters.kubernetes.options import Options
@@ -186,6 +187,7 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
     seen = Terms(
         priority=priority_of(gang, quota),
         ends_at=gang.ends_at,
+        service=service_of(gang),
         starts_with=partners_of(gang),
         not_running="starting" if why_not else "",
         why_not_running=why_not,

@@ -15,6 +15,7 @@
 # For `rackward cancel`.
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [delete]}
 - {apiGroups: [batch], resources: [jobs], verbs: [delete]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets/scale], verbs: [get, patch]}
 - {apiGroups: [apps], resources: [statefulsets/scale], verbs: [patch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [delete]}
 - {apiGroups: [kubeflow.org], resources: {{ include "rackward.kubeflowJobs" . }}, verbs: [delete]}
