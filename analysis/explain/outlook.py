@@ -137,9 +137,15 @@ def _could_borrow(job: Job, pool: Pool) -> bool:
 def _slice_with_room(cluster: Cluster, job: Job) -> int:
     """The largest smaller slice with which it would start now, or 0."""
     pool, need = cluster.pool_of(job), need_of(job)
-    if job.plans or len(job.roles) > 1 or job.spec.roles or need.constrained:
+    if (
+        job.plans
+        or len(job.roles) > 1
+        or job.spec.roles
+        or need.restricted
+        or (need.kin and need.kin.alone_in)
+    ):
         return 0
-    rooms = cluster.rooms[pool.name].by_rack.values()
+    rooms = [room for room in cluster.rooms[pool.name].by_rack.values() if not room.repels(need.kin)]
     for size in (size for size in range(job.slice - 1, 0, -1) if job.spec.nodes % size == 0):
         other = Need(need.nodes, size, need.borrower, is_protected(size, pool.policy), need.spread)
         if sum(slices_in(usable(each.shape, other), other) for each in rooms) >= other.slices:

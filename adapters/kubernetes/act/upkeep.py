@@ -21,6 +21,7 @@ from rackward.adapters.kubernetes.act.reconcile import finish_deletions
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.changes import Changed
+from rackward.adapters.kubernetes.observe.exclusive import why_not_placed
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.reports import Reporter
@@ -137,6 +138,13 @@ class Upkeep:
         if gang.suspended or not (gated := gang.gated):
             return
         if gang.placer == "kueue":
+            yield writes.for_each(gated, lambda pod: writes.ungate(cache, pod))
+        elif gang.other_domain:
+            message = (
+                f"kube-scheduler places it, and Rackward does not repair it: {why_not_placed(gang)}. "
+                f"For racks, name {observed.rack_label}"
+            )
+            yield writes.emit_event(cache, gang, "NotPlaced", message, job, warn=True)
             yield writes.for_each(gated, lambda pod: writes.ungate(cache, pod))
         elif self.reporter.runs_unplaced(observed, job, gang):
             if known.phase != "submitted":  # its slices are not known yet

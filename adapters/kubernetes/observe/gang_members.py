@@ -242,7 +242,7 @@ class PodSorter:
             )
         for pod in others:
             self._alone(pod)
-        self._add(replace(gang, name=name or gang.name))
+        self._add(replace(gang, name=name or gang.name, rack_label=self._options.rack_label))
 
     def _add_labelled(self, name: str, pods: list[Pod], owners: list[Blueprint]) -> None:
         if len(owners) == 1 and _is_sole_owner(owners[0], pods):

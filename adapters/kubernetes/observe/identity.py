@@ -28,8 +28,10 @@ def identify(gang: Gang, open_ids: Iterable[str], is_spent: Callable[[str], bool
     for job in open_ids:
         if job == continued or job.startswith(base):
             return job
-    if gang.pods and (gang.recurs or (is_spent(base) and not gang.ending and any(gang.live))):
-        newest = max((pod.metadata.created, pod.metadata.uid) for _, pod in gang.pods)
+    # A leader with no GPUs may be all that a group has until it is placed.
+    pods = [pod for _, pod in gang.pods] or (gang.followers if gang.recurs else [])
+    if pods and (gang.recurs or (is_spent(base) and not gang.ending and any(gang.live))):
+        newest = max((pod.metadata.created, pod.metadata.uid) for pod in pods)
         first_try = f"{base}.{newest[1][:13]}"
         # A gang that is scaled up and down again has the same newest pod each time.
         tries = chain([first_try], (f"{first_try}.{number}" for number in count(2)))
