@@ -12,9 +12,10 @@ from rackward.adapters.kubernetes.observe.workloads.job import JOB
 from rackward.adapters.kubernetes.observe.workloads.jobset import JOB_SET
 from rackward.adapters.kubernetes.observe.workloads.kubeflow import KUBEFLOW_JOBS
 from rackward.adapters.kubernetes.observe.workloads.leader_worker_set import LEADER_WORKER_SET
+from rackward.adapters.kubernetes.observe.workloads.ray import RAY_CLUSTER
 from rackward.adapters.kubernetes.observe.workloads.stateful_set import STATEFUL_SET
 
-_WITH_PODS = (JOB, STATEFUL_SET, JOB_SET, LEADER_WORKER_SET, *KUBEFLOW_JOBS)
+_WITH_PODS = (JOB, STATEFUL_SET, JOB_SET, LEADER_WORKER_SET, RAY_CLUSTER, *KUBEFLOW_JOBS)
 KINDS = (*_WITH_PODS, *(wrapper for kind in _WITH_PODS for wrapper in kind.wrappers))
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 

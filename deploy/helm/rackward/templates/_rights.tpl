@@ -11,6 +11,7 @@
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
 - {apiGroups: [kubeflow.org], resources: {{ include "rackward.kubeflowJobs" . }}, verbs: [list, watch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads, admissionchecks, resourceflavors, clusterqueues], verbs: [list, watch]}
 {{- end }}
 

@@ -13,6 +13,7 @@
 # To free the quota of a workload that Rackward rejects, and to mark one that retries.
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
 # For `rackward cancel`.
+- {apiGroups: [ray.io], resources: [rayjobs], verbs: [delete]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [delete]}
 - {apiGroups: [batch], resources: [jobs], verbs: [delete]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets/scale], verbs: [get, patch]}
