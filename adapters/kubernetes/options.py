@@ -19,7 +19,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = ""
     gpu_resources: Annotated[
         tuple[str, ...],
-        about("Prefixes of the resources that make a pod a GPU pod. So does any resource claim."),
+        about("Prefixes of the resources that make a pod a GPU pod. So does a claim for GPUs."),
     ] = ("nvidia.com/gpu", "nvidia.com/mig-", "amd.com/gpu")
     preemptible_below: Annotated[
         int,

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.observe.admission_check import CHECK, CLUSTER_QUEUE, FLAVOR
+from rackward.adapters.kubernetes.observe.devices import objects as dra
 from rackward.adapters.kubernetes.observe.kueue import QUOTA_KINDS
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 from rackward.adapters.kubernetes.options import Options
@@ -26,6 +27,7 @@ def needed_rights(options: Options, enforcing: bool) -> list[Right]:
         ("list watch", "", "pods"),
         ("list watch", "", "configmaps", own),
         ("list watch", "policy", "poddisruptionbudgets"),
+        *(("list watch", dra.GROUP, plural) for plural in dra.PLURALS),
         *(("list watch", kind.group, kind.plural) for kind in (*KINDS, *QUOTA_KINDS)),
         *(("list watch", kind.group, kind.plural) for kind in (CHECK, FLAVOR, CLUSTER_QUEUE)),
     ]

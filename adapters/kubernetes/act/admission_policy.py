@@ -30,7 +30,13 @@ from rackward.adapters.kubernetes.observe.capacity import Capacity
 from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import is_pinned, unschedulable
-from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in, requests_of, tolerates, uses_gpus
+from rackward.adapters.kubernetes.observe.pod_fit import (
+    amounts,
+    gpus_in,
+    gpus_of,
+    tolerates,
+    uses_gpus,
+)
 from rackward.adapters.kubernetes.observe.reports import Reporter
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.times import format_time
@@ -121,7 +127,7 @@ class AdmissionPolicy:
         nodes = tuple(name for name in known.nodes if name and name in observed.nodes)
         keeps, resources = False, self._cache.options.gpu_resources
         if gang.placer == "rackward" and nodes:
-            asked = gpus_in(requests_of(examples[0].spec), resources)
+            asked = gpus_of(examples[0].spec, resources)
             # Beside a rank that leaves GPUs over, a denial would be repeated for as long as it runs.
             keeps = not 0 < asked < gpus_in(amounts(observed.nodes[nodes[0]].status.capacity), resources)
         return _Guarded(min(pod.spec.priority for pod in examples), gang.started, nodes if keeps else ())
@@ -158,7 +164,7 @@ class AdmissionPolicy:
     def _binding_rules(self) -> Iterator[Any]:
         resources = self._cache.options.gpu_resources
         waiting = sorted(
-            (pod for pod in self._pending if uses_gpus(pod.spec, resources)),
+            (pod for pod in self._pending if uses_gpus(pod.spec, resources) and not pod.is_daemon),
             key=lambda pod: (-pod.spec.priority, pod.metadata.created, pod.metadata.uid),
         )
         kept: defaultdict[int, list[str]] = defaultdict(list)

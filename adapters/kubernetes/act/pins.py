@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
+from rackward.adapters.kubernetes.observe.devices.compute_domain import LABEL
+from rackward.adapters.kubernetes.observe.devices.fit import device_refusal, in_other_domain
 from rackward.adapters.kubernetes.observe.exclusive import selector_for
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import has_kueues_gate
@@ -20,10 +22,23 @@ def closed_nodes(observed: KubeView, gang: Gang, nodes: Sequence[str | None]) ->
     for rank, name in enumerate(nodes):
         if rank not in there and name and (node := observed.nodes.get(name)):
             specs = [as_written(live[rank])] if rank in live else gang.shapes.values()
-            refusals = [refusal_of(node, spec, (names.SPARE, names.HELD)) for spec in specs]
+            refusals = [
+                refusal_of(node, spec, (names.SPARE, names.HELD)) or device_refusal(observed, spec, node)
+                for spec in specs
+            ]
             if refusals and all(refusals):
                 closed[name] = refusals[0]
     return closed
+
+
+def awaited_nodes(observed: KubeView, gang: Gang, nodes: Sequence[str | None]) -> dict[str, str]:
+    """Those at whose gate a rank waits for another ComputeDomain to leave, and why."""
+    gated = ((pod, observed.nodes.get(nodes[rank] or "")) for rank, pod in gang.live if has_gate(pod))
+    return {
+        node.metadata.name: f"still has the label {LABEL} of another ComputeDomain"
+        for pod, node in gated
+        if node and in_other_domain(pod.spec, node)
+    }
 
 
 async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequence[str | None]) -> None:
@@ -41,6 +56,7 @@ async def pin(cache: ClusterCache, observed: KubeView, gang: Gang, nodes: Sequen
         if (name := nodes[rank]) in observed.nodes and name and name not in closed
     ]
     await writes.evict_preemptible(cache, observed, {node.metadata.name for _, node in ready})
+    ready = [(pod, node) for pod, node in ready if not in_other_domain(pod.spec, node)]
     await writes.for_each(
         ready, lambda each: writes.ungate(cache, each[0], gang.name, each[1], gang.marks(each[0]))
     )

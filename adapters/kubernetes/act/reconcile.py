@@ -10,7 +10,7 @@ from typing import Literal
 from rackward.adapters.base.protocol import JobIntent, RefusedError
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
-from rackward.adapters.kubernetes.act.pins import closed_nodes, pin
+from rackward.adapters.kubernetes.act.pins import awaited_nodes, closed_nodes, pin
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -178,7 +178,7 @@ def why_unbound(observed: KubeView, gang: Gang, intent: JobIntent) -> RefusedErr
     nodes = intent.nodes
     if intent.want != "run" or len(nodes) != gang.size:
         return None
-    if closed := closed_nodes(observed, gang, nodes):
+    if closed := closed_nodes(observed, gang, nodes) or awaited_nodes(observed, gang, nodes):
         return _refusal(closed)
     unbound = [(rank, pod, why) for rank, pod in gang.live if (why := unschedulable(pod))]
     if not unbound:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, NoReturn, TypeVar
 
 from rackward.adapters.base.waiting import Backoff
@@ -22,7 +22,8 @@ class Informer(Generic[T]):
     """`items` is by (namespace, name), and is current while `synced`.
 
     An optional one is synced and empty while its kind is missing or was never permitted; `absent` says so.
-    So is an expendable one while the server answers it with any error.
+    So is an expendable one while the server answers it with any error. The paths of `older` versions are
+    tried where `path` is not served.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Informer(Generic[T]):
         optional: bool = False,
         expendable: bool = False,
         remember: int = 0,
+        older: Sequence[str] = (),
     ) -> None:
         self.items: dict[Key, T] = {}
         self.deleted: deque[T] = deque(maxlen=remember)  # the last states of the latest to go
@@ -42,7 +44,7 @@ class Informer(Generic[T]):
         self.synced = False
         self.absent = ""
         self._api = api
-        self._path = path
+        self._path, self._paths = path, (path, *older)
         self.kind = kind
         self._changed = changed
         self._optional, self._expendable = optional, expendable
@@ -57,6 +59,10 @@ class Informer(Generic[T]):
         """The objects that have changed since the last call. None is for one that is gone."""
         touched, self._touched = self._touched, set()
         return [(key, self.items.get(key)) for key in sorted(touched)]
+
+    def touch(self, key: Key) -> None:
+        """Has the object count as changed, since what is read from it depends on another that has."""
+        self._touched.add(key)
 
     def put(self, item: T) -> None:
         """Takes the reply to a write ahead of its event."""
@@ -85,13 +91,24 @@ class Informer(Generic[T]):
         written: dict[Key, T] = {}
         self._written = written
         try:
-            listed, version = await self._api.list(self._path, self.kind)
+            listed, version = await self._list_newest()
         finally:
             self._written = None
         # Earlier writes are in the list. Versions alone cannot tell: they go back when etcd is restored.
         ahead = {key: item for key, item in written.items() if _revision(item) > _number(version)}
         self._listed, self._version = True, version
         self._replace({_key(item): item for item in listed} | ahead)
+
+    async def _list_newest(self) -> tuple[list[T], str]:
+        for path in self._paths[:-1]:
+            self._path = path
+            try:
+                return await self._api.list(path, self.kind)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        self._path = self._paths[-1]
+        return await self._api.list(self._path, self.kind)
 
     async def _watch(self) -> None:
         opened = None

@@ -137,6 +137,15 @@ class Named(Part, frozen=True, kw_only=True):
     name: str = ""
 
 
+class PodClaim(Named, frozen=True, kw_only=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+    @property
+    def source(self) -> str:
+        return self.resource_claim_name or self.resource_claim_template_name
+
+
 class PodSpec(Part, frozen=True, kw_only=True):
     node_name: str = ""
     node_selector: dict[str, str] = {}
@@ -147,9 +156,14 @@ class PodSpec(Part, frozen=True, kw_only=True):
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: Quantities = {}
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     priority: int = 0
     termination_grace_period_seconds: int = 30
+
+    @property
+    def claimed_gpus(self) -> int:
+        """Until its claims are read, each may be for one."""
+        return len(self.resource_claims)
 
 
 class Waiting(Part, frozen=True, kw_only=True):
@@ -191,6 +205,10 @@ class PodStatus(Part, frozen=True, kw_only=True):
 class Pod(Object, frozen=True, kw_only=True):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def is_daemon(self) -> bool:
+        return (owner := self.metadata.controller) is not None and owner.kind == "DaemonSet"
 
 
 class Selector(Part, frozen=True, kw_only=True):

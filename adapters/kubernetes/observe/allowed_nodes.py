@@ -5,9 +5,12 @@ from itertools import accumulate, pairwise, starmap
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Node, PodSpec, Taint
+from rackward.adapters.kubernetes.observe.devices.compute_domain import LABEL
+from rackward.adapters.kubernetes.observe.devices.fit import DeviceFit, claim_problem
 from rackward.adapters.kubernetes.observe.fleet import lasting_taints
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.pod_fit import Amounts, amounts, mismatch, requests_of
@@ -24,7 +27,7 @@ _Request = frozenset[tuple[str, int]]
 class Allowed(Struct, frozen=True):
     racks: tuple[str, ...] | None
     excluded: tuple[str, ...]
-    crowded: bool  # enough nodes suit it, but other pods take up too much of them
+    blocker: str  # a passing reason why it cannot start, such as what other pods take of its nodes
     restriction: str = ""  # what keeps it off the other nodes
     roles: tuple[tuple[range, "Allowed"], ...] = ()  # each role's ranks and own nodes, where those differ
 
@@ -42,6 +45,7 @@ class AllowedNodes:
         self._options = options
         self._observed: KubeView | None = None
         self._offers: dict[str, _Offer] = {}
+        self._devices = DeviceFit()
         self.revision = 0  # rises when an answer may have changed
         self._rooms: dict[str, Amounts] = {}  # by node: its total, less what other pods take
         self._suiting: dict[bytes, frozenset[str]] = {}  # by shape
@@ -51,12 +55,14 @@ class AllowedNodes:
     def of(self, gang: Gang, roles: Sequence[RoleSpec], observed: KubeView) -> Allowed:
         """`roles` are those of its job."""
         self.refresh(observed)
+        if problem := claim_problem(gang, observed):
+            return replace(self._of(gang.shapes, gang.size, observed), blocker=problem)
         if not roles:
             return self._of(gang.shapes, gang.size, observed)
         spans = starmap(range, pairwise(accumulate((role.nodes for role in roles), initial=0)))
         own = {ranks: self._of(gang.shapes_of(ranks), len(ranks), observed) for ranks in spans}
         if len({(each.racks, each.excluded) for each in own.values()}) > 1:
-            return Allowed(None, (), any(each.crowded for each in own.values()), roles=tuple(own.items()))
+            return Allowed(None, (), max(each.blocker for each in own.values()), roles=tuple(own.items()))
         return self._of(gang.shapes, gang.size, observed)
 
     def rooms_for(self, spec: PodSpec, observed: KubeView) -> list[Amounts]:
@@ -101,30 +107,43 @@ class AllowedNodes:
 
     def _answer(self, shapes: dict[bytes, PodSpec], size: int, observed: KubeView) -> Allowed:
         suits = roomy = frozenset(observed.rack_of)
+        claims = {key: self._devices.obstacles(spec, observed) for key, spec in shapes.items()}
         for key, spec in shapes.items():
-            own = self._suited(key, spec)
-            suits, roomy = suits & own, (roomy & own).difference(self._short_of(spec))
+            own = self._suited(key, spec).difference(
+                name for name, (_, lasts) in claims[key].items() if lasts
+            )
+            suits, roomy = suits & own, (roomy & own).difference(self._short_of(spec), claims[key])
         # A job that can never fit is rejected, which a passing shortage must not bring about.
         crowded = len(roomy) < size <= len(suits)
-        nodes = suits if crowded else roomy
+        nodes, blocker = suits if crowded else roomy, ""
+        if crowded:
+            unmet = (why for own in claims.values() for name, (why, _) in own.items() if name in suits)
+            claim = min(unmet, default="")
+            blocker = (
+                f"too few nodes that can meet {claim}"[:300] if claim else "other pods' requests on its nodes"
+            )
         if len(nodes) == len(observed.rack_of):
-            return Allowed(None, (), crowded)
+            return Allowed(None, (), blocker)
         racks = {observed.rack_of[name] for name in nodes}
         excluded = sorted(
             name for name, rack in observed.rack_of.items() if rack in racks and name not in nodes
         )
         every = len(racks) == len({*observed.rack_of.values()})
         shut = [name for name in observed.rack_of if name not in nodes]
-        causes = {cause for spec in shapes.values() for cause in self._obstacles(spec, shut)} - {""}
+        causes = {
+            cause for key, spec in shapes.items() for cause in self._obstacles(spec, shut, claims[key])
+        } - {""}
         restriction = " and ".join(sorted(causes)[:_MAX_CAUSES])[:300]
-        return Allowed(None if every else tuple(sorted(racks)), tuple(excluded), crowded, restriction)
+        return Allowed(None if every else tuple(sorted(racks)), tuple(excluded), blocker, restriction)
 
-    def _obstacles(self, spec: PodSpec, shut: list[str]) -> Iterator[str]:
+    def _obstacles(
+        self, spec: PodSpec, shut: list[str], claims: dict[str, tuple[str, bool]]
+    ) -> Iterator[str]:
         short = self._short_of(spec)
         for name in shut:
             offer = self._offers[name]
             lack = f"its request for {short[name]}" if name in short else ""
-            yield mismatch(offer.node, offer.taints, spec) or lack
+            yield mismatch(offer.node, offer.taints, spec) or lack or claims.get(name, ("",))[0]
 
     def refresh(self, observed: KubeView) -> None:
         if observed is self._observed:
@@ -138,6 +157,9 @@ class AllowedNodes:
         if changed.everything or altered or len(self._answers) > _KEPT_SHAPES + len(observed.gangs):
             self._suiting, self._short, self._answers, self._rooms = {}, {}, {}, {}
             self.revision += 1
+        if self._devices.refresh(observed, changed):
+            self._answers = {}
+            self.revision += 1
         for name in changed.loads:
             if self._rooms.pop(name, None) is not None:
                 self._recount(name)
@@ -146,7 +168,8 @@ class AllowedNodes:
         """Whether it differs."""
         old = self._offers[name]
         new = self._offers[name] = self._offer(observed.nodes[name])
-        same_labels = old.node.metadata.labels == new.node.metadata.labels
+        # NVIDIA's driver changes one label whenever a pod with an IMEX channel starts or ends.
+        same_labels = old.node.metadata.labels | {LABEL: ""} == new.node.metadata.labels | {LABEL: ""}
         return not (same_labels and (old.taints, old.total) == (new.taints, new.total))
 
     def _recount(self, name: str) -> None:

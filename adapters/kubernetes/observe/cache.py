@@ -156,7 +156,7 @@ class ClusterCache(ViewBuilder):
         key = (item.metadata.namespace, item.metadata.name)
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONFLICT_PATIENCE):
-                while informer.items.get(key) is item:
+                while (held := informer.items.get(key)) and held.metadata == item.metadata:
                     await self._changed.wait()
         return informer.items.get(key)
 

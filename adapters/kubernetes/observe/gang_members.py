@@ -24,7 +24,7 @@ from rackward.adapters.kubernetes.observe.gangs import (
     opts_in,
 )
 from rackward.adapters.kubernetes.observe.known_workloads import Workloads, is_part, labelled_gang
-from rackward.adapters.kubernetes.observe.pod_fit import gpus_in, requests_of, uses_gpus
+from rackward.adapters.kubernetes.observe.pod_fit import gpus_of, uses_gpus
 from rackward.adapters.kubernetes.observe.workload_gang import of_workload
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint
 from rackward.adapters.kubernetes.observe.workloads.kinds import kind_of
@@ -133,9 +133,7 @@ class PodSorter:
         return found
 
     def _uses_gpus(self, pod: Pod) -> bool:
-        owner = pod.metadata.controller
-        daemon = owner is not None and owner.kind == "DaemonSet"
-        return not daemon and uses_gpus(pod.spec, self._options.gpu_resources)
+        return not pod.is_daemon and uses_gpus(pod.spec, self._options.gpu_resources)
 
     def _is_preemptible(self, pod: Pod) -> bool:
         marked = is_yes(pod.metadata.labels.get(names.PREEMPTIBLE, ""))
@@ -189,7 +187,7 @@ class PodSorter:
         """A pod that opted in by the gate alone has only its pin to show for that."""
         resources = self._options.gpu_resources
         others = (pod for pod in pods if not (opts_in(pod) or is_pinned(pod)))
-        return all(gpus_in(requests_of(pod.spec), resources) >= max(self._gpus, 1) for pod in others)
+        return all(gpus_of(pod.spec, resources) >= max(self._gpus, 1) for pod in others)
 
     def _is_gang(self, blueprint: Blueprint, pods: list[Pod]) -> bool:
         templates = [role.template for role in blueprint.roles if self._uses_gpus(role.template)]
@@ -197,7 +195,7 @@ class PodSorter:
             return False
         asked = blueprint.meta.annotations | templates[0].metadata.annotations
         if blueprint.loose and not labelled_gang(blueprint) and _SLICE not in asked:
-            gpus = gpus_in(requests_of(templates[0].spec), self._options.gpu_resources)
+            gpus = gpus_of(templates[0].spec, self._options.gpu_resources)
             if asked.get(names.NODES, "").strip() == "1" or gpus < self._gpus:
                 return False
         return any(map(opts_in, (*templates, *pods))) or self._is_whole(templates)

@@ -12,6 +12,7 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import (
     Node,
     NodeTerm,
+    NodeTerms,
     Pod,
     PodSpec,
     Quantities,
@@ -66,9 +67,12 @@ def gpus_in(quantities: Mapping[str, int], resources: tuple[str, ...]) -> int:
     return sum(amount for name, amount in quantities.items() if name.startswith(resources)) // 1000
 
 
+def gpus_of(spec: PodSpec, resources: tuple[str, ...]) -> int:
+    return gpus_in(requests_of(spec), resources) + spec.claimed_gpus
+
+
 def uses_gpus(spec: PodSpec, resources: tuple[str, ...]) -> bool:
-    """A claim may be for any device, but on a GPU node it is for GPUs or their fabric."""
-    return bool(spec.resource_claims) or any(
+    return bool(spec.claimed_gpus) or any(
         name.startswith(resources) and thousandths(quantity)
         for container in (*spec.containers, *spec.init_containers)
         for part in (container.resources.limits, container.resources.requests)
@@ -113,12 +117,16 @@ def _in_term(node: Node, term: NodeTerm) -> bool:
     )
 
 
+def in_terms(node: Node, terms: NodeTerms) -> bool:
+    return any(_in_term(node, term) for term in terms.node_selector_terms)
+
+
 def mismatch(node: Node, taints: Iterable[Taint], spec: PodSpec) -> str:
     """What keeps the pod off a node that has `taints`: its selector, affinity or tolerations, if any does."""
     if not spec.node_selector.items() <= node.metadata.labels.items():
         return f"its nodeSelector {','.join(map('='.join, sorted(spec.node_selector.items())))}"
     affinity = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
-    if affinity and not any(_in_term(node, term) for term in affinity.node_selector_terms):
+    if affinity and not in_terms(node, affinity):
         return "its node affinity"
     lacking = next((taint for taint in taints if not tolerates(spec.tolerations, taint)), None)
     return f"its lack of a toleration for {lacking.key}" if lacking else ""

@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.admission_check import as_admitted
 from rackward.adapters.kubernetes.observe.allowed_nodes import AllowedNodes
 from rackward.adapters.kubernetes.observe.changes import Changed
+from rackward.adapters.kubernetes.observe.devices.node_devices import taint_signals
 from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_in, signals_of, switch_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_bound, is_over
 from rackward.adapters.kubernetes.observe.identity import after_rejection, identify, is_of
@@ -223,6 +224,8 @@ class Reporter:
         for name in names:
             node = observed.nodes[name]
             signals = list(signals_of(node, self._options, bool(rack_in(node, observed.rack_label))))
+            if devices := observed.devices.get(name):
+                signals += taint_signals(name, devices, self._options)
             if name in stuck:
                 why = "the pod of its test is deleted, but does not end"
                 signals.append(f.SignalRaised(name, f"{SOURCE}:test", "cordon", why))

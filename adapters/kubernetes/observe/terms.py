@@ -273,4 +273,4 @@ def _not_ready(gang: Gang, allowed: Allowed) -> str:
         return f"the gate {min(gates)}"
     if gang.missing and not (gang.staged or gang.at_check):
         return "pods that do not exist yet"
-    return "other pods' requests on its nodes" if allowed.crowded else ""
+    return allowed.blocker

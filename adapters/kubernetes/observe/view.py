@@ -12,6 +12,7 @@ from rackward.adapters.kubernetes.api.objects import Budget, Node, Pod
 from rackward.adapters.kubernetes.observe.admission_check import Checks, checks_in
 from rackward.adapters.kubernetes.observe.budgets import files_for
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
+from rackward.adapters.kubernetes.observe.devices.node_devices import NodeDevices
 from rackward.adapters.kubernetes.observe.extras import CHECKS, FLAVORS, Extra
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quotas
@@ -27,6 +28,7 @@ class KubeView(Struct, frozen=True):
     """It never changes. Look things up in it, and do not go through all of them for each change."""
 
     nodes: Mapping[str, Node]
+    devices: Mapping[str, NodeDevices]  # by node, where it has ResourceSlices
     rack_label: str
     rack_of: Mapping[str, str]  # the fleet
     gangs: Mapping[str, Gang]  # by name; a workload has one before it has pods

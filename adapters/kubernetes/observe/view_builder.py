@@ -10,8 +10,9 @@ from rackward.adapters.kubernetes.api.informer import Informer, Key
 from rackward.adapters.kubernetes.api.objects import Budget, ConfigMap, Node, Pod, Workload
 from rackward.adapters.kubernetes.observe.budgets import filed_under
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
+from rackward.adapters.kubernetes.observe.devices.inventory import Inventory
 from rackward.adapters.kubernetes.observe.extras import EVERYTHING, EXTRAS, QUOTAS
-from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, choose_label, is_silent, rack_in
+from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, choose_label, gpus_on, is_silent, rack_in
 from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.kueue_assigned import AssignedNodes
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
@@ -46,10 +47,12 @@ class ViewBuilder:
             for each in EXTRAS
         }
         self.quotas = [self.extras[each] for each in QUOTAS]
+        self.inventory = Inventory(api, options, notice, self.nodes, self.pods)
         self._informers: list[Informer[Any]] = [
             *(self.nodes, self.pods, self.config_maps, self.budgets),
             *self.workloads.values(),
             *self.extras.values(),
+            *self.inventory.informers,
         ]
         self._marked: set[str] = set()  # handles
         self._journal, self._index = Journal(), PodIndex(options)
@@ -67,6 +70,7 @@ class ViewBuilder:
 
     def _read(self) -> KubeView:
         changed, index = Changed(), self._index
+        self.inventory.refresh()
         silenced = self._read_nodes(changed)
         self._read_workloads()
         self._read_pods(changed)
@@ -82,6 +86,7 @@ class ViewBuilder:
         until = self._own(names.HEARTBEAT).get("until", "")
         return KubeView(
             nodes=self._nodes.snapshot(),
+            devices=self.inventory.devices.snapshot(),
             rack_label=self._label,
             rack_of=self._rack_of,
             gangs=index.gangs.snapshot(),
@@ -111,8 +116,8 @@ class ViewBuilder:
     def _read_nodes(self, changed: Changed) -> list[str]:
         """Returns those whose kubelet has fallen silent, or is back."""
         silenced, reracked = [], not self._label
-        for (_, name), node in self.nodes.take_changes():
-            old = self._nodes.now.get(name)
+        for (_, name), listed in self.nodes.take_changes():
+            old, node = self._nodes.now.get(name), self.inventory.node(name, listed)
             self._nodes.put(name, node)
             changed.nodes.add(name)
             silenced += [name] * (is_silent(old) != is_silent(node))
@@ -130,7 +135,7 @@ class ViewBuilder:
 
     def _read_racks(self, every: Iterable[Node]) -> None:
         options, known, nodes = self.options, self.known_racks, list(every)
-        self._label = options.rack_label or choose_label(nodes, known)
+        self._label = options.rack_label or choose_label(nodes, known, lambda n: gpus_on(n, options) > 0)
         # The GPU Operator takes its labels off while it restarts, which must not cost a job its nodes.
         racks = ((n.metadata.name, rack_in(n, self._label) or known.get(n.metadata.name)) for n in nodes)
         self.known_racks = self._rack_of = {name: rack for name, rack in racks if rack}
@@ -141,8 +146,10 @@ class ViewBuilder:
         for kind, informer in self.workloads.items():
             for key, workload in informer.take_changes():
                 old = self._blueprints.pop((kind, key), None)
-                if workload is not None:
-                    self._blueprints[kind, key] = read_blueprint(kind, workload)
+                if new := self.inventory.blueprint(
+                    informer, key, workload and read_blueprint(kind, workload)
+                ):
+                    self._blueprints[kind, key] = new
                 self._index.put_workload(old, self._blueprints.get((kind, key)))
             if informer.deleted:
                 gone = [read_blueprint(kind, workload) for workload in informer.deleted]
@@ -151,7 +158,8 @@ class ViewBuilder:
                 self._finished_uids = tuple(uid for uids in self._finished.values() for uid in uids)
 
     def _read_pods(self, changed: Changed) -> None:
-        for key, pod in self.pods.take_changes():
+        for key, listed in self.pods.take_changes():
+            pod = self.inventory.pod(key, listed)
             test = pod if pod and is_test(pod, self.options.namespace) else None
             changed.nodes.update(node_of(each) for each in (test, self._tests.now.get(key)) if each)
             self._tests.put(key, test)

@@ -517,7 +517,9 @@ def obstacle(runs_pods: bool = False) -> str:
 
 
 @contextmanager
-def kubernetes_lab(racks: int = 2, rack_size: int = 18, runs_pods: bool = False) -> Iterator[KubernetesLab]:
+def kubernetes_lab(
+    racks: int = 2, rack_size: int = 18, runs_pods: bool = False, kind: type[KubernetesLab] = KubernetesLab
+) -> Iterator[KubernetesLab]:
     """A running cluster, or a skip. With `runs_pods`, the commands of pods run as processes."""
     if reason := obstacle(runs_pods):
         import pytest  # the benchmarks use the lab too, and run without it
@@ -526,7 +528,7 @@ def kubernetes_lab(racks: int = 2, rack_size: int = 18, runs_pods: bool = False)
             pytest.fail(f"CI must not skip the tests that need Kubernetes: {reason}")
         pytest.skip(f"needs a Kubernetes lab: {reason}")
     with tempfile.TemporaryDirectory(prefix="kubernetes-lab-") as folder:
-        lab = KubernetesLab(Path(folder), racks, rack_size, runs_pods)
+        lab = kind(Path(folder), racks, rack_size, runs_pods)
         try:
             lab.start()
             yield lab

@@ -7,6 +7,9 @@
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices, deviceclasses, resourceclaimtemplates, resourceclaims]
+  verbs: [list, watch]
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
 - {apiGroups: [kubeflow.org], resources: {{ include "rackward.kubeflowJobs" . }}, verbs: [list, watch]}
