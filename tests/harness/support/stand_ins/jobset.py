@@ -1,4 +1,4 @@
-"""JobSet: its Jobs, suspension, restarts, and exclusive placement. It has no start-up order."""
+"""JobSet: its Jobs, suspension, restarts, and exclusive placement. Its only order is `dependsOn`."""
 
 from collections.abc import Iterator
 from hashlib import sha1
@@ -69,8 +69,9 @@ class JobSets(Controller):
             return
         suspend = bool(jobset["spec"].get("suspend"))
         for name in sorted(wanted.keys() - {job["metadata"]["name"] for job in jobs}):
-            spec = wanted[name]["spec"] | {"suspend": suspend}
-            self.create("Job", name, ("JobSet", jobset), spec, **wanted[name]["metadata"])
+            if _may_start(jobset, labels(wanted[name])[ROLE], current):
+                spec = wanted[name]["spec"] | {"suspend": suspend}
+                self.create("Job", name, ("JobSet", jobset), spec, **wanted[name]["metadata"])
         for job in active:
             if job["spec"]["suspend"] != suspend:
                 self.update("Job", job, spec=job["spec"] | {"suspend": suspend})
@@ -100,6 +101,19 @@ class JobSets(Controller):
         else:
             restarts = status.get("restarts", 0) + 1
             self.report("JobSet", jobset, restarts=restarts, restartsCountTowardsMax=counted + counts)
+
+
+def _may_start(jobset: Object, name: str, jobs: list[Object]) -> bool:
+    def has_reached(job: Object, status: str) -> bool:
+        ready = job["status"].get("ready", 0) >= job["spec"]["parallelism"]
+        return bool(holds(job, "Complete")) or (status == "Ready" and ready)
+
+    roles = {role["name"]: role for role in jobset["spec"]["replicatedJobs"]}
+    return all(
+        sum(labels(job)[ROLE] == need["name"] and has_reached(job, need["status"]) for job in jobs)
+        == roles[need["name"]]["replicas"]
+        for need in roles[name].get("dependsOn", ())
+    )
 
 
 def _applies(rule: Object, job: Object) -> bool:
