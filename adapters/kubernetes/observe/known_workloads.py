@@ -70,9 +70,7 @@ class Workloads:
         if above is None or above.meta.namespace != workload.meta.namespace:
             return workload
         meta = replace(workload.meta, annotations=workload.meta.annotations | above.meta.annotations)
-        return replace(
-            workload, meta=meta, ending=workload.ending or (above.ending if workload.deleted else "")
-        )
+        return replace(workload, meta=meta)
 
     def swap(self, old: Blueprint | None, new: Blueprint | None) -> list[Hashable]:
         """Returns the lookups whose answer has changed."""

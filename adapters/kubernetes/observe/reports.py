@@ -309,8 +309,9 @@ def _outcome(observed: KubeView, job: str, gang: Gang | None, said: _LastReport)
     leaving = any(_holds_node(observed, pod) for pod in observed.pods.leftovers.get(name, ()))
     if leaving and name not in observed.gangs and not said.outcome:
         return ""
-    finished = said.outcome == "finished" or any(is_of(job, uid) for uid in observed.finished)
-    return "finished" if finished else "cancelled"
+    if said.outcome == "finished":
+        return "finished"
+    return next((ending for uid, ending in observed.endings.items() if is_of(job, uid)), "cancelled")
 
 
 def _nodes(gang: Gang, record: Record) -> tuple[str | None, ...]:

@@ -1,7 +1,7 @@
 """The observed state of the cluster at one moment: its racks, gangs and Rackward's own records."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from rackward.adapters.kubernetes.observe.pod_fit import selects
 from rackward.adapters.kubernetes.observe.pod_index import OtherPods
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.tables import members
+from rackward.adapters.kubernetes.observe.workloads.blueprint import Ending
 from rackward.events.settings import DEFAULT_POOL
 from rackward.state.cluster import Cluster
 
@@ -39,7 +40,7 @@ class KubeView(Struct, frozen=True):
     tests: Collection[Pod]  # of the site's test. They give way to any job, so they take no room.
     quotas: Quotas
     assigned: Mapping[str, Mapping[str, str]]  # see `AssignedNodes`
-    finished: Sequence[str]  # the uids of workloads that succeeded, and have since been deleted
+    endings: Mapping[str, Ending]  # of workloads that have ended and since been deleted, by uid
     budgets: Mapping[str, Mapping[str, Budget]]  # by `filed_under` and name
     records: Mapping[str, Record]  # by job
     records_of: Mapping[str, Mapping[str, Record]]  # by gang and job

@@ -7,7 +7,7 @@ from typing import Any
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import Api
 from rackward.adapters.kubernetes.api.informer import Informer, Key
-from rackward.adapters.kubernetes.api.objects import Budget, ConfigMap, Node, Pod, Workload
+from rackward.adapters.kubernetes.api.objects import Budget, ConfigMap, Kind, Node, Pod, Workload
 from rackward.adapters.kubernetes.observe.budgets import filed_under
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.devices.inventory import Inventory
@@ -21,7 +21,7 @@ from rackward.adapters.kubernetes.observe.records import Record, read_record
 from rackward.adapters.kubernetes.observe.tables import Groups, Table
 from rackward.adapters.kubernetes.observe.validation import is_test, node_of
 from rackward.adapters.kubernetes.observe.view import KubeView
-from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, WorkloadKind
+from rackward.adapters.kubernetes.observe.workloads.blueprint import Blueprint, Ending
 from rackward.adapters.kubernetes.observe.workloads.job import JOB
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS, read_blueprint
 from rackward.adapters.kubernetes.options import Options
@@ -58,9 +58,9 @@ class ViewBuilder:
         self._journal, self._index = Journal(), PodIndex(options)
         self._nodes, self._tests = Table[str, Node](), Table[Key, Pod]()
         self._label, self._rack_of, self._gpus = "", dict[str, str](), 0
-        self._blueprints: dict[tuple[WorkloadKind, Key], Blueprint] = {}
-        self._finished = {kind: deque[str](maxlen=_GONE) for kind in KINDS}
-        self._finished_uids: tuple[str, ...] = ()
+        self._blueprints: dict[tuple[Kind, Key], Blueprint] = {}
+        self._ended = {kind: deque[tuple[str, Ending]](maxlen=_GONE) for kind in KINDS}
+        self._endings: dict[str, Ending] = {}
         self._records, self._records_of = Table[str, Record](), Groups[str, Record]()
         self._record_in: dict[Key, Record] = {}  # by ConfigMap
         self._budgets, self._filed = Groups[str, Budget](), dict[Key, str]()
@@ -97,7 +97,7 @@ class ViewBuilder:
             tests=self._tests.snapshot().values(),
             quotas=self._quotas.snapshot(),
             assigned=self._assigned.snapshot(),
-            finished=self._finished_uids,
+            endings=self._endings,
             budgets=self._budgets.snapshot(),
             records=self._records.snapshot(),
             records_of=self._records_of.snapshot(),
@@ -151,11 +151,20 @@ class ViewBuilder:
                 ):
                     self._blueprints[kind, key] = new
                 self._index.put_workload(old, self._blueprints.get((kind, key)))
+        for kind, informer in self.workloads.items():
             if informer.deleted:
                 gone = [read_blueprint(kind, workload) for workload in informer.deleted]
                 informer.deleted.clear()
-                self._finished[kind] += (each.meta.uid for each in gone if each.ending == "finished")
-                self._finished_uids = tuple(uid for uids in self._finished.values() for uid in uids)
+                self._ended[kind] += ((each.meta.uid, end) for each in gone if (end := self._end_of(each)))
+                self._endings = dict(each for own in self._ended.values() for each in own)
+
+    def _end_of(self, gone: Blueprint) -> Ending:
+        """A failed workload that is deleted counts as cancelled. One that its wrapper removes does not."""
+        (wrapper, owner), *inner = gone.chain
+        above = self._blueprints.get((wrapper, (gone.meta.namespace, owner.name))) if inner else None
+        if above is not None and above.meta.uid == owner.uid and above.ending:
+            return above.ending
+        return "finished" if gone.ending == "finished" else ""
 
     def _read_pods(self, changed: Changed) -> None:
         for key, listed in self.pods.take_changes():

@@ -80,7 +80,7 @@ class RayCluster(WorkloadKind, frozen=True):
         return Blueprint(self, meta, suspended=bool(cluster.suspend), groups=tuple(roles), group_roles=roles)
 
     def group_of(self, pod: Pod) -> str:
-        return _HEAD if _is_head(pod) else pod.metadata.labels.get(self.group_label, "?")
+        return _HEAD if _is_head(pod) else pod.metadata.labels.get(self.group_label) or "?"
 
     def split(
         self, workload: Blueprint, group: str, pods: list[Pod], before: Mapping[str, list[Pod]]
