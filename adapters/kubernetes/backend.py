@@ -14,7 +14,7 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.admission_policy import AdmissionPolicy, lift_guard
 from rackward.adapters.kubernetes.act.check_answers import CheckAnswers
-from rackward.adapters.kubernetes.act.fences import apply_fence, bar_faulty
+from rackward.adapters.kubernetes.act.fences import RackNodes, apply_fence, bar_faulty
 from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_copy, finish_restart
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
 from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
@@ -64,6 +64,7 @@ class Kubernetes:
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
         self._cache.known_racks = {node.name: node.listed_rack for node in nodes if node.listed_rack}
+        self._racks = RackNodes()
         self._busy: set[str] = set()
         self._gaps_reported: int | None = None  # the view's, as of the last report; None if nobody watches
 
@@ -106,11 +107,8 @@ class Kubernetes:
                 if not observed.rack_of:
                     labels = self._options.rack_label or ", ".join(RACK_LABELS)
                     raise RefusedError(f"no node has a rack label: set rack_label. Tried {labels}")
-                gaps, progress = (
-                    cache.gaps,
-                    watches.look(changed.gangs, reporter.jobs(observed, changed.gangs)),
-                )
-                facts = [*progress, *reporter.report_of(observed, changed)]
+                gaps, jobs = cache.gaps, reporter.jobs(observed, changed.gangs)
+                facts = [*watches.look(changed.gangs, jobs), *reporter.report_of(observed, changed)]
                 for name in filter(reporter.is_unsure, changed.gangs):
                     feed.again(name, _LOOK_EVERY)
                 if facts:
@@ -124,7 +122,9 @@ class Kubernetes:
         async with self._cache as cache:
             if isinstance(intent, RackFence):
                 observed = await self._observe_unless_released(intent.pool)
-                await apply_fence(cache, observed, intent, self._runtime.cluster, self._runtime.now())
+                await apply_fence(
+                    cache, observed, intent, self._runtime.cluster, self._runtime.now(), self._racks
+                )
                 return ()
             self._busy.add(intent.job)
             try:

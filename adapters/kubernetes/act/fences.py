@@ -13,6 +13,7 @@ from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.api.objects import Node, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.fleet import NATIVE_SIGNALS
+from rackward.adapters.kubernetes.observe.tables import Links
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.jobs import job_name
 from rackward.events.times import format_time
@@ -51,6 +52,24 @@ def stays_barred(node: Node) -> bool:
     return (mark := mark_on(node)) is not None and mark.faulty and names.BARRED in own_taints(node)
 
 
+class RackNodes:
+    """Finds the nodes that are in a rack or have its mark, so that a fence does not go through all nodes."""
+
+    def __init__(self) -> None:
+        self._observed: KubeView | None = None
+        self._racks = Links[str, str]()
+
+    def of(self, rack: str, observed: KubeView) -> set[str]:
+        changed, self._observed = observed.changes_since(self._observed), observed
+        if changed.everything:
+            self._racks = Links()
+        for name in observed.nodes if changed.everything else changed.nodes:
+            node = observed.nodes.get(name)
+            mark = mark_on(node) if node and names.FENCE in node.metadata.annotations else None
+            self._racks.link(name, {observed.rack_of.get(name, ""), mark.rack if mark else ""} - {""})
+        return self._racks.of(rack)
+
+
 def _needs_taint(cluster: Cluster, name: str) -> bool:
     """Not if Kubernetes keeps pods off it by itself: `kubectl uncordon` must be enough to end a cordon."""
     if (node := cluster.nodes.get(name)) is None or node.pinned:
@@ -70,8 +89,9 @@ async def bar_faulty(cache: ClusterCache, observed: KubeView, cluster: Cluster, 
 
 
 async def apply_fence(
-    cache: ClusterCache, observed: KubeView, fence: RackFence, cluster: Cluster, now: float
+    cache: ClusterCache, observed: KubeView, fence: RackFence, cluster: Cluster, now: float, racks: RackNodes
 ) -> None:
+    own = racks.of(fence.rack, observed)
     wanted = {
         **dict.fromkeys(fence.spares, (names.SPARE, "a spare of its rack")),
         **{name: (names.HELD, f"held for {job_name(job)}") for name, job in fence.held.items()},
@@ -82,10 +102,11 @@ async def apply_fence(
         # Until the window opens, the pods that Rackward pins must still get in.
         key, until = names.HELD if now < fence.closes_at else names.BARRED, 0
         closed = (key, f"maintenance from {format_time(fence.closes_at)[:19]}Z")
-        rack = (name for name in observed.nodes if observed.rack_of.get(name) == fence.rack)
+        rack = (name for name in own if observed.rack_of.get(name) == fence.rack)
         wanted |= {name: closed for name in (*rack, *wanted) if name not in fence.barred}
     changes: list[tuple[Node, str, Mark | None]] = []
-    for name, node in observed.nodes.items():
+    for name in sorted(name for name in {*wanted, *own} if name in observed.nodes):
+        node = observed.nodes[name]
         mark = mark_on(node) if name in wanted or names.FENCE in node.metadata.annotations else None
         if name in wanted:
             key, why = wanted[name]

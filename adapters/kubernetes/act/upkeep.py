@@ -76,11 +76,7 @@ class Upkeep:
                 self._closing[name] = mark.closes_at
         # Pods that are created after a release still have the gate of their template.
         if released := observed.released & {n for n, pool in cluster.pools.items() if pool.mode == "enforce"}:
-            gated = [gang for gang in observed.gated if self.reporter.pool_of(observed, gang) in released]
-            yield ungate_whole(cache, observed, gated, lambda _: False)
-            for job, record in observed.records.items():
-                if record.pool in released and (known := cluster.jobs.get(job)) and known.is_over:
-                    yield writes.forget(cache, job)
+            yield from self._after_release(observed, changed, feed, released)
         if not pools:
             self._due = set()  # all come again once a pool is written to
             return
@@ -100,6 +96,22 @@ class Upkeep:
                 feed.again(name, _LOOK_EVERY)
                 yield write
         self._due = set()  # one that once held every gang is slow to pop from
+
+    def _after_release(
+        self, observed: KubeView, changed: Changed, feed: ChangeFeed, pools: frozenset[str]
+    ) -> Iterator[Awaitable[object]]:
+        # Any pod that ends may make room, so the gangs that wait are tried on their timers.
+        if any((gang := observed.gangs.get(name)) and gang.gated for name in changed.gangs):
+            gated = [gang for gang in observed.gated if self.reporter.pool_of(observed, gang) in pools]
+            for gang in gated:
+                feed.again(gang.name, _LOOK_EVERY)
+            if gated:
+                yield ungate_whole(self.cache, observed, gated, lambda _: False)
+        for name in changed.gangs:
+            for job, record in observed.records_of.get(name, {}).items():
+                if record.pool in pools and (known := self.runtime.cluster.jobs.get(job)) and known.is_over:
+                    feed.again(name, _LOOK_EVERY)
+                    yield writes.forget(self.cache, job)
 
     def _for_name(self, observed: KubeView, name: str, pools: set[str]) -> Iterator[Awaitable[object]]:
         cache, cluster = self.cache, self.runtime.cluster

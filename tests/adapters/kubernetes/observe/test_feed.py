@@ -8,6 +8,7 @@ import pytest
 
 from rackward.adapters.base.changes import new_facts
 from rackward.adapters.kubernetes import names
+from rackward.adapters.kubernetes.act.fences import RackNodes
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.extras import EVERYTHING
@@ -277,3 +278,15 @@ def test_for_a_reader_that_is_too_far_behind_everything_has_changed():
 
     assert journal.between(serials[-1], serials[-3]) == Changed({"4998", "4999"})
     assert journal.between(serials[0], serials[-1]).everything
+
+
+def test_a_fence_finds_the_nodes_of_its_rack_and_those_that_have_its_mark_in_another(site):
+    racks, moved = RackNodes(), node(NODES[4], "r1")
+    assert racks.of("r0", site.cache._read()) == {*NODES[:4]}
+
+    moved["metadata"]["annotations"] = {names.FENCE: '{"rack":"r0"}'}
+    site.put(site.cache.nodes, moved)
+    assert racks.of("r0", site.cache._read()) == {*NODES[:5]}
+
+    site.put(site.cache.nodes, node(NODES[0], "r0"), gone=True)
+    assert racks.of("r0", site.cache._read()) == {*NODES[1:5]}
