@@ -6,14 +6,23 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Part, Pod
 
 KUEUE = "kueue.x-k8s.io/"
+KUEUE_GATES = (f"{KUEUE}admission", f"{KUEUE}topology")
 _ANNOTATIONS = tuple(
     f"{KUEUE}podset-{how}-topology" for how in ("required", "preferred", "unconstrained", "slice-required")
 )
 
 
+def placer_is_open(pod: Pod) -> bool:
+    """Kueue gives a plain pod both gates, and leaves the second only if its flavor has a topology."""
+    return {*KUEUE_GATES} <= {gate.name for gate in pod.spec.scheduling_gates}
+
+
 def kueue_places(pod: Pod) -> bool:
     return (
-        any(gate.name == f"{KUEUE}topology" for gate in pod.spec.scheduling_gates)
+        (
+            any(gate.name == f"{KUEUE}topology" for gate in pod.spec.scheduling_gates)
+            and not placer_is_open(pod)
+        )
         or f"{KUEUE}tas" in pod.metadata.labels
         or any(key in pod.metadata.annotations for key in _ANNOTATIONS)
     )

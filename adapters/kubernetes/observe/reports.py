@@ -16,6 +16,7 @@ from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_i
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_bound, is_over
 from rackward.adapters.kubernetes.observe.identity import after_rejection, identify, is_of
 from rackward.adapters.kubernetes.observe.kueue import awaits_admission
+from rackward.adapters.kubernetes.observe.kueue_topology import placer_is_open
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.shares import share_of, shortage_on
 from rackward.adapters.kubernetes.observe.terms import TermsInput, spec_of, terms_of
@@ -212,6 +213,8 @@ class Reporter:
             return False
         if awaits_admission(gang) and observed.quotas.of(gang) is None:
             return False  # its priority is not known yet
+        if not gang.at_check and any(placer_is_open(pod) for _, pod in gang.live):
+            return False
         places = [pod.spec.node_name for _, pod in gang.pods if not is_over(pod)]
         touches = gang.at_check or any(not name or name in observed.rack_of for name in places)
         # Its ranks may be created only once a pod with no GPUs has run.

@@ -12,8 +12,9 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.allowed_nodes import Allowed
 from rackward.adapters.kubernetes.observe.exclusive import why_not_placed, with_kin
-from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang, is_bound, is_pinned
+from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_pinned
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE_GATES
 from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.services import service_of
@@ -269,7 +270,7 @@ def _not_ready(gang: Gang, allowed: Allowed) -> str:
     """What keeps the gang from starting even if it had nodes."""
     if gang.problem or gang.suspended:
         return gang.problem or "its suspension"
-    if gates := _other_gates(gang) - ({f"{KUEUE}admission"} if gang.at_check else set()):
+    if gates := _other_gates(gang) - set(KUEUE_GATES if gang.at_check else ()):
         return f"the gate {min(gates)}"
     if gang.missing and not (gang.staged or gang.at_check):
         return "pods that do not exist yet"

@@ -124,6 +124,18 @@ def test_pods_name_their_workload_in_a_label_or_as_newer_kueues_do_in_an_annotat
     assert Quotas([own]).of(gang) is own
 
 
+@pytest.mark.parametrize(
+    ("gates", "placer"), [(["admission", "topology"], "rackward"), (["topology"], "kueue")]
+)
+def test_kueues_topology_gate_means_nothing_until_its_admission_gate_is_off(gates, placer):
+    pod = gang_pod("bare", 1, 0)
+    pod["spec"]["schedulingGates"] += [{"name": f"{KUEUE}{gate}"} for gate in gates]
+
+    [gang] = PodSorter(Options()).sort([msgspec.convert(pod, Pod)], [], 4).gangs
+
+    assert gang.placer == placer
+
+
 def test_a_group_with_no_pods_has_its_own_workload_and_not_its_neighbours():
     owners = [{"kind": "LeaderWorkerSet", "uid": "u"}]
     meta = {"name": "leaderworkerset-llm-1-3f2a1", "namespace": "default", "ownerReferences": owners}

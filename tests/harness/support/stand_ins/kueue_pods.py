@@ -1,6 +1,6 @@
 """Kueue 0.19.2 for groups of plain pods and of a LeaderWorkerSet, which it holds at a gate of its own.
 
-The pods of a group are all alike here, and get no finalizer.
+The pods of a group are all alike here, and get no finalizer and no topology.
 """
 
 from typing import ClassVar
@@ -12,7 +12,7 @@ from support.stand_ins.kueue import QUEUE
 from support.stand_ins.kueue_checks import KueueWithChecks
 
 GROUP, TOTAL = f"{KUEUE}pod-group-name", f"{KUEUE}pod-group-total-count"
-_GATE = {"name": f"{KUEUE}admission"}
+_GATES = _GATE, _ = {"name": f"{KUEUE}admission"}, {"name": f"{KUEUE}topology"}
 
 
 class KueueWithPods(KueueWithChecks):
@@ -21,7 +21,7 @@ class KueueWithPods(KueueWithChecks):
 
     def admit(self, kind: str, thing: Object) -> None:
         if kind == "Pod":
-            thing["spec"]["schedulingGates"] = [*thing["spec"].get("schedulingGates", ()), _GATE]
+            thing["spec"]["schedulingGates"] = [*thing["spec"].get("schedulingGates", ()), *_GATES]
         elif kind == "LeaderWorkerSet":
             group = thing["spec"]["leaderWorkerTemplate"]
             for key in group.keys() & {"leaderTemplate", "workerTemplate"}:
@@ -78,7 +78,7 @@ class KueueWithPods(KueueWithChecks):
                 self.free_quota(workload)
         elif holds(workload, "Admitted"):
             for pod in held:
-                gates = [gate for gate in pod["spec"]["schedulingGates"] if gate != _GATE]
+                gates = [gate for gate in pod["spec"]["schedulingGates"] if gate not in _GATES]
                 self.update(
                     "Pod", pod, spec=self.flavored(pod["spec"], workload) | {"schedulingGates": gates}
                 )
