@@ -1,4 +1,5 @@
 # A Job for the queue of kueue-queue.yaml, in the same namespace. Its pods appear once Kueue admits it.
+# If the queue has Rackward's check, that is once it has nodes. `kubectl describe workload` says why it waits.
 # Give it no kueue.x-k8s.io/podset-*-topology annotation.
 apiVersion: v1
 kind: Service

@@ -11,6 +11,10 @@ metadata:
   name: racks
 spec:
   namespaceSelector: {}
+  # With the chart's admissionCheck.enabled, add this, and a gang takes quota only once it has nodes.
+  # Without that value, a queue that names the check admits nothing.
+  # admissionChecksStrategy:
+  #   admissionChecks: [{name: rackward}]
   resourceGroups:
     - coveredResources: [nvidia.com/gpu]  # add cpu and memory if your pods request them
       flavors:

@@ -15,8 +15,10 @@ import yaml
 from rackward.runtime.config.file import read_config
 from rackward.runtime.config.keys import ValidationTable
 from support.cli import wait_for
+from support.controllers import add_queue, controllers, kueue_workload, queued
 from support.kube_api import path
-from support.kube_objects import GATE, pod_template
+from support.kube_kinds import holds, url
+from support.kube_objects import GATE, indexed_job, pod_template
 from support.kubernetes import CHART, RACKWARD, kubernetes_lab
 from support.nats import free_ports
 
@@ -400,6 +402,50 @@ def test_upgrades_change_the_mode_both_ways_and_uninstall_releases(lab, cli, sta
 
         assert helm_with_hooks(lab, cli, "uninstall", "rackward") == ["release"]
         assert not lab.tainted() and len(lab.placement("llm")) == 16
+
+
+def test_no_queue_waits_for_the_check_when_rackward_is_down_turned_off_or_uninstalled(lab, cli, start_server):
+    def check_with(*names):
+        strategy = {"admissionChecks": [{"name": name} for name in names]}
+        lab.api.patch(url("ClusterQueue", "main"), {"spec": {"admissionChecksStrategy": strategy}})
+
+    def checks():
+        strategy = lab.api.get(url("ClusterQueue", "main"))["spec"].get("admissionChecksStrategy", {})
+        return [rule["name"] for rule in strategy.get("admissionChecks", ())]
+
+    def submit(name, until):
+        lab.create(queued(indexed_job(name, 1), "main"))
+        wait_until(name, until)
+
+    def wait_until(name, condition):
+        lab.wait(lambda: holds(kueue_workload(lab, name) or {}, condition), f"{name} to be {condition}")
+
+    with controllers(lab, "kueue"):
+        values = {"nats": {"url": start_server().url}, "watchdog": {"every": "1s"}}
+        install(lab, **values, admissionCheck={"enabled": True})
+        add_queue(lab, "main", 100)
+        with deployed(lab, cli, "rackward"):
+            lab.wait(lambda: holds(lab.api.get(url("AdmissionCheck", "rackward")), "Active"), "the check")
+            doctor = cli.run("doctor", "--config", cli.home / "rackward.toml").stdout
+            assert "ClusterQueues lack Rackward's check" in " ".join(doctor.split())
+        check_with("rackward")
+        with deployed(lab, cli, "rackward-watchdog"):
+            submit("first", until="Admitted")
+        submit("second", until="QuotaReserved")
+
+        assert helm_with_hooks(lab, cli, "uninstall", "rackward") == ["watchdog"]
+
+        wait_until("second", "Admitted")
+        assert not checks() and "leave-queues" not in lab.kubectl("get", "clusterroles")
+
+        lab.wait(lambda: not lab.api.items(url("AdmissionCheck")), "the check to go")
+        install(lab, **values, admissionCheck={"enabled": True})
+        check_with("other", "rackward")
+        with deployed(lab, cli, "rackward") as running:
+            running.wait_for_output("Running ")
+            off = ("upgrade", "rackward", CHART, "--reuse-values", "--set=admissionCheck.enabled=false")
+            assert helm_with_hooks(lab, cli, *off) == ["watchdog", "policy"]
+        assert checks() == ["other"]
 
 
 def test_of_the_charts_two_copies_the_other_repairs_once_the_first_is_killed(lab, cli, start_server):

@@ -20,6 +20,7 @@ from rackward.adapters.kubernetes.observe.capacity import Capacity
 from rackward.adapters.kubernetes.observe.fleet import signals_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_live
 from rackward.adapters.kubernetes.observe.identity import identify
+from rackward.adapters.kubernetes.observe.kueue import awaits_admission
 from rackward.adapters.kubernetes.observe.validation import node_of, pool_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
@@ -93,6 +94,8 @@ def _old_nodes(
     """The replacements of a placed gang whose nodes still take them. A pod with no rank gets no node."""
     if gang.unclaimed or gang.suspended or gang.ending or gang.placer != "rackward":
         return []
+    if awaits_admission(gang):
+        return []  # a pin is for good, and Kueue may never admit it
     own = [job for job in observed.records if job_name(job) == gang.name]
     record = observed.records.get(identify(gang, own, lambda _: False))
     if record is None or len(record.nodes) != gang.size:

@@ -18,11 +18,9 @@ def placer_is_open(pod: Pod) -> bool:
 
 
 def kueue_places(pod: Pod) -> bool:
+    gated = any(gate.name == f"{KUEUE}topology" for gate in pod.spec.scheduling_gates)
     return (
-        (
-            any(gate.name == f"{KUEUE}topology" for gate in pod.spec.scheduling_gates)
-            and not placer_is_open(pod)
-        )
+        (gated and not placer_is_open(pod))
         or f"{KUEUE}tas" in pod.metadata.labels
         or any(key in pod.metadata.annotations for key in _ANNOTATIONS)
     )

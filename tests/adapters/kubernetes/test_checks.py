@@ -51,9 +51,11 @@ def test_the_chart_gives_exactly_the_rights_that_doctor_asks_for(started, mode, 
     read, probed = (("a", "b"), ("b",)) if restart else ((), ())
     values = {"watchdog": {"enabled": False}, "progress": {"namespaces": read, "evidenceNamespaces": probed}}
     values["validation"] = {"enabled": restart, "pod": {"image": "dcgm"}}
+    values["admissionCheck"] = {"enabled": restart}
     given = {
         Right(verb, group, resource, one["metadata"].get("namespace", ""), name)
         for one in started.render_chart(mode=mode, restartFailedJobs=restart, **values)
+        if "helm.sh/hook" not in one["metadata"].get("annotations", {})
         for rule in one.get("rules", ())
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
@@ -62,6 +64,7 @@ def test_the_chart_gives_exactly_the_rights_that_doctor_asks_for(started, mode, 
     }
     options = Options(
         restart_failed=restart,
+        admission_check=restart,
         progress_namespaces=read,
         evidence_namespaces=probed,
         test_template="rackward-test" * restart,
