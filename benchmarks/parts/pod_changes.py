@@ -106,10 +106,12 @@ def spend(sites: Sequence[Any], seconds: float) -> list[Spent]:
             wait_for(partial(_is_settled, lab), "Rackward to adopt the gangs", PATIENCE, pause=5.0)
         spent, first = [Spent() for _ in sites], [_status(lab)["seq"] for lab in sites]
         used = [_cpu_seconds(process) for process in processes]
-        for step in range(int(seconds / PAUSE) // len(KINDS) * len(KINDS)):
+        step, end = 0, time.monotonic() + seconds
+        while step % len(KINDS) or time.monotonic() < end:
             for lab in sites:
                 _change(lab, step)
             time.sleep(PAUSE)
+            step += 1
             before, used = used, [_cpu_seconds(process) for process in processes]
             for each, then, now in zip(spent, before, used, strict=True):
                 each.seconds.append(now - then)
