@@ -21,7 +21,6 @@ from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
 from rackward.adapters.kubernetes.act.surge import Surges
 from rackward.adapters.kubernetes.act.tell.nodes import NodeEvents
 from rackward.adapters.kubernetes.act.tell.owners import Owners
-from rackward.adapters.kubernetes.act.tell.wording import of_intent
 from rackward.adapters.kubernetes.act.upkeep import Upkeep
 from rackward.adapters.kubernetes.act.validation import PodTester
 from rackward.adapters.kubernetes.act.watchdog import lift_lapsing
@@ -237,8 +236,7 @@ class Kubernetes:
             intent = self._surges.without_lead_time(intent)
         if record.begun < intent.generation:
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
-            said = of_intent(intent, record, observed.rack_of, self._runtime.cluster)
-            self._owners.began(job, said)
+            said = self._owners.begin(observed, intent, record.nodes)
             await asyncio.gather(
                 writes.save(cache, replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes)),
                 writes.emit_event(cache, gang, said.reason, said.message, f"{job} {intent.generation}"),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from rackward.adapters.kubernetes.act.tell.wording import for_owner
 from rackward.adapters.kubernetes.observe.admission_check import (
     CHECK,
     CLAIM,
@@ -63,7 +64,8 @@ async def answer(
     cache: ClusterCache, quota: Quota, checks: dict[int, CheckState], state: State, message: str, now: float
 ) -> None:
     """`checks` are by their places in the Workload's list."""
-    fields: dict[str, object] = {"state": state, "message": message[:1000], "lastTransitionTime": _stamp(now)}
+    message = for_owner(message)[:1000]
+    fields: dict[str, object] = {"state": state, "message": message, "lastTransitionTime": _stamp(now)}
     if state == "Retry":
         retries = before.retries if (before := claim_on(quota)) else 0
         fields["requeueAfterSeconds"] = wait = backoff_after(retries)

@@ -76,7 +76,8 @@ def test_a_fault_shows_on_the_node_and_on_the_pods_from_the_loss_to_the_repair(s
 
         lab.kubectl("uncordon", spares[0])
         site.runs_again("llm", without=nodes[5])
-        assert says(lab, "llm", "NodeSwapped", 16, f"to {spares[0]}")[5]["status"] == "False"
+        moved = f"Rank 5 from {nodes[5]} to {spares[0]}"
+        assert says(lab, "llm", "NodeSwapped", 16, moved, "NodeStatusUnknown")[5]["status"] == "False"
         kept = conditions(lab.api.get(path_of(other)))
         assert kept["Ready"]["status"] == kept["example.org/own"]["status"] == "True"
 

@@ -3,15 +3,16 @@
 import asyncio
 import heapq
 import math
+from collections.abc import Sequence
 
 import structlog
 from msgspec import Struct
 
-from rackward.adapters.base.protocol import Notice, Runtime
+from rackward.adapters.base.protocol import JobIntent, Notice, Runtime
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.tell import pod_condition
 from rackward.adapters.kubernetes.act.tell.pod_condition import BLOCKING, Edit, edits_for
-from rackward.adapters.kubernetes.act.tell.wording import Said, of_notice
+from rackward.adapters.kubernetes.act.tell.wording import Said, of_intent, of_notice
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
@@ -39,6 +40,10 @@ class _Told(Struct):
     at: float = 0.0  # of the notice's last Event
     repair: Said | None = None  # that no pod tells of yet
     checked: bool = False  # for annotations that were not understood
+    lost: dict[int, str] = {}  # by rank, the node that it last had
+
+    def note_losses(self, known: Job) -> None:
+        self.lost |= {rank: loss.node for rank, loss in known.lost.items()}
 
 
 def is_so(reason: str, job: Job) -> bool:
@@ -69,9 +74,18 @@ class Owners:
             warn = notice.topic != "waiting"
             await writes.emit_event(self._cache, gang, reason, message, f"{notice.job} {told.at}", warn)
 
-    def began(self, job: str, said: Said) -> None:
-        """An intent is being carried out. If it moves ranks, their pods say so once the gang runs."""
-        self._of(job).repair = said if said.ranks else None
+    def begin(self, observed: KubeView, intent: JobIntent, before: Sequence[str | None]) -> Said:
+        """What to say of an intent. If it moves ranks, their pods say so too once the gang runs."""
+        cluster, told = self._runtime.cluster, self._of(intent.job)
+        # A rank has no node on record from its loss, which may be long before its repair.
+        if (known := cluster.jobs.get(intent.job)) is not None:
+            told.note_losses(known)
+            told.lost |= {rank: name for rank, name in enumerate(known.observed.nodes) if name}
+        left = [name or told.lost.get(rank) for rank, name in enumerate(before)]
+        said = of_intent(intent, left, observed.rack_of, cluster)
+        told.repair = said if said.ranks else None
+        told.lost = {rank: name for rank, name in told.lost.items() if None in intent.nodes[rank : rank + 1]}
+        return said
 
     async def tell_released(self, observed: KubeView, pool: str) -> None:
         gangs = [gang for gang in observed.gangs.values() if self._reporter.pool_of(observed, gang) == pool]
@@ -122,6 +136,7 @@ class Owners:
                 edits = edits_for(gang, None)  # a write that was under way may have outlasted a release
         else:
             told = self._of(known.id)
+            told.note_losses(known)
             said = self._to_say(observed, known, told)
             edits = edits_for(gang, said, lambda reason: is_so(reason, known))
             if not edits and said is told.repair:

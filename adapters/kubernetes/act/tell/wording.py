@@ -1,14 +1,13 @@
 """What is said of a gang: why it is as it is, and what would change that, in the words of its owner."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rackward.adapters.base.protocol import JobIntent, Notice
 from rackward.adapters.kubernetes.names import PREFIX
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.kueue import Quota
-from rackward.adapters.kubernetes.observe.records import Record
 from rackward.events.roles import slice_sizes
 from rackward.files.messages import first_few
 from rackward.state.cluster import Cluster
@@ -70,7 +69,7 @@ def _advice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Iterat
     if notice.topic == "rejected":
         yield from _for_rejection(job, quota)
     elif notice.topic == "waiting":
-        yield _ENDS_WAIT.get(notice.cause) or _for_own_wait(gang, quota)
+        yield _for_own_wait(gang, quota) if notice.cause == "host" else _ENDS_WAIT.get(notice.cause, "")
         for word, _, value in (option.partition("=") for option in notice.options):
             yield f'Created again with the annotation {PREFIX}{word}: "{value}", {_OPTIONS[word]}'
     elif notice.topic == "stalled":
@@ -86,7 +85,7 @@ def _for_own_wait(gang: Gang, quota: Quota | None) -> str:
     """Where the workload itself is not ready."""
     if gang.suspended:
         return "It gets nodes once " + ("Kueue admits it" if quota else "it is no longer suspended")
-    if gang.missing and not (gang.staged or gang.problem):
+    if gang.missing and not (gang.staged or gang.problem or gang.at_check):
         return f"It gets nodes once all its {gang.size} pods exist, and it lacks {gang.missing}"
     return ""
 
@@ -103,9 +102,11 @@ def _for_rejection(job: Job, quota: Quota | None) -> Iterator[str]:
         )
 
 
-def of_intent(intent: JobIntent, before: Record, rack_of: Mapping[str, str], cluster: Cluster) -> Said:
+def of_intent(
+    intent: JobIntent, before: Sequence[str | None], rack_of: Mapping[str, str], cluster: Cluster
+) -> Said:
     why = f": {intent.reason}" if intent.reason else ""
-    left_behind = (cluster.nodes.get(name) for name in before.nodes if name and name not in intent.nodes)
+    left_behind = (cluster.nodes.get(name) for name in before if name and name not in intent.nodes)
     faults = [f"{node.name}: {node.reason}" for node in left_behind if node and node.health != "healthy"]
     why = for_owner(why + (f" ({'; '.join(faults[:3])})" if faults else ""))
     if intent.want != "run":
@@ -117,15 +118,15 @@ def of_intent(intent: JobIntent, before: Record, rack_of: Mapping[str, str], clu
         return Said(reason, message + why)
     if waiting := [str(rank) for rank, name in enumerate(intent.nodes) if name is None]:
         return Said("Degraded", f"Rank {first_few(waiting)} waits for a node{why}")
-    if len(before.nodes) != len(intent.nodes):
+    if len(before) != len(intent.nodes):
         racks = first_few(list(dict.fromkeys(rack_of.get(name or "", "?") for name in intent.nodes)))
         sizes = slice_sizes(intent.roles)
         return Said("Placed", f"{len(intent.nodes)} pods in slices of {sizes}, on rack {racks}{why}")
-    pairs = enumerate(zip(before.nodes, intent.nodes, strict=True))
+    pairs = enumerate(zip(before, intent.nodes, strict=True))
     moved = [(rank, old, new) for rank, (old, new) in pairs if old != new]
     if not moved:
         return Said("Resumed", f"It runs on the same nodes{why}")
-    homes = {rack_of.get(name or "") for name in before.nodes}
+    homes = {rack_of.get(name or "") for name in before}
     left = any(rack_of.get(new or "") not in ({rack_of.get(old)} if old else homes) for _, old, new in moved)
     steps = [f"{rank}{f' from {old}' if old else ''} to {new}" for rank, old, new in moved]
     ranks = frozenset(rank for rank, _, _ in moved)
