@@ -158,7 +158,7 @@ CHANGES = [
 
 def contents(observed):
     fields = msgspec.structs.asdict(observed)
-    for name in ("journal", "serial", "finished"):  # these depend on the past
+    for name in ("journal", "serial", "endings"):  # these depend on the past
         del fields[name]
     return fields | {
         "quotas": {name: observed.quotas.of(gang) for name, gang in observed.gangs.items()},

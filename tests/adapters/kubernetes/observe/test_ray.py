@@ -4,18 +4,21 @@ import msgspec
 import pytest
 
 from rackward.adapters.kubernetes.api.objects import Pod, Workload
+from rackward.adapters.kubernetes.observe.gang_members import PodSorter
 from rackward.adapters.kubernetes.observe.workloads.kinds import read_blueprint
 from rackward.adapters.kubernetes.observe.workloads.ray import RAY_CLUSTER
+from rackward.adapters.kubernetes.options import Options
 from support.kube_objects import pod_template
 from support.ray_and_kubeflow import ray_spec, worker_group
 from support.stand_ins.kuberay import GROUP, HOST, NUMBER, REPLICA
 
 SLICE = "rackward.dev/slice"
+OWNER = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "uid": "ray", "controller": True}
 
 
 def cluster(*groups, owner="", annotations=None, **more):
     owners = [{"apiVersion": "ray.io/v1", "kind": owner, "controller": True}] * bool(owner)
-    meta = {"name": "ray", "ownerReferences": owners, "annotations": annotations or {}}
+    meta = {"name": "ray", "uid": "ray", "ownerReferences": owners, "annotations": annotations or {}}
     workload = msgspec.convert({"metadata": meta, "spec": ray_spec(*groups, **more)}, Workload)
     return read_blueprint(RAY_CLUSTER, workload)
 
@@ -24,7 +27,7 @@ def worker(name, labels=None, job=None):
     """With `job`, Rackward has ungated it for that replica."""
     notes = {} if job is None else {"rackward.dev/job": f"ray-gpu-{job}"}
     pod = pod_template(gated=job is None, labels={GROUP: "gpu", **(labels or {})}, annotations=notes)
-    pod["metadata"] |= {"name": name, "uid": name}
+    pod["metadata"] |= {"name": name, "uid": name, "ownerReferences": [OWNER]}
     return msgspec.convert(pod, Pod)
 
 
@@ -135,3 +138,20 @@ def test_a_head_that_would_not_come_back_is_never_deleted(owner, notes, fragile)
     [(head, _)] = RAY_CLUSTER.split(cluster(owner=owner, annotations=notes, head_gpus=4), "", [], {}).values()
 
     assert bool(head.fragile) == fragile
+
+
+def gangs_with_pods(blueprint, pods):
+    return [gang for gang in PodSorter(Options()).sort(pods, [blueprint], 4).gangs if gang.pods]
+
+
+@pytest.mark.parametrize("group", ["", "gone"])
+def test_a_pod_of_no_worker_group_is_a_job_of_its_own(group):
+    [gang] = gangs_with_pods(cluster(worker_group("gpu", 1, 2), head_gpus=4), [worker("a", {GROUP: group})])
+
+    assert gang.name == "/a"
+
+
+def test_the_pods_of_a_cluster_that_cannot_be_read_say_which_field_is_wrong():
+    [gang] = gangs_with_pods(cluster(worker_group("gpu", 1, "two")), [worker("a")])
+
+    assert "numOfHosts" in gang.problem
