@@ -203,7 +203,8 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
     lasts = gang.ending != "failed" or can_restart(gang, options)
     blocked_by = ""
     if given.unplaced:
-        blocked_by = "kube-scheduler"
+        bound = all(pod.spec.node_name for _, pod in gang.live)
+        blocked_by = "pods that do not exist yet" if bound and gang.missing else "kube-scheduler"
     elif placer == "rackward":
         blocked_by = _not_ready(gang, allowed) if not record.nodes or gang.suspended else ""
     elif not all(pod.spec.node_name for pod in live):

@@ -4,13 +4,15 @@ import pytest
 
 from support.kube_api import path
 from support.kube_builtins import in_gang, plain_job, replica_set, stateful_set
-from support.kube_objects import is_gated, is_running, pod_template
+from support.kube_objects import GATE, HOSTNAME, is_gated, is_running, pod_template
 from support.kube_site import changes, control_plane, lab, rack_of, site
 from support.workloads import pod
 
 __all__ = ["control_plane", "lab", "site"]
 
 pytestmark = pytest.mark.full
+
+ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
 
 
 def rank_of(one):
@@ -180,3 +182,23 @@ def test_a_gated_pod_that_is_of_no_gang_is_shown_and_its_owner_is_told_what_is_m
             assert hint in site.cli.run("explain", f"default/{name}").stdout
             site.tells(name, hint)
         assert all(map(is_gated, lab.pods()))
+
+
+def test_an_added_pod_whose_node_is_taken_before_it_is_bound_gets_another(site, lab):
+    url, late = path("statefulsets", "set", "default"), path("pods", "set-2", "default")
+
+    def pinned_to():
+        return (lab.api.find(late) or {"spec": {}})["spec"].get("nodeSelector", {}).get(HOSTNAME)
+
+    with site.up():
+        lab.create(stateful_set("set", 2))
+        runs(site, "set", 2)
+        slow = {"spec": {"schedulingGates": [{"name": GATE}, {"name": "example.com/slow"}]}}
+        lab.api.patch(url, {"spec": {"replicas": 3, "template": slow, "updateStrategy": ON_DELETE}})
+        first = lab.wait(pinned_to, "the added pod to be pinned")
+
+        site.occupy([first])
+        lab.api.patch(late, {"spec": {"schedulingGates": None}})
+
+        lab.wait(lambda: pinned_to() not in (None, first), "its replacement to be pinned to another node")
+        assert rack_of(pinned_to()) == rack_of(first)

@@ -229,7 +229,12 @@ def test_a_gated_pod_whose_workload_is_unseen_unreadable_or_deleted_says_so(seen
 
 @pytest.mark.parametrize(
     ("rank", "hint"),
-    [(None, "has its 1 pods already"), ("0", "first has that rank"), ("7", "use 0 to 0"), ("x", "use 0 to 0")],
+    [
+        (None, "has its 1 pods already"),
+        ("0", "first has that rank"),
+        ("7", "use 0 to 0"),
+        ("x", "use 0 to 0"),
+    ],
 )
 def test_a_pod_too_many_or_with_a_wrong_rank_waits_alone_and_its_gang_runs_on(seen, rank, hint):
     owner = seen.put(replica_set("own", 2, **in_gang("work", 1)))
