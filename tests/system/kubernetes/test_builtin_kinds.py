@@ -59,6 +59,14 @@ def scales(site, job, url, sizes, *fields):
         assert len(uids & site.uids()) == min(size, len(uids))
 
 
+def waits_for(site, job, words):
+    def says_so(status):
+        known = status["jobs"].get(f"default/{job}", {})
+        return known.get("state") == "queued" and words in known["reason"]
+
+    site.status_when(says_so, f"{job} to wait, and to say {words!r}")
+
+
 def cancels(site, job):
     site.cli.run("cancel", f"default/{job}")
     site.lab.wait(lambda: not site.lab.pods(), "its pods to go")
@@ -136,7 +144,7 @@ def test_a_replica_sets_pods_are_a_gang_by_label_and_one_too_many_is_told_so(sit
         lab.api.patch(url, {"spec": {"replicas": 5}})
 
         extra = lab.wait(lambda: next(filter(is_gated, lab.pods()), None), "a fifth pod")["metadata"]["name"]
-        assert "has its 4 pods already" in site.job(extra, "queued")["reason"]
+        waits_for(site, extra, "has its 4 pods already")
         site.tells(extra, "rackward.dev/nodes")
         assert site.uids() == uids
         lab.api.patch(url, {"spec": {"replicas": 4}})
@@ -178,7 +186,7 @@ def test_a_gated_pod_that_is_of_no_gang_is_shown_and_its_owner_is_told_what_is_m
         lab.create(pod("sizeless", pod_template(**in_gang("sizeless", None))))
 
         for name, hint in hints.items():
-            assert hint in site.job(name, "queued")["reason"]
+            waits_for(site, name, hint)
             assert hint in site.cli.run("explain", f"default/{name}").stdout
             site.tells(name, hint)
         assert all(map(is_gated, lab.pods()))
