@@ -119,9 +119,7 @@ class Upkeep:
         known, gang = cluster.jobs.get(current), self.reporter.gang_of(observed, current)
         if gang and known and known.settled and cluster.pool_of(known).name in pools:
             yield from self._for_gang(observed, known, gang)
-        # No rank is created until these have run, as after an initializer or a Ray cluster's head.
-        first = gang.gated if gang and gang.staged and gang.is_wanted and not gang.pods else []
-        if gang and first and self.reporter.pool_of(observed, gang) in pools:
+        if gang and (first := gang.forerunners) and self.reporter.pool_of(observed, gang) in pools:
             yield writes.for_each(first, lambda pod: writes.ungate(cache, pod))
         left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
         if left and name not in map(job_name, (*self.busy, *cluster.unsettled)):

@@ -139,6 +139,15 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return [pod for pod in pods if has_gate(pod) and is_live(pod)]
 
     @property
+    def forerunners(self) -> list[Pod]:
+        """Gated pods with no GPUs that run before any rank exists, such as initializers. They hold no node.
+
+        A group's leader is none, since it starts with its workers.
+        """
+        first = self.staged and self.is_wanted and not (self.pods or self.kind.group_label)
+        return self.gated if first else []
+
+    @property
     def examples(self) -> list[Pod]:
         """Pods where there are any, since admission adds to what a template says."""
         return [pod for _, pod in self.live] or [pod for _, pod in self.pods] or self.templates

@@ -218,7 +218,7 @@ class Reporter:
         places = [pod.spec.node_name for _, pod in gang.pods if not is_over(pod)]
         touches = gang.at_check or any(not name or name in observed.rack_of for name in places)
         # Its ranks may be created only once a pod with no GPUs has run.
-        touches = touches or any(map(has_gate, gang.followers))
+        touches = touches or (any(map(has_gate, gang.followers)) and not gang.forerunners)
         return not gang.ending and (touches or (bool(gang.problem) and gang.managed))
 
     def _fleet(self, observed: KubeView, names: Collection[str]) -> Iterator[f.Fact]:
