@@ -201,6 +201,8 @@ def may_come_back(job: Job) -> bool:
         return False
     if job.exit.outcome == "requeued" and job.spec.placed_by_rackward and not job.wants_nodes:
         return False  # the host has stopped it on purpose, and others may be waiting for its nodes
+    if job.exit.outcome == "requeued" and job.terms.host_chooses:
+        return job.terms.repair != "none"  # its host starts it again whether or not it is restart-safe
     # A job that the host may requeue is requeued for a fault whichever comes first, the verdict or the crash.
     return job.terms.repair == "requeue" or (job.spec.restart_safe and job.terms.repair == "rank")
 

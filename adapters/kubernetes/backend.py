@@ -14,11 +14,13 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.admission_policy import AdmissionPolicy, lift_guard
 from rackward.adapters.kubernetes.act.check_answers import CheckAnswers
-from rackward.adapters.kubernetes.act.fences import RackNodes, apply_fence, bar_faulty
+from rackward.adapters.kubernetes.act.fence_keeper import FenceKeeper
+from rackward.adapters.kubernetes.act.fences import bar_faulty
 from rackward.adapters.kubernetes.act.job_restart import begin_restart, drop_copy, finish_restart
 from rackward.adapters.kubernetes.act.reconcile import GangReconciler, Result, finish_deletions, why_unbound
 from rackward.adapters.kubernetes.act.release import awaits_pods, marks_in, undo
 from rackward.adapters.kubernetes.act.surge import Surges
+from rackward.adapters.kubernetes.act.tas_repair import TasRepairs
 from rackward.adapters.kubernetes.act.tell.nodes import NodeEvents
 from rackward.adapters.kubernetes.act.tell.owners import Owners
 from rackward.adapters.kubernetes.act.upkeep import Upkeep
@@ -32,6 +34,7 @@ from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.reports import Reporter
+from rackward.adapters.kubernetes.observe.tas_gangs import is_under_tas
 from rackward.adapters.kubernetes.observe.terms import can_restart
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
@@ -59,11 +62,12 @@ class Kubernetes:
         self._node_events = NodeEvents(self._cache, runtime)
         self._answers = CheckAnswers(self._cache, self._reporter, runtime)
         self._surges = Surges(self._cache, runtime)
+        self._fences = FenceKeeper(self._cache, self._reporter, runtime)
+        self._tas = TasRepairs(self._cache, runtime, self._fences.refit)
         self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()
         self._cache.known_racks = {node.name: node.listed_rack for node in nodes if node.listed_rack}
-        self._racks = RackNodes()
         self._busy: set[str] = set()
         self._gaps_reported: int | None = None  # the view's, as of the last report; None if nobody watches
 
@@ -74,6 +78,7 @@ class Kubernetes:
             Upkeep(cache, reporter, runtime, self._busy, self._log_is_behind).run,
             self._surges.run,
             AdmissionPolicy(cache, reporter, runtime).run,
+            self._fences.run,
             self._owners.run,
             self._node_events.run,
             *[self._answers.run] * self._options.admission_check,
@@ -118,12 +123,10 @@ class Kubernetes:
         next(task for task in tasks if task.done()).result()
 
     async def reconcile(self, intent: JobIntent | RackFence) -> Sequence[Fact]:
-        async with self._cache as cache:
+        async with self._cache:
             if isinstance(intent, RackFence):
-                observed = await self._observe_unless_released(intent.pool)
-                await apply_fence(
-                    cache, observed, intent, self._runtime.cluster, self._runtime.now(), self._racks
-                )
+                await self._observe_unless_released(intent.pool)
+                await self._fences.apply(intent)
                 return ()
             self._busy.add(intent.job)
             try:
@@ -200,7 +203,7 @@ class Kubernetes:
             if known is not None and (known.intent.generation > intent.generation or known.settled):
                 return ()
             if runtime.now() > deadline:
-                if gang and (refusal := why_unbound(observed, gang, intent)):
+                if gang and gang.placer != "kueue" and (refusal := why_unbound(observed, gang, intent)):
                     raise refusal
                 return ()
             await cache.change_from(observed, _LOOK_EVERY)
@@ -228,6 +231,8 @@ class Kubernetes:
                 cache, gang, "Restarted", "It failed with a node's fault, so Rackward creates it again", job
             )
             return "waiting"
+        if is_under_tas(gang, observed.quotas.of(gang)) and intent.want != "end":
+            return await self._tas.step(observed, gang, record, intent, self._is_overdue(job, now))
         if self._started_by_others(observed, gang, record, intent):
             return "done"
         if intent.want == "stop" and gang.serving:

@@ -19,6 +19,7 @@ from rackward.adapters.kubernetes.api.objects import Part, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, gpus_on, rack_in
 from rackward.adapters.kubernetes.observe.pod_fit import tolerates
+from rackward.adapters.kubernetes.observe.tas_gangs import own_taint_value
 from rackward.adapters.kubernetes.observe.terms import spec_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
@@ -202,14 +203,10 @@ def _gate_checks(observed: KubeView, settings: Settings) -> Iterator[Check]:
 
 def _gang_checks(observed: KubeView, settings: Settings) -> Iterator[Check]:
     gangs = [gang for _, gang in sorted(observed.gangs.items()) if not gang.ending]
-    if kueue := [gang.name for gang in gangs if gang.placer == "kueue"]:
-        found = (
-            "Kueue's topology-aware scheduling places these, so they get health and explanations only: "
-            f"{_some(kueue)}."
-        )
-        remedy = (
-            "For placement and repairs, use a queue with no topology: deploy/kubernetes/kueue-queue.yaml."
-        )
+    under_tas = (gang for gang in gangs if gang.placer == "kueue" and gang.managed)
+    if kueue := [gang.name for gang in under_tas if not own_taint_value(gang)]:
+        found = f"Kueue places these, and may give their spares to other Workloads: {_some(kueue)}."
+        remedy = f"Give each a toleration for {names.HELD}, as in deploy/kubernetes/kueue-tas-job.yaml."
         yield Check("kubernetes kueue", "warning", found, remedy)
     # With gate injection, a template has no gate, and so only pods can tell.
     ungated = [

@@ -3,7 +3,9 @@
 import pytest
 
 from rackward.events import decisions as d
+from rackward.events import facts as f
 from rackward.events.jobs import Terms
+from rackward.state.fences import fence_of
 from support.scenario import Scenario, span
 
 
@@ -37,3 +39,15 @@ def test_no_defrag_moves_it(host_chooses, stopped):
     s.submit("llm", 16)
 
     assert s.wait(600).jobs(d.StopOrdered) == stopped
+
+
+@pytest.mark.parametrize(("host_chooses", "kept"), [(False, []), (True, span("a", 1, 16))])
+def test_its_nodes_are_kept_when_its_host_stops_it_though_it_is_not_restart_safe(host_chooses, kept):
+    s = Scenario("a")
+    s.hosted("llm", span("a", 1, 16))
+    s.set_terms("llm", Terms(host_chooses=host_chooses, blocked_by="Kueue"))
+    job = s.cluster.jobs["llm"]
+
+    s.tell(f.JobStopped("llm", job.intent.generation, job.observed.revision + 1))
+
+    assert sorted(fence_of(s.cluster, "a").held) == kept

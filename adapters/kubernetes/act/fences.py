@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
+from rackward.adapters.kubernetes.act.tas_fences import TasFences
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.api.objects import Node, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -20,6 +21,9 @@ from rackward.events.times import format_time
 from rackward.state.cluster import Cluster
 from rackward.state.fences import RackFence
 from rackward.state.views import stays_out
+
+# By node, key and the job that it is held for: what `TasFences` made of the taint.
+Fitted = dict[tuple[str, str, str], str | None]
 
 _TRIES = 5
 _FRESH = 0.75  # a mark with this share of its life left is not written again
@@ -34,6 +38,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     faulty: bool = False  # it neither lapses nor goes with a release
     idle: bool = False  # held for a gang that waits, so a pod of higher priority may have it
     proving: bool = False  # barred only until it has passed the site's test
+    value: str = ""  # of a `held` taint that only one gang tolerates
 
 
 def mark_on(node: Node) -> Mark | None:
@@ -89,8 +94,9 @@ async def bar_faulty(cache: ClusterCache, observed: KubeView, cluster: Cluster, 
 
 
 async def apply_fence(
-    cache: ClusterCache, observed: KubeView, fence: RackFence, cluster: Cluster, now: float, racks: RackNodes
-) -> None:
+    cache: ClusterCache, tas: TasFences, fence: RackFence, now: float, racks: RackNodes
+) -> Fitted:
+    observed, cluster, fitted = tas.observed, tas.cluster, Fitted()
     own = racks.of(fence.rack, observed)
     wanted = {
         **dict.fromkeys(fence.spares, (names.SPARE, "a spare of its rack")),
@@ -114,18 +120,32 @@ async def apply_fence(
             holder = cluster.jobs.get(fence.held.get(name, ""))
             idle = holder is not None and holder.phase == "queued" and fence.closes_at is None
             ends = 0 if faulty else until
+            value: str | None = ""
+            if key != names.BARRED or name in fence.barred:
+                about = (name, key, holder.id if holder else "")
+                value = fitted[about] = tas.value_for(*about)
+            key = "" if value is None else key
             new = Mark(
-                fence.pool, fence.rack, ends, why, fence.closes_at, faulty, idle, name in fence.proving
+                fence.pool,
+                fence.rack,
+                ends,
+                why,
+                fence.closes_at,
+                faulty,
+                idle,
+                name in fence.proving,
+                value or "",
             )
             same = mark is not None and replace(mark, until=ends) == new
             fresh = (
                 mark is not None and (now + _FRESH * fence.lapse_after if ends else 0) <= mark.until <= ends
             )
-            if not (same and fresh and own_taints(node) == [key]):
+            if not (same and fresh and own_taints(node) == [key] * bool(key)):
                 changes.append((node, key, new))
         elif mark is not None and mark.rack == fence.rack:
             changes.append((node, "", None))
     await writes.for_each(changes, lambda change: set_taint(cache, *change))
+    return fitted
 
 
 async def set_taint(cache: ClusterCache, node: Node, key: str, mark: Mark | None) -> None:
@@ -134,6 +154,7 @@ async def set_taint(cache: ClusterCache, node: Node, key: str, mark: Mark | None
     for tries_left in reversed(range(_TRIES)):
         taints = [taint for taint in node.spec.taints if taint.key not in names.TAINTS]
         value = names.IDLE if mark and mark.idle else names.PROVING if mark and mark.proving else "true"
+        value = mark.value if mark and mark.value and key == names.HELD else value
         taints += [Taint(key=key, value=value, effect="NoSchedule")] if key else []
         text = None if mark is None else msgspec.json.encode(mark).decode()
         # The patch replaces the list of taints, so it must not pass over another's change.

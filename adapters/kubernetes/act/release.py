@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_tai
 from rackward.adapters.kubernetes.act.gates import split_by_capacity, ungate_command, ungate_whole
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
+from rackward.adapters.kubernetes.act.tas_pause import paused_in, resume
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Node, Pod
 from rackward.adapters.kubernetes.observe import validation
@@ -64,8 +65,12 @@ async def undo(
     )
     left = [pod for pod in left if pod.metadata.deletion_timestamp is None]
     await finish_deletions(cache, observed, left, now, hurry=True)
+    paused = [quota for gang, quota in paused_in(observed) if pool_of(gang) == pool]
+    await resume(cache, paused)
     gated = [gang for gang in observed.gated if pool_of(gang) == pool]
-    return bool(await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or ending)
+    return bool(
+        await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or ending or paused
+    )
 
 
 def marks_in(observed: KubeView) -> Iterator[Mark]:
@@ -89,6 +94,8 @@ def marks_in(observed: KubeView) -> Iterator[Mark]:
         if count := len(list(left)):
             pool = observed.pool_of(observed.gangs[name]) if name in observed.gangs else DEFAULT_POOL
             yield Mark(pool, f"{name}: {count} of its pods were replaced, and are yet to be deleted")
+    for gang, quota in paused_in(observed):
+        yield Mark(observed.pool_of(gang), f"{gang.name}: the deactivation of Workload {quota.metadata.name}")
     goes, held = split_by_capacity(observed, observed.gated, lambda node: not stays_barred(node))
     for gang in goes:
         yield Mark(observed.pool_of(gang), f"{gang.name}: the gate on {len(gang.gated)} of its pods")

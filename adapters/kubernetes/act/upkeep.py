@@ -71,7 +71,7 @@ class Upkeep:
         for name in changed.nodes:
             self._closing.pop(name, None)
             node = observed.nodes.get(name)
-            mark = mark_on(node) if node and names.HELD in own_taints(node) else None
+            mark = mark_on(node) if node and names.BARRED not in own_taints(node) else None
             if mark and mark.pool in pools and mark.closes_at is not None:
                 self._closing[name] = mark.closes_at
         # Pods that are created after a release still have the gate of their template.

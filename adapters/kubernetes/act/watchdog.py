@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.act.check_fallback import pass_unanswered
 from rackward.adapters.kubernetes.act.fences import mark_on, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.pins import closed_nodes
+from rackward.adapters.kubernetes.act.tas_pause import paused_in, resume
 from rackward.adapters.kubernetes.act.tell.pod_condition import DOWN, withdraw
 from rackward.adapters.kubernetes.act.tell.wording import Said
 from rackward.adapters.kubernetes.act.validation import end_tests
@@ -77,6 +78,12 @@ async def patrol(options: Options, ungate: bool, only_kueue: bool = False) -> Pa
             said[gang.name] = Said(DOWN, message)
         if down:
             await withdraw(cache, observed.gangs.values(), {name: said[name] for name in found.stranded})
+        for gang, quota in paused_in(observed):
+            if down or observed.pool_of(gang) in observed.released:
+                await resume(cache, [quota])
+                message = "Rackward is down or released, so the Workload that it deactivated is active again"
+                once_for = f"{gang.name} {quota.metadata.resource_version}"
+                await writes.emit_event(cache, gang, "RackwardDown", message, once_for, warn=True)
         tests = [
             pod
             for pod in observed.tests
@@ -125,5 +132,6 @@ async def lift_lapsing(options: Options) -> None:
         lapsing = [node for node in observed.nodes.values() if (mark := mark_on(node)) and mark.until]
         await writes.for_each(lapsing, lambda node: set_taint(cache, node, "", None))
         await lift_guard(cache, observed)
+        await resume(cache, (quota for _, quota in paused_in(observed)))
         await end_tests(cache, observed, observed.tests)
         await withdraw(cache, observed.gangs.values())

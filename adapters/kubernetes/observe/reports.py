@@ -15,10 +15,12 @@ from rackward.adapters.kubernetes.observe.devices.node_devices import taint_sign
 from rackward.adapters.kubernetes.observe.fleet import SOURCE, is_silent, rack_in, signals_of, switch_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_bound, is_over
 from rackward.adapters.kubernetes.observe.identity import after_rejection, identify, is_of
-from rackward.adapters.kubernetes.observe.kueue import awaits_admission
+from rackward.adapters.kubernetes.observe.kueue import Quota, awaits_admission
 from rackward.adapters.kubernetes.observe.kueue_topology import placer_is_open
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.shares import share_of, shortage_on
+from rackward.adapters.kubernetes.observe.tas_gangs import is_under_tas, rank_nodes
+from rackward.adapters.kubernetes.observe.tas_terms import tas_spec
 from rackward.adapters.kubernetes.observe.terms import TermsInput, spec_of, terms_of
 from rackward.adapters.kubernetes.observe.validation import is_stuck, node_of, tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView, oldest_first
@@ -180,6 +182,8 @@ class Reporter:
             terms = self.terms(observed, job, gang)
             if job not in cluster.jobs:
                 spec, note = spec_of(gang, observed.quotas.of(gang))
+                if gang.placer == "kueue":
+                    spec = tas_spec(spec, gang, observed, self._options)
                 gpus, why = share_of(gang, self._allowed_nodes, observed, self._options)
                 note = "; ".join(filter(None, (note, why)))
                 facts.append(f.JobSubmitted(job, replace(spec, gpus=gpus), terms.terms, note))
@@ -289,7 +293,7 @@ class Reporter:
         busy = record.begun > record.generation and not (known and known.settled)
         if record.replacing or (not outcome and (gang is None or busy)):
             return None
-        nodes = _nodes(gang, record) if gang and not outcome else ()
+        nodes = _nodes(gang, record, observed.quotas.of(gang)) if gang and not outcome else ()
         if not (nodes or outcome or said.revision or record.generation):
             return None
         if (nodes, outcome) != (said.nodes, said.outcome) or not said.revision:
@@ -317,7 +321,9 @@ def _outcome(observed: KubeView, job: str, gang: Gang | None, said: _LastReport)
     return next((ending for uid, ending in observed.endings.items() if is_of(job, uid)), "cancelled")
 
 
-def _nodes(gang: Gang, record: Record) -> tuple[str | None, ...]:
+def _nodes(gang: Gang, record: Record, quota: Quota | None) -> tuple[str | None, ...]:
+    if is_under_tas(gang, quota):
+        return rank_nodes(gang, quota)
     nodes: list[str | None] = [None] * gang.size
     done = gang.succeeded
     # Of a rank's pods the newest counts.

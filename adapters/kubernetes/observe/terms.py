@@ -18,6 +18,8 @@ from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE_GATES
 from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.services import service_of
+from rackward.adapters.kubernetes.observe.tas_gangs import is_under_tas
+from rackward.adapters.kubernetes.observe.tas_terms import tas_terms
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Role
 from rackward.adapters.kubernetes.options import Options
@@ -139,9 +141,7 @@ def priority_of(gang: Gang, quota: Quota | None) -> int:
 def spec_of(gang: Gang, quota: Quota | None = None) -> tuple[JobSpec, str]:
     """With a note on what was not understood."""
     placer, examples = gang.placer, gang.examples or gang.followers
-    kind: Kind = (
-        "placed" if placer == "rackward" else "hosted" if gang.managed and placer != "kueue" else "foreign"
-    )
+    kind: Kind = "placed" if placer == "rackward" else "hosted" if gang.managed else "foreign"
     fields, ignored = _words(gang) if kind != "foreign" else ({}, [])
     grace = max(pod.spec.termination_grace_period_seconds for pod in examples)
     if grace > _USUAL_GRACE:
@@ -153,7 +153,7 @@ def spec_of(gang: Gang, quota: Quota | None = None) -> tuple[JobSpec, str]:
         kind=kind,
         pool=", ".join(gang.pools)[:200],  # the core rejects a list
         priority=priority_of(gang, quota),
-        partial=gang.partial or placer == "kueue",
+        partial=gang.partial,
         time_limit=gang.time_limit,
         labels={**dict(sorted(labels.items())[:_MAX_LABELS]), "namespace": gang.namespace},
         **fields,
@@ -179,7 +179,8 @@ class TermsInput(Struct, frozen=True):
 
 
 def terms_of(gang: Gang, observed: KubeView, given: TermsInput, options: Options) -> Terms:
-    return with_kin(_terms_alone(gang, observed, given, options), gang)
+    terms = with_kin(_terms_alone(gang, observed, given, options), gang)
+    return tas_terms(terms, gang, given.quota) if is_under_tas(gang, given.quota) else terms
 
 
 def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Options) -> Terms:
@@ -193,11 +194,10 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
         not_running="starting" if why_not else "",
         why_not_running=why_not,
     )
-    if allowed is None or placer == "kueue":
-        why = "Kueue's topology-aware scheduling places it" if placer == "kueue" else "it shares its nodes"
-        return replace(seen, stoppable=False, repair="none", protection=why)
+    if allowed is None:
+        return replace(seen, stoppable=False, repair="none", protection="it shares its nodes")
     live = [pod for _, pod in gang.live]
-    steered = placer == "rackward" or (given.advised and not gang.other_domain)
+    steered = placer == "rackward" or is_under_tas(gang, quota) or (given.advised and not gang.other_domain)
     # With no controller to replace a pod, a rank can be repaired only once its owner has.
     replaced = gang.replaced or not record.nodes or bool(gang.gated)
     lasts = gang.ending != "failed" or can_restart(gang, options)

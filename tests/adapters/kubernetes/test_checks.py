@@ -149,7 +149,7 @@ async def test_gangs_are_listed_by_who_places_them(lab):
     lines = await examine(lab.kubeconfig)
     assert "ok gate: these are gated until Rackward places them: default/sizeless, default/waits." in lines
     kueue, bare, sizeless = problems(lines)
-    assert kueue.endswith("health and explanations only: default/tas.")
+    assert kueue.endswith("their spares to other Workloads: default/tas.")
     assert bare.endswith("may split them: default/bare.")
     assert "default/sizeless (its annotation rackward.dev/nodes" in sizeless
 

@@ -296,7 +296,7 @@ def test_plain_pods_are_a_gang_by_their_label_and_a_replacement_gets_the_spare(s
         site.job("bare", "finished")
 
 
-def test_a_gang_that_kueue_places_is_foreign_and_only_loses_rackwards_gate(site, lab):
+def test_a_gang_that_kueue_places_with_no_workload_only_loses_rackwards_gate(site, lab):
     gates = {"schedulingGates": [{"name": GATE}, {"name": TOPOLOGY_GATE}]}
     topology = {"kueue.x-k8s.io/podset-required-topology": CLIQUE}
     nodes = lab.racks["r002"][:8]
@@ -318,7 +318,7 @@ def test_a_gang_that_kueue_places_is_foreign_and_only_loses_rackwards_gate(site,
         lab.gpu_fault(nodes[0])
 
         status = site.status_when(lambda status: status["nodes"][nodes[0]]["health"] == "failed", "a verdict")
-        assert status["jobs"][status["nodes"][nodes[1]]["job"]]["kind"] == "foreign"
+        assert status["jobs"][status["nodes"][nodes[1]]["job"]]["kind"] == "hosted"
         site.train("llm")
         assert (site.uids("tas"), site.status()["totals"]["swaps"]) == (uids, 0)
         assert "Kueue" in site.cli.run("doctor", "--config", "rackward.toml").stdout

@@ -6,6 +6,7 @@
 {{- if include "rackward.enforces" . }}
 - {apiGroups: [""], resources: [nodes, pods, pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
 {{ include "rackward.guardRule" "delete" }}
 {{- end }}
 {{- end }}
