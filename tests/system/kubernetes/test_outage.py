@@ -172,7 +172,8 @@ def test_the_host_schedules_by_itself_and_nothing_stale_is_done_afterwards(
         site.job("large", "queued")
         site.waits_at_gate("large", 16)
     assert llm[7] in lab.tainted()
-    about_pods = [request for request in lab.requests()[asked:] if "/pods/" in request]
+    # A pod's status has only the condition that says why it waits.
+    about_pods = [each for each in lab.requests()[asked:] if "/pods/" in each and "/status" not in each]
     assert about_pods == [f"patch /api/v1/namespaces/default/pods/{name}" for name in waiting]
     assert uids <= site.uids()
     assert len(site.events("--type", "plan_abandoned")) == 2 and not site.events("--type", "plan_completed")
