@@ -17,8 +17,10 @@ from support.kubernetes import KubernetesLab
 ROOT = "/apis/resource.k8s.io/v1"
 DRIVER_NAMESPACE = "nvidia"
 _GATES = "--feature-gates=DRADeviceTaints=true,DRAExtendedResource=true"
+# With device taints, kube-scheduler does nothing until it can list the DeviceTaintRules of v1alpha3.
+_VERSIONS = ",".join(f"resource.k8s.io/{version}=true" for version in ("v1alpha3", "v1beta1", "v1beta2"))
 _MORE = {
-    "kube-apiserver": [_GATES, "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"],
+    "kube-apiserver": [_GATES, f"--runtime-config={_VERSIONS}"],
     "kube-scheduler": [_GATES],
     "kube-controller-manager": [_GATES, "--controllers=resourceclaim-controller,daemonset-controller"],
 }

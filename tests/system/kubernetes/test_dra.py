@@ -33,7 +33,7 @@ def up(site, with_gpus, **policy):
     """Every node has IMEX, these have GPUs, and the template `gpus` claims four."""
     site.lab.add(*map(dra.imex_slice, site.lab.nodes), *map(dra.gpu_slice, with_gpus))
     site.lab.add(dra.claim_template("gpus", dra.request()))
-    with site.up(**{"rack_size": 4, "max_slice": 4, "protect_from": 3} | policy):
+    with site.up(**{"rack_size": 4, "spares": 1, "max_slice": 3, "protect_from": 3} | policy):
         yield
 
 
@@ -140,7 +140,7 @@ def test_a_domain_follows_a_swap_onto_a_borrowers_spare_and_then_a_slice_move(si
 
 
 def test_a_domain_follows_a_defrag(site, lab):
-    with up(site, [*lab.racks["r001"], *lab.racks["r002"][:2]], spares=0, defrag_after=1):
+    with up(site, [*lab.racks["r001"], *lab.racks["r002"][:2]], spares=0, max_slice=4, defrag_after=1):
         site.occupy(lab.racks["r002"][:2], gpus=0, **dra.claiming(containers=[_requesting_cpus(144)]))
         lab.compute_domain("small")
         claims = dra.claiming("gpus", "small-imex")

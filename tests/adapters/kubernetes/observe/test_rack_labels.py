@@ -1,10 +1,15 @@
 """Which label names the racks, and which the switches."""
 
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
 from rackward.adapters.kubernetes.api.objects import Node
+from rackward.adapters.kubernetes.checks import _coverage_checks
 from rackward.adapters.kubernetes.observe.fleet import CLIQUE, choose_label, switch_of
+from rackward.adapters.kubernetes.options import Options
+from support.kube_objects import node
 
 GKE = "cloud.google.com/gce-topology-subblock"
 TOPOGRAPH = "accelerator.topograph.run/domain"
@@ -49,3 +54,16 @@ def test_a_label_that_covers_more_takes_over_where_it_has_the_same_names():
 
 def test_racks_are_not_renamed_while_the_gpu_operator_has_taken_the_clique_off_every_node():
     assert choose_label(nodes({GKE: "a"}, {GKE: "a"}), {"n0": DOMAIN, "n1": DOMAIN}) == CLIQUE
+
+
+def test_doctor_tells_of_a_label_that_covers_fewer_gpu_nodes_until_one_is_named():
+    fleet = [node(name, DOMAIN) for name in ("n0", "n1", "n2")]
+    for number, each in enumerate(fleet):
+        each["metadata"]["labels"] = {GKE: "a"} | ({} if number else {CLIQUE: DOMAIN})
+    by_name = {each.metadata.name: each for each in msgspec.convert(fleet, list[Node])}
+    observed = SimpleNamespace(nodes=by_name, rack_label=GKE, rack_of=dict.fromkeys(by_name, "a"))
+
+    [warning] = _coverage_checks(observed, Options())
+
+    assert f"{CLIQUE} is on only 1 of 3 GPU nodes" in str(warning)
+    assert not [*_coverage_checks(observed, Options(rack_label=GKE))]
