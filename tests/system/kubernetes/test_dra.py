@@ -4,6 +4,7 @@ import asyncio
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.devices import objects
@@ -14,7 +15,7 @@ from support.dra_lab import DRIVER_NAMESPACE, DraLab
 from support.kube_api import path, path_of
 from support.kube_objects import pod_template
 from support.kube_site import changes, lab, rack_of, site
-from support.kubernetes import kubernetes_lab
+from support.kubernetes import CHART, kubernetes_lab
 from support.workloads import pod
 
 __all__ = ["lab", "site"]
@@ -55,13 +56,21 @@ def test_a_gang_gets_the_rack_that_has_its_devices_and_another_is_told_which_cla
         assert set(map(rack_of, start(site, "llm", 3, "gpus", slice=3))) == {"r003"}
         assert "placement_withdrawn" not in str(site.events())
 
-        site.submit("next", 2, slice=2, **dra.claiming("gb300"))
-        site.tells("next", "ResourceClaimTemplate gb300, which does not exist")
+        site.submit("typo", 2, slice=2, **dra.claiming("gpsu"))
+        site.tells("typo", "ResourceClaimTemplate gpsu, which does not exist")
         lab.add(dra.claim_template("gb300", dra.request(selector=product)))
+        site.submit("next", 2, slice=2, **dra.claiming("gb300"))
         site.tells("next", "its claim gb300 for 4 of gpu.nvidia.com")
         lab.add(*(dra.gpu_slice(node, product="NVIDIA GB300") for node in lab.racks["r002"]))
 
         assert set(map(rack_of, lab.running("next", 2))) == {"r002"}
+
+
+def test_the_examples_claim_template_is_accepted(lab):
+    example = (CHART.parents[1] / "kubernetes" / "compute-domain.yaml").read_text()
+    [template] = (one for one in yaml.safe_load_all(example) if one["kind"] == "ResourceClaimTemplate")
+
+    assert "created" in lab.kubectl("create", "--validate=strict", "--filename=-", stdin=yaml.safe_dump(template))
 
 
 def test_gpus_that_dra_serves_as_an_extended_resource_fit_and_are_shared(site, lab):
