@@ -1,6 +1,8 @@
 # A Job whose pods share GPU memory over NVLink. It needs NVIDIA's DRA driver, 25.8 or later.
 # Rackward chooses the nodes, and the IMEX domain follows the pods there, so they need no pod affinity.
 # A node can be in one domain only: give each Job its own.
+# Its limit of nvidia.com/gpu works with the device plugin, and where DRA serves that resource. Where GPUs
+# must be claimed, drop the limit, and uncomment the two lines about `gpus`. See docs/run-jobs/dra.md.
 apiVersion: resource.nvidia.com/v1beta1
 kind: ComputeDomain
 metadata:
@@ -10,6 +12,17 @@ spec:
   channel:
     resourceClaimTemplate:
       name: moe-imex  # the driver creates it
+---
+apiVersion: resource.k8s.io/v1  # Kubernetes 1.34. Leave this object out if you claim no GPUs.
+kind: ResourceClaimTemplate
+metadata:
+  name: four-gpus
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpus
+          exactly: {deviceClassName: gpu.nvidia.com, count: 4}
 ---
 apiVersion: v1
 kind: Service
@@ -51,6 +64,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       resourceClaims:
         - {name: imex, resourceClaimTemplateName: moe-imex}
+        # - {name: gpus, resourceClaimTemplateName: four-gpus}
       containers:
         - name: train
           image: example.org/train:1
@@ -72,3 +86,4 @@ spec:
               nvidia.com/gpu: 4
             claims:
               - name: imex
+              # - name: gpus

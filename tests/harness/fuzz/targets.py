@@ -20,6 +20,8 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import fences
 from rackward.adapters.kubernetes.api import kubeconfig, objects, pod_log
 from rackward.adapters.kubernetes.observe import gang_members, pod_fit, records, terms
+from rackward.adapters.kubernetes.observe.devices.objects import Device
+from rackward.adapters.kubernetes.observe.devices.selectors import read_selector
 from rackward.adapters.kubernetes.observe.workloads import kinds as workloads
 from rackward.adapters.kubernetes.options import Options
 from rackward.adapters.signals import boot_log, dcgm, imex, kernel, node_check, nvml, smi
@@ -469,6 +471,12 @@ TARGETS = {
     "kubeconfig": Target(lambda data: kubeconfig.find_login(str(_file(data))), seeds.KUBECONFIG),
     "kube-quantity": Target(
         lambda text: pod_fit.thousandths(text) or None, ["1.5Gi", "500m", "2e3"], "text", ()
+    ),
+    "kube-device-selector": Target(
+        lambda text: read_selector(text).test("a", Device(attributes={"b": {"int": 1}})) or None,
+        ["device.driver == 'a' && (device.attributes['a'].b in [1, 2] || device.driver.contains('c'))"],
+        "text",
+        (),
     ),
     "kube-fence": Target(
         _fence_mark, ['{"pool": "a", "rack": "r1", "until": 9, "closes_at": 1.5}'], "text", ()

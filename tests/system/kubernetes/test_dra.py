@@ -70,7 +70,9 @@ def test_the_examples_claim_template_is_accepted(lab):
     example = (CHART.parents[1] / "kubernetes" / "compute-domain.yaml").read_text()
     [template] = (one for one in yaml.safe_load_all(example) if one["kind"] == "ResourceClaimTemplate")
 
-    assert "created" in lab.kubectl("create", "--validate=strict", "--filename=-", stdin=yaml.safe_dump(template))
+    assert "created" in lab.kubectl(
+        "create", "--validate=strict", "--filename=-", stdin=yaml.safe_dump(template)
+    )
 
 
 def test_gpus_that_dra_serves_as_an_extended_resource_fit_and_are_shared(site, lab):
