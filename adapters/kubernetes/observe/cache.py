@@ -82,7 +82,7 @@ class ClusterCache(ViewBuilder):
             before.cancel()
         informer.synced = False
         self._tasks[informer] = asyncio.create_task(run())
-        self._tasks[informer].add_done_callback(self._ended)
+        self._tasks[informer].add_done_callback(self._informer_ended)
 
     def _keep_checking(self) -> None:
         self._check_for_stall()
@@ -105,7 +105,7 @@ class ClusterCache(ViewBuilder):
         if self._waking and not path.endswith("/events"):  # an Event changes nothing, and has no retry
             raise ApiError(0, "Rackward was stalled, and lists the cluster again before it writes")
 
-    def _ended(self, task: asyncio.Task[Any]) -> None:
+    def _informer_ended(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled():
             task.exception()  # `observe` raises it
             self._notice()
