@@ -59,7 +59,7 @@ class ViewBuilder:
         self._nodes, self._tests = Table[str, Node](), Table[Key, Pod]()
         self._label, self._rack_of, self._gpus = "", dict[str, str](), 0
         self._blueprints: dict[tuple[Kind, Key], Blueprint] = {}
-        self._ended = {kind: deque[tuple[str, Ending]](maxlen=_GONE) for kind in KINDS}
+        self._last_endings = {kind: deque[tuple[str, Ending]](maxlen=_GONE) for kind in KINDS}
         self._endings: dict[str, Ending] = {}
         self._records, self._records_of = Table[str, Record](), Groups[str, Record]()
         self._record_in: dict[Key, Record] = {}  # by ConfigMap
@@ -155,8 +155,10 @@ class ViewBuilder:
             if informer.deleted:
                 gone = [read_blueprint(kind, workload) for workload in informer.deleted]
                 informer.deleted.clear()
-                self._ended[kind] += ((each.meta.uid, end) for each in gone if (end := self._end_of(each)))
-                self._endings = dict(each for own in self._ended.values() for each in own)
+                self._last_endings[kind] += (
+                    (each.meta.uid, end) for each in gone if (end := self._end_of(each))
+                )
+                self._endings = dict(each for own in self._last_endings.values() for each in own)
 
     def _end_of(self, gone: Blueprint) -> Ending:
         """A failed workload that is deleted counts as cancelled. One that its wrapper removes does not."""

@@ -73,7 +73,9 @@ class RayCluster(WorkloadKind, frozen=True):
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         cluster = msgspec.convert(spec, _ClusterSpec)
-        roles = {_HEAD: (Role("head", 1, _sliced(cluster.head_group_spec.template, 1)),)}
+        roles: dict[str, tuple[Role, ...]] = {
+            _HEAD: (Role("head", 1, _sliced(cluster.head_group_spec.template, 1)),)
+        }
         for group in cluster.worker_group_specs or ():
             if group.group_name:
                 roles[group.group_name] = (_workers(group, meta),)
