@@ -147,7 +147,7 @@ class ViewBuilder:
             for key, workload in informer.take_changes():
                 old = self._blueprints.pop((kind, key), None)
                 if new := self.inventory.blueprint(
-                    informer, key, workload and read_blueprint(kind, workload)
+                    informer, key, read_blueprint(kind, workload) if workload else None
                 ):
                     self._blueprints[kind, key] = new
                 self._index.put_workload(old, self._blueprints.get((kind, key)))
