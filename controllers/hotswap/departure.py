@@ -132,7 +132,8 @@ def _leave(repairs: RepairRound, departure: _Departure, nodes: list[Node]) -> li
     for first, own in slices.items():
         rack, found = own[0].rack, Idle()
         # A host can run a job across racks, on a node of another pool, or of no rack.
-        local = cluster.racks_of(job, job.ranks_of(first)) == [rack] and rack in draft.rooms.by_rack
+        whole = job.terms.host_chooses or cluster.racks_of(job, job.ranks_of(first)) == [rack]
+        local = whole and rack in draft.rooms.by_rack
         if local and not cluster.racks[rack].out_of_service:
             found = idle_nodes(repairs, job, first, rack)
         idle = [name for name in found.nodes if not cluster.nodes[name].plan]

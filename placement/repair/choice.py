@@ -72,9 +72,11 @@ def _broken_slices(
 ) -> Iterator[BrokenSlice]:
     cluster, rooms = repairs.cluster, repairs.draft.rooms.by_rack
     left = planned_ranks(cluster, job) | ({} if repairs.foresee else kept_ranks(cluster, job))
-    slices = grouped((job.start_of(rank), rank) for rank in sorted(lost) if rank not in left)
-    for first, ranks in slices.items():
-        racks = cluster.racks_of(job, job.ranks_of(first)) or [job.lost[ranks[0]].rack]
+    # A host that chooses the nodes may have mixed the slices' ranks, and replaces a node within its rack.
+    homes = {rank: cluster.rack_at(job, rank) if job.terms.host_chooses else "" for rank in lost}
+    slices = grouped(((job.start_of(rank), homes[rank]), rank) for rank in sorted(lost) if rank not in left)
+    for (first, home), ranks in slices.items():
+        racks = [home] if home else cluster.racks_of(job, job.ranks_of(first)) or [job.lost[ranks[0]].rack]
         if len(racks) > 1 and keeps_survivors(cluster, job):
             # The host has split it and it may not move, so any of its racks will do.
             idle = {rack: len(idle_nodes(repairs, job, first, rack).nodes) for rack in racks if rack in rooms}

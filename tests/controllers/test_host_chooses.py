@@ -51,3 +51,15 @@ def test_its_nodes_are_kept_when_its_host_stops_it_though_it_is_not_restart_safe
     s.tell(f.JobStopped("llm", job.intent.generation, job.observed.revision + 1))
 
     assert sorted(fence_of(s.cluster, "a").held) == kept
+
+
+@pytest.mark.parametrize("act", [Scenario.fail, Scenario.drain])
+def test_where_its_host_has_mixed_the_ranks_of_slices_a_node_is_still_replaced_in_its_rack(act):
+    s = Scenario("a b")
+    mixed = [name for pair in zip(span("a", 1, 16), span("b", 1, 16), strict=True) for name in pair]
+    s.hosted("llm", mixed, slice=16, restart_safe=True)
+    s.set_terms("llm", Terms(host_chooses=True))
+
+    swap = act(s, "b03").one(d.NodeSwapped)
+
+    assert (swap.rank, swap.new) == (5, "b17")

@@ -169,7 +169,7 @@ def test_a_rule_opts_a_gang_in_and_without_one_only_its_node_is_tainted(site, la
         assert site.status()["jobs"]["default/llm"]["kind"] == "foreign"
 
         config = site.configure(**POLICY)
-        config.write_text(config.read_text() + '\n[[rules]]\nmatch = {team = ["a"]}\n')
+        config.write_text(config.read_text() + '\n[[rules]]\nlabels = {team = "a"}\n')
         site.cli.run("policy", "apply", config)
 
         assert list(changes(before, runs_without(site, before[:1]))) == [0]
