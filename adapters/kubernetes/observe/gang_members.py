@@ -32,6 +32,7 @@ from rackward.adapters.kubernetes.observe.workloads.labelled import of_label, of
 from rackward.adapters.kubernetes.options import Options
 
 _SLICE = f"{names.PREFIX}slice"
+_TOGETHER = {_SLICE, f"{names.PREFIX}class", f"{names.PREFIX}spread"}  # these make no sense for a lone pod
 
 
 class Home(NamedTuple):
@@ -194,11 +195,10 @@ class PodSorter:
         if not templates:
             return False
         asked = blueprint.meta.annotations | templates[0].metadata.annotations
-        if blueprint.loose and not labelled_gang(blueprint) and _SLICE not in asked:
-            gpus = gpus_of(templates[0].spec, self._options.gpu_resources)
-            if asked.get(names.NODES, "").strip() == "1" or gpus < self._gpus:
-                return False
-        return any(map(opts_in, (*templates, *pods))) or self._is_whole(templates)
+        if not any(map(opts_in, (*templates, *pods))):
+            return self._is_whole(templates)
+        together = asked.keys() & _TOGETHER or asked.get(names.NODES, "").strip() not in ("", "1")
+        return not blueprint.loose or bool(together or labelled_gang(blueprint))
 
     def _add_workload(self, workload: Blueprint, group: str, pods: list[Pod], name: str = "") -> None:
         for part, (share, own) in workload.kind.split(workload, group, pods, self._before.pods).items():

@@ -199,7 +199,7 @@ def test_an_added_pod_whose_node_is_taken_before_it_is_bound_gets_another(site, 
         return (lab.api.find(late) or {"spec": {}})["spec"].get("nodeSelector", {}).get(HOSTNAME)
 
     with site.up():
-        lab.create(stateful_set("set", 2))
+        lab.create(stateful_set("set", 2, slice=2))
         runs(site, "set", 2)
         slow = {"spec": {"schedulingGates": [{"name": GATE}, {"name": "example.com/slow"}]}}
         lab.api.patch(url, {"spec": {"replicas": 3, "template": slow, "updateStrategy": ON_DELETE}})

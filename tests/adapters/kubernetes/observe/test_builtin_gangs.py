@@ -73,13 +73,14 @@ def given(index):
 @pytest.mark.parametrize(
     ("template", "jobs"),
     [
-        ({}, ["work"]),
+        ({}, ["work-0", "work-1"]),
+        ({"annotations": {"rackward.dev/nodes": "2"}}, ["work"]),
         ({"gpus": 1}, ["work-0", "work-1"]),
         ({"gpus": 1, "slice": 2}, ["work"]),
         ({"annotations": {"rackward.dev/nodes": "1"}}, ["work-0", "work-1"]),
     ],
 )
-def test_pods_that_may_be_independent_are_a_gang_only_with_whole_nodes_or_a_slice(seen, make, template, jobs):
+def test_pods_that_may_be_independent_are_a_gang_only_if_they_ask_to_be(seen, make, template, jobs):
     owner = seen.put(make("work", 2, **template))
     for name in ("work-0", "work-1"):
         seen.pod(name, owner)
@@ -104,7 +105,7 @@ def test_two_stateful_sets_with_one_label_are_one_gang(seen):
 
 
 def test_ranks_count_from_the_first_ordinal_and_another_start_is_another_job(seen):
-    owner = seen.put(stateful_set("set", 2))
+    owner = seen.put(stateful_set("set", 2, slice=1))
     for ordinal in range(3):
         seen.pod(f"set-{ordinal}", owner)
     before = identify(seen.gangs["set"], [], lambda _: False)
@@ -117,7 +118,7 @@ def test_ranks_count_from_the_first_ordinal_and_another_start_is_another_job(see
 
 
 def test_a_gang_that_returns_to_a_size_again_and_again_is_a_new_job_each_time(seen):
-    seen.pod("set-0", seen.put(stateful_set("set", 1)), "n0")
+    seen.pod("set-0", seen.put(stateful_set("set", 1, slice=1)), "n0")
     spent = set()
 
     for _ in range(4):
@@ -134,7 +135,9 @@ def test_the_stateful_sets_of_a_leader_worker_set_are_no_gangs(seen):
     assert not seen.gangs
 
 
-@pytest.mark.parametrize("owner", [plain_job("work", 3), replica_set("own", 3, **in_gang("work", 3))])
+@pytest.mark.parametrize(
+    "owner", [plain_job("work", 3, slice=1), replica_set("own", 3, **in_gang("work", 3))]
+)
 def test_a_replacement_takes_the_free_rank_whatever_the_ages_of_the_others(seen, owner):
     seen.put(owner)
     seen.pod("failed", owner, "n1", "Failed", given(1))
@@ -148,7 +151,7 @@ def test_a_replacement_takes_the_free_rank_whatever_the_ages_of_the_others(seen,
 
 
 def test_a_pod_that_has_succeeded_keeps_its_rank(seen):
-    owner = seen.put(plain_job("work", 2))
+    owner = seen.put(plain_job("work", 2, slice=1))
     seen.pod("done", owner, "n0", "Succeeded", given(0))
     seen.pod("new", owner)
 
@@ -168,7 +171,7 @@ def test_pods_that_rackward_may_not_mark_keep_their_ranks_when_one_goes(seen):
 
 
 def test_a_pod_whose_rank_is_gone_after_a_resize_is_given_a_free_one(seen):
-    owner = seen.put(plain_job("work", 2))
+    owner = seen.put(plain_job("work", 2, slice=1))
     seen.pod("a", owner, "n1", notes=given(1))
     seen.pod("b", owner, "n3", notes=given(3))
 
