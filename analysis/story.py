@@ -400,6 +400,8 @@ def _terms(terms: Terms) -> str:
         terms.racks is not None and f"racks {host_list(terms.racks) or 'none'}",
         terms.excluded and f"not on {host_list(terms.excluded)}",
         *(f"role {number} {_limits(own)}" for number, own in enumerate(terms.roles, 1)),
+        terms.kin and terms.kin.rule and f"kept apart by {terms.kin.rule}",
+        terms.starts_with and f"starts with {listed(terms.starts_with)}",
         terms.standbys and f"standbys {host_list(terms.standbys)}",
         not terms.stoppable and "not stoppable",
         terms.protection and f"protected ({terms.protection})",

@@ -295,16 +295,19 @@ def test_a_surge_group_is_placed_in_the_free_rack_and_gives_it_back(site, lab):
         assert [one["job"][:13] for one in placements(site)][2:] == ["default/llm-2"]
 
 
-def test_on_a_full_fleet_a_roll_ends_without_its_surge_group_where_its_controller_allows_that(site, lab):
+def test_on_a_full_fleet_a_surge_group_waits_without_harm_and_the_roll_ends_once_there_is_room(site, lab):
     sizes = {"llm-0": 3, "llm-1": 3}
     site.leave_only("r001")
     with site.up(**SMALL):
         serve(lab, 2, 3, rolloutStrategy=rolling(maxSurge=1, maxUnavailable=1))
-        before = runs(site, sizes)
+        before, old = runs(site, sizes), site.uids()
 
-        roll(lab)
+        roll(lab)  # the leaders' StatefulSet updates no pod while a later one is not ready
 
-        lab.wait(lambda: len(rolled(lab)) == 6, "both groups")
+        site.tells("llm", "llm-2", "it needs 3 nodes")
+        assert site.uids() == old
+        site.vacate(lab.racks["r002"])
+        lab.wait(lambda: {name[:5] for name in rolled(lab)} == {"llm-0", "llm-1"}, "the roll to end")
         assert runs(site, sizes) == before
 
 
@@ -347,7 +350,7 @@ def test_two_services_that_name_each_other_start_together_or_not_at_all(site, la
         serve(lab, 2, 2, pair, "prefill")
         site.tells("prefill", "starts with default/decode")
         serve(lab, 1, 4, pair, "decode")
-        site.tells("prefill", "for role decode")
+        site.tells("decode", "starts with default/prefill", "for role decode")
         assert not placements(site)
 
         site.vacate(blockers[:3])
