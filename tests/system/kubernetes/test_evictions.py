@@ -42,11 +42,13 @@ def test_the_guides_job_is_repaired_after_a_gpu_fault_and_survives_a_drain_and_a
         assert site.tells(broken, "Xid 79")["reason"] == "NodeFailed"
         assert "Xid 79" in lab.kubectl("describe", "node", broken).partition("Events:")[2]
 
-        lab.kubectl("drain", nodes[20], "--ignore-daemonsets")
+        lab.kubectl("drain", drained := nodes[20], "--ignore-daemonsets")
         nodes = moved(site, nodes, 20)
+        site.tells("llm", f"Rank 20 from {drained} to {nodes[20]}", "cordoned")
 
         lab.kubectl("taint", "node", nodes[21], "example.org/repair=now:NoExecute")
         moved(site, nodes, 21)
+        site.tells("llm", f"{nodes[21]} no longer takes its pods")
         assert len(uids & site.uids("llm")) == 29 and not lab.job("llm")["status"].get("failed")
 
 

@@ -40,10 +40,10 @@ class _Told(Struct):
     at: float = 0.0  # of the notice's last Event
     repair: Said | None = None  # that no pod tells of yet
     checked: bool = False  # for annotations that were not understood
-    lost: dict[int, str] = {}  # by rank, the node that it last had
+    had: dict[int, str] = {}  # the last node of each rank. The record has none from the rank's loss.
 
-    def note_losses(self, known: Job) -> None:
-        self.lost |= {rank: loss.node for rank, loss in known.lost.items()}
+    def note(self, nodes: Sequence[str | None]) -> None:
+        self.had |= {rank: name for rank, name in enumerate(nodes) if name}
 
 
 def is_so(reason: str, job: Job) -> bool:
@@ -76,15 +76,12 @@ class Owners:
 
     def begin(self, observed: KubeView, intent: JobIntent, before: Sequence[str | None]) -> Said:
         """What to say of an intent. If it moves ranks, their pods say so too once the gang runs."""
-        cluster, told = self._runtime.cluster, self._of(intent.job)
-        # A rank has no node on record from its loss, which may be long before its repair.
-        if (known := cluster.jobs.get(intent.job)) is not None:
-            told.note_losses(known)
-            told.lost |= {rank: name for rank, name in enumerate(known.observed.nodes) if name}
-        left = [name or told.lost.get(rank) for rank, name in enumerate(before)]
-        said = of_intent(intent, left, observed.rack_of, cluster)
+        told = self._of(intent.job)
+        left = [name or told.had.get(rank) for rank, name in enumerate(before)]
+        said = of_intent(intent, left, observed.rack_of, self._runtime.cluster)
         told.repair = said if said.ranks else None
-        told.lost = {rank: name for rank, name in told.lost.items() if None in intent.nodes[rank : rank + 1]}
+        told.note(before)
+        told.note(intent.nodes)
         return said
 
     async def tell_released(self, observed: KubeView, pool: str) -> None:
@@ -136,7 +133,8 @@ class Owners:
                 edits = edits_for(gang, None)  # a write that was under way may have outlasted a release
         else:
             told = self._of(known.id)
-            told.note_losses(known)
+            if not told.had and known.settled:  # as after a restart
+                told.note([known.node_at(rank) for rank in range(len(known.nodes))])
             said = self._to_say(observed, known, told)
             edits = edits_for(gang, said, lambda reason: is_so(reason, known))
             if not edits and said is told.repair:

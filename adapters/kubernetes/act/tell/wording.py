@@ -22,6 +22,7 @@ _REWORDINGS = [
         r"until `rackward (rack )?resume`": "until an administrator ends that",
         r"until `node return`": "until an administrator returns it",
         r"; `(node return|resume)\b[^;)]*": "",
+        r"\bkubernetes:(?=\w)": "",  # the source of a signal
         r"\bmax_slice (\d+)": r"the site's limit of \1",
         r"\b(hot_swap|lend_spares|max_stops_per_hour)\b": r"the site's setting \1",
         r"has no hang-after": f"has no annotation {PREFIX}hang-after",
@@ -108,6 +109,8 @@ def of_intent(
     why = f": {intent.reason}" if intent.reason else ""
     left_behind = (cluster.nodes.get(name) for name in before if name and name not in intent.nodes)
     faults = [f"{node.name}: {node.reason}" for node in left_behind if node and node.health != "healthy"]
+    closed = set(known.terms.excluded) if (known := cluster.jobs.get(intent.job)) else set()
+    faults = faults or [f"{name} no longer takes its pods" for name in before if name in closed]
     why = for_owner(why + (f" ({'; '.join(faults[:3])})" if faults else ""))
     if intent.want != "run":
         reason, message = {
