@@ -263,7 +263,7 @@ def test_it_goes_on_after_kill_9_in_a_back_off_and_between_nodes_and_quota(site,
 def test_the_watchdog_lets_all_pass_and_rackward_later_takes_back_the_quota_of_what_cannot_start(site, lab):
     checked_queue(lab, 12)
     taken = fragment(site)
-    with site.up(**CHECKED, fail_open_after=6) as running:
+    with site.up(**CHECKED, fail_open_after=6, start_timeout=10) as running:
         submit(lab, "big", 6)
         backs_off(lab, "big")
         site.kill_9(running)
@@ -273,7 +273,7 @@ def test_the_watchdog_lets_all_pass_and_rackward_later_takes_back_the_quota_of_w
         assert "watchdog" in answer(admitted(lab, "plain"))["message"]
         site.waits_at_gate("big", 6)
         watchdog.wait_for_output("Answered Kueue for default/job-")
-    with site.up(**CHECKED, start_timeout=10):
+    with site.up(**CHECKED):
         backs_off(lab, "big")
         lab.wait(lambda: not lab.pods("big"), "its pods to go")
         lab.end_job("plain")
