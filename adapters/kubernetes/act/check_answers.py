@@ -108,6 +108,10 @@ class CheckAnswers:
         before, quota = self._since.pop(key, None), observed.objects(QUOTAS[-1]).get(key)
         if quota is None:
             return
+        if (place := writes.barring_condition(quota)) is not None:
+            self._since[key] = (None, now)  # in case the write fails
+            await writes.allow_return(self._cache, quota, place)
+            return
         claim, reserved = claim_on(quota), is_reserved(quota)
         said = {each.state for each in observed.checks.states_of(quota).values()}
         is_open = claim is not None or (reserved and bool(said - {"Ready"}))
@@ -192,7 +196,7 @@ class CheckAnswers:
         if known is None or known.phase == "submitted":
             return Standing("coming")
         if known.outcome == "rejected":
-            return Standing("rejected", f"Rackward cannot place it: {known.reason}")
+            return Standing("rejected", f"{writes.REJECTED}: {known.reason}")
         if known.pool not in acting:
             return Standing("foreign", f"Pool {known.pool} is paused, released or in observe mode")
         if known.phase == "queued" and not gang.suspended and not known.plans:

@@ -23,6 +23,7 @@ State = Literal["Ready", "Retry", "Rejected"]
 
 # It may be long, since it is cut short once the gang has nodes. Each reservation may cost others their quota.
 FIRST_BACKOFF, LONGEST_BACKOFF = 30, 600
+REJECTED = "Rackward cannot place it"
 _OUTDATED = (404, 409)  # the watch brings what has become of it
 
 
@@ -120,6 +121,21 @@ async def evict(cache: ClusterCache, quota: Quota, checks: dict[int, CheckState]
             reset |= {"retryCount": each.retry_count + 1} if each.state == "Retry" else {}
             steps.append({"op": "replace", "path": f"/status/admissionChecks/{n}", "value": reset})
     await _patch_status(cache, quota, steps)
+
+
+def barring_condition(quota: Quota) -> int | None:
+    """The place of the condition by which Rackward's rejection would outlast the Workload's activation."""
+    barring = ("Requeued", "False", "DeactivatedDueToAdmissionCheck")
+    found = enumerate(quota.status.conditions)
+    return next(
+        (n for n, c in found if (c.type, c.status, c.reason) == barring and REJECTED in c.message), None
+    )
+
+
+async def allow_return(cache: ClusterCache, quota: Quota, place: int) -> None:
+    """Kueue 0.19 queues a Workload that is activated again only if the reason is a plain `Deactivated`."""
+    step = {"op": "replace", "path": f"/status/conditions/{place}/reason", "value": "Deactivated"}
+    await _patch_status(cache, quota, [step])
 
 
 async def let_pass(cache: ClusterCache, quota: Quota, checks: Checks, why: str, now: float) -> bool:

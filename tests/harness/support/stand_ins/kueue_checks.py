@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from support.kube_api import Object
 from support.kube_kinds import holds
-from support.kube_objects import timestamp
+from support.kube_objects import condition, timestamp
 from support.stand_ins.controller import tried_again
 from support.stand_ins.kueue import Kueue
+
+_REJECTED = "DeactivatedDueToAdmissionCheck"
 
 
 class KueueWithChecks(Kueue):
@@ -23,6 +25,8 @@ class KueueWithChecks(Kueue):
     def may_reserve(self, workload: Object) -> bool:
         checks = [self.seen.named("AdmissionCheck", name) for name in self._wanted(workload)]
         failed = any(one["state"] in ("Retry", "Rejected") for one in _states(workload))
+        conditions = workload.get("status", {}).get("conditions", ())
+        failed |= any((one["type"], one["reason"]) == ("Requeued", _REJECTED) for one in conditions)
         waits = failed or _requeue_at(workload) > time.time()
         return all(one and holds(one, "Active") for one in checks) and not waits
 
@@ -32,8 +36,26 @@ class KueueWithChecks(Kueue):
         }
 
     def evict(self, workload: Object, reason: str) -> Object:
+        rejections = [one["message"] for one in _states(workload) if one["state"] == "Rejected"]
+        evicted = condition("Evicted", "True", _REJECTED if rejections else reason)
+        evicted["message"] = ", ".join(rejections) or reason
         reset = [_pending(one["name"]) for one in _states(workload)]
-        return self.report("Workload", workload, ("Evicted", True, reason), admissionChecks=reset or None)
+        return self._set(workload, evicted, admissionChecks=reset)
+
+    def free_quota(self, workload: Object) -> None:
+        """After a rejection it leaves a reason that Kueue itself never takes back."""
+        super().free_quota(workload)
+        if (evicted := holds(workload, "Evicted"))["reason"] == _REJECTED:
+            meta = workload["metadata"]
+            freed = self.seen.named("Workload", meta["name"], meta["namespace"])
+            self._set(freed, evicted | {"type": "Requeued", "status": "False"})
+
+    def _set(self, workload: Object, new: Object, **fields: object) -> Object:
+        status = workload.get("status", {})
+        others = [one for one in status.get("conditions", ()) if one["type"] != new["type"]]
+        return self.update(
+            "Workload", workload, "/status", status=status | fields | {"conditions": [*others, new]}
+        )
 
     def started(self, kind: str, job: Object, workload: Object) -> Object:
         spec = super().started(kind, job, workload)
