@@ -289,7 +289,10 @@ async def _events(reply: aiohttp.ClientResponse, path: str, kind: type[T]) -> As
             if event.type == "ERROR":
                 status = _status(bytes(event.object))
                 raise _refusal(status.code, f"Watching {path}", status.message)
-            yield event.type, _decode(event.object, kind, path)
+            if event.type == "BOOKMARK":  # only its version is set, and a pod's has null for its containers
+                yield event.type, kind(metadata=_decode(event.object, Object, path).metadata)
+            else:
+                yield event.type, _decode(event.object, kind, path)
         if len(rest) > _MAX_EVENT_BYTES:
             raise ApiError(0, f"Watching {path}: an event is over {_MAX_EVENT_BYTES >> 20} MiB")
 
