@@ -8,8 +8,8 @@ from aiohttp import web
 
 from rackward.adapters.kubernetes.api import client
 from rackward.adapters.kubernetes.api.client import Api, ApiError
-from rackward.adapters.kubernetes.api.objects import Node
-from support.kube_script import page, refusal, scripted, thing, write_kubeconfig
+from rackward.adapters.kubernetes.api.objects import Node, Pod
+from support.kube_script import Stream, page, refusal, scripted, thing, write_kubeconfig
 from support.kubernetes import kubernetes_lab
 from support.nats import eventually
 
@@ -176,3 +176,12 @@ async def test_a_real_budget_is_asked_once(lab):
     path = f"/api/v1/namespaces/default/pods/{name}/eviction"
     assert (await refused(Api(str(lab.kubeconfig)).call("POST", path, body))).status == 429
     assert lab.requests("admin").count(f"create {path}") == 1
+
+
+async def test_a_bookmark_of_pods_is_read_although_its_containers_are_null(script):
+    script.reply(Stream().send("BOOKMARK", thing("", 7) | {"spec": {"containers": None}}).end())
+
+    async with Api(script.kubeconfig, "").watch("/api/v1/pods", Pod, "1") as events:
+        seen = [(change, pod.metadata.resource_version) async for change, pod in events]
+
+    assert seen == [("BOOKMARK", "7")]
