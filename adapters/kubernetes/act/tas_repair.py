@@ -17,7 +17,7 @@ from rackward.adapters.kubernetes.act.tas_fences import (
     nodes_to_open,
 )
 from rackward.adapters.kubernetes.act.tas_pause import pause, resume
-from rackward.adapters.kubernetes.act.tell.wording import for_owner
+from rackward.adapters.kubernetes.act.tell.wording import Said, for_owner, why_left
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Owner
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -36,13 +36,17 @@ from rackward.state.records import Job
 from rackward.state.views import has_fault
 
 _Refit = Callable[[set[str]], Awaitable[None]]  # the fences of these racks
+_Repaired = Callable[[str, Said], None]  # what the pods of this job are to say
 _AWAIT_UNREADY = 5.0
 _FENCES = (names.SPARE, names.HELD)
 
 
 class TasRepairs:
-    def __init__(self, cache: ClusterCache, runtime: Runtime, refit_fences: _Refit) -> None:
+    def __init__(
+        self, cache: ClusterCache, runtime: Runtime, refit_fences: _Refit, repaired: _Repaired
+    ) -> None:
         self._cache, self._runtime, self._refit = cache, runtime, refit_fences
+        self._repaired = repaired
         self._told: dict[str, dict[tuple[str, str], float]] = {}  # by job, while it has an intent
 
     async def step(
@@ -55,7 +59,19 @@ class TasRepairs:
         if record.begun < intent.generation:
             await writes.save(cache, replace(record, pool=intent.pool, begun=intent.generation, nodes=()))
         self._told = {each: self._told.get(each, {}) for each in (*cluster.unsettled, job.id)}
-        step = _Step(cache, observed, cluster, job, gang, quota, intent, now, self._refit, self._told[job.id])
+        step = _Step(
+            cache,
+            observed,
+            cluster,
+            job,
+            gang,
+            quota,
+            intent,
+            now,
+            self._refit,
+            self._repaired,
+            self._told[job.id],
+        )
         return await step.take(overdue)
 
 
@@ -70,6 +86,7 @@ class _Step:
     intent: JobIntent
     now: float
     refit_fences: _Refit
+    repaired: _Repaired
     told: dict[tuple[str, str], float]  # the Events of earlier steps, which need not be sent again
 
     async def take(self, overdue: bool) -> Result:
@@ -183,7 +200,11 @@ class _Step:
         assigned = assigned_nodes(gang, self.quota)
         if before and (new := sorted(assigned - before)):
             instead = f" in place of {first_few(old)}" if (old := sorted(before - assigned)) else ""
-            await self._tell("NodeSwapped", f"Kueue has given it {first_few(new)}{instead}")
+            why = why_left(self.cluster, self.job.id, old)
+            message = for_owner(f"Kueue has given it {first_few(new)}{instead}{why}")
+            moved = frozenset(rank for rank, pod in gang.live if pod.spec.node_name not in before)
+            self.repaired(self.job.id, Said("NodeSwapped", message, moved))
+            await self._tell("NodeSwapped", message)
         else:
             racks = first_few(sorted(self._racks(list(assigned))))
             await self._tell("Resumed", f"Kueue has it on rack {racks}")

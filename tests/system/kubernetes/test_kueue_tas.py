@@ -76,7 +76,8 @@ def test_an_xid_has_kueue_replace_one_node_with_a_spare_that_waiting_work_does_n
         assert (rank, rack_of(spare), len(uids & site.uids("llm"))) == (1, rack_of(before[1]), SIZE - 1)
         assert not was_evicted(lab, "llm")
         site.tells("llm", f"Kueue is to replace {before[1]}", "79")
-        site.tells("llm", f"Kueue has given it {spare} in place of {before[1]}")
+        site.tells("llm", f"Kueue has given it {spare} in place of {before[1]}", "Xid 79")
+        lab.wait(lambda: all("NodeSwapped" in str(pod["status"]) for pod in lab.pods("llm")), "the condition")
         fenced = {*lab.racks[rack_of(spare)]} - {*after}
         lab.wait(lambda: lab.tainted().keys() == fenced, "only the failed node and the spare to be tainted")
         assert not assigned_nodes(kueue_workload(lab, "rival"))

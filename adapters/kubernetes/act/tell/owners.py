@@ -84,6 +84,10 @@ class Owners:
         told.note(intent.nodes)
         return said
 
+    def repaired(self, job: str, said: Said) -> None:
+        """For a repair whose nodes another has chosen. Its pods say so once the gang runs."""
+        self._of(job).repair = said
+
     async def tell_released(self, observed: KubeView, pool: str) -> None:
         gangs = [gang for gang in observed.gangs.values() if self._reporter.pool_of(observed, gang) == pool]
         await pod_condition.withdraw(self._cache, gangs)

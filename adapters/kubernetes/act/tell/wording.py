@@ -103,15 +103,20 @@ def _for_rejection(job: Job, quota: Quota | None) -> Iterator[str]:
         )
 
 
+def why_left(cluster: Cluster, job: str, nodes: Sequence[str]) -> str:
+    """What is wrong with nodes that the job leaves, to end a sentence with."""
+    known = filter(None, map(cluster.nodes.get, nodes))
+    faults = [f"{node.name}: {node.reason}" for node in known if node.health != "healthy"]
+    closed = set(cluster.jobs[job].terms.excluded if job in cluster.jobs else ())
+    faults = faults or [f"{name} no longer takes its pods" for name in nodes if name in closed]
+    return f" ({'; '.join(faults[:3])})" if faults else ""
+
+
 def of_intent(
     intent: JobIntent, before: Sequence[str | None], rack_of: Mapping[str, str], cluster: Cluster
 ) -> Said:
     why = f": {intent.reason}" if intent.reason else ""
-    left_behind = (cluster.nodes.get(name) for name in before if name and name not in intent.nodes)
-    faults = [f"{node.name}: {node.reason}" for node in left_behind if node and node.health != "healthy"]
-    closed = set(known.terms.excluded) if (known := cluster.jobs.get(intent.job)) else set()
-    faults = faults or [f"{name} no longer takes its pods" for name in before if name in closed]
-    why = for_owner(why + (f" ({'; '.join(faults[:3])})" if faults else ""))
+    why = for_owner(why + why_left(cluster, intent.job, sorted({*filter(None, before)} - {*intent.nodes})))
     if intent.want != "run":
         reason, message = {
             "stop": ("Stopping", "Its pods are evicted, and their replacements wait"),

@@ -115,7 +115,7 @@ def test_the_docs_list_every_reason():
     reasons = set()
     for file in (ROOT / "adapters/kubernetes").rglob("*.py"):
         for call in (node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)):
-            if re.search(r"emit_(node_)?event$|^Said$", ast.unparse(call.func)):
+            if re.search(r"emit_(node_)?event$|^Said$|\._(tell|pause)$", ast.unparse(call.func)):
                 reasons.update(re.findall(r"'((?:[A-Z][a-z]+)+)'", " ".join(map(ast.unparse, call.args))))
     page = (ROOT / "docs/run-jobs/kubectl.md").read_text()
 
