@@ -17,6 +17,7 @@ from benchmarks.parts import (
     growth,
     hangs,
     kubernetes,
+    kueue,
     latency,
     launch,
     memory,
@@ -59,6 +60,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "launch": launch.measure,
     "hangs": hangs.measure,
     "kubernetes": kubernetes.measure,
+    "kueue": kueue.measure,
     "pod-changes": pod_changes.measure,
 }
 
@@ -82,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
     if {"launch", "hangs"} & set(parts):
         print("The training is real, with gloo on CPUs; its nodes are processes on this machine.")
-    if "kubernetes" in parts:
+    if {"kubernetes", "kueue"} & set(parts):
         print("The Kubernetes control plane is real; its kubelets are stand-ins that start pods at once.")
     if "pod-changes" in parts:
         print("The API server is real; the pods are written into it, with no controllers or kubelets.")

@@ -183,7 +183,11 @@ def _exclusive(cluster: Cluster, owners: list[tuple[str, str]], seen: int) -> It
 
 def _stays_split(cluster: Cluster, job: Job, event: Event) -> bool:
     """Whether a swap adds no rack to a slice that the host has split, and that may not be stopped."""
-    if not isinstance(event, d.NodeSwapped) or job.terms.stoppable or not job.nodes:
+    if not isinstance(event, d.NodeSwapped) or not job.nodes:
+        return False
+    if job.terms.host_chooses:  # a stop would not mend it
+        return event.rack == cluster.nodes[event.old].rack
+    if job.terms.stoppable:
         return False
     others = (rank for rank in job.ranks_of(job.start_of(event.rank)) if rank != event.rank)
     return event.rack in cluster.racks_of(job, others)

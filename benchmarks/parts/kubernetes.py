@@ -73,9 +73,9 @@ def compare_repairs(scenario: str, ours: Outcome, own: Outcome) -> Row:
 
 
 @contextmanager
-def running_rackward(lab: Any) -> Iterator[int]:
+def running_rackward(lab: Any, folder: str = "data") -> Iterator[int]:
     """Gives the id of its process."""
-    config, output, data = (lab.folder / name for name in ("rackward.toml", "rackward.log", "data"))
+    config, output, data = (lab.folder / name for name in ("rackward.toml", "rackward.log", folder))
     kubeconfig = json.dumps(str(lab.chart_kubeconfig(mode="enforce")))
     config.write_text(f'mode = "enforce"\n[backend]\nkind = "kubernetes"\nkubeconfig = {kubeconfig}\n')
     command = [str(RACKWARD), "up", "--config", str(config), "--data-dir", str(data)]
@@ -96,7 +96,7 @@ def _trial(lab: Any, fault: str, managed: bool) -> Outcome:
     lab.submit(job, PODS, managed=managed, slice=SLICE, restart_safe=True, spec={"backoffLimit": 6})
     wait_for(lambda: len(lab.placement(job)) == PODS, f"the pods of {job}", PATIENCE)
     before = lab.pods(job)
-    racks, node = {_rack(pod["spec"]["nodeName"]) for pod in before}, before[INDEX]["spec"]["nodeName"]
+    racks, node = {rack_of(pod["spec"]["nodeName"]) for pod in before}, before[INDEX]["spec"]["nodeName"]
     if managed:
         wait_for(lambda: _protected(lab, racks), "Rackward's spares", PATIENCE)
 
@@ -108,10 +108,10 @@ def _trial(lab: Any, fault: str, managed: bool) -> Outcome:
     wait_for(lambda: _replacement(lab, job, node), f"index {INDEX} of {job}", PATIENCE, pause=0.05)
     seconds = time.monotonic() - start
 
-    same_rack = _rack(_replacement(lab, job, node)) == _rack(node)
-    survivors = _running(before) & _running(lab.pods(job))
+    same_rack = rack_of(_replacement(lab, job, node)) == rack_of(node)
+    survivors = running_uids(before) & running_uids(lab.pods(job))
     lab.end_job(job)
-    return Outcome(len(racks), seconds, len(survivors - _running([before[INDEX]])), same_rack)
+    return Outcome(len(racks), seconds, len(survivors - running_uids([before[INDEX]])), same_rack)
 
 
 def _protected(lab: Any, racks: set[str]) -> bool:
@@ -129,10 +129,10 @@ def _replacement(lab: Any, job: str, failed: str) -> str:
     return str(pods[0]["spec"]["nodeName"]) if pods else ""
 
 
-def _running(pods: list[Any]) -> set[str]:
+def running_uids(pods: list[Any]) -> set[str]:
     alive = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
     return {pod["metadata"]["uid"] for pod in alive if pod["status"]["phase"] == "Running"}
 
 
-def _rack(node: str) -> str:
+def rack_of(node: str) -> str:
     return node.partition("-")[0]

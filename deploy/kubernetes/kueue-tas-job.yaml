@@ -31,6 +31,8 @@ spec:
       labels:
         rackward.dev/managed: "true"
       annotations:
+        # With slices alone, Kueue 0.19.2 cannot replace one node, and restarts all pods.
+        kueue.x-k8s.io/podset-preferred-topology: nvidia.com/gpu.clique
         kueue.x-k8s.io/podset-slice-required-topology: nvidia.com/gpu.clique
         kueue.x-k8s.io/podset-slice-size: "16"
         rackward.dev/restart-safe: "true"

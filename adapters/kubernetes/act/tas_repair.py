@@ -24,9 +24,15 @@ from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.fleet import is_silent
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving, is_over
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE
 from rackward.adapters.kubernetes.observe.pod_fit import refusal_of, tolerates
 from rackward.adapters.kubernetes.observe.records import Record
-from rackward.adapters.kubernetes.observe.tas_gangs import own_taint_value, pod_specs, standing_of
+from rackward.adapters.kubernetes.observe.tas_gangs import (
+    asks_only_for_slices,
+    own_taint_value,
+    pod_specs,
+    standing_of,
+)
 from rackward.adapters.kubernetes.observe.validation import tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.times import rough_duration
@@ -141,6 +147,8 @@ class _Step:
         timeout = rough_duration(self.cluster.pool_of(self.job).policy.start_timeout)
         where = f"{len(self._intended)} nodes in rack {first_few(sorted(self._racks(self._intended)))}"
         message = f"Kueue has evicted it. {where} are kept for it for up to {timeout}"
+        if asks_only_for_slices(self.gang):
+            message += f". Kueue replaces single nodes only if it also has {KUEUE}podset-preferred-topology"
         await self._tell("Readmitting", message + self._advice)
         return "waiting"
 

@@ -13,6 +13,7 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.objects import PodSpec, Taint
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE
 from rackward.adapters.kubernetes.observe.pod_fit import as_written, tolerates
 
 Standing = Literal[
@@ -59,6 +60,15 @@ def own_taint_value(gang: Gang) -> str:
         if specs and usable and all(tolerates(spec.tolerations, taint) for spec in specs):
             return value
     return ""
+
+
+def asks_only_for_slices(gang: Gang) -> bool:
+    """Kueue 0.19.2 then finds no level at which to look for one node, and evicts the gang instead."""
+    return any(
+        any(key.startswith(f"{KUEUE}podset-slice-required-topology") for key in asked)
+        and not any(f"{KUEUE}podset-{how}-topology" in asked for how in ("required", "preferred"))
+        for asked in (pod.metadata.annotations for pod in gang.templates)
+    )
 
 
 def rank_nodes(gang: Gang, quota: Quota | None) -> tuple[str | None, ...]:

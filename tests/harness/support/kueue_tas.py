@@ -27,6 +27,7 @@ def tas_job(
 ) -> Object:
     """In one rack, or else in slices. It opts in by the label, unless `managed` is False."""
     asked = {f"{KUEUE}podset-slice-required-topology": CLIQUE, f"{KUEUE}podset-slice-size": str(slice)}
+    asked[f"{KUEUE}podset-preferred-topology"] = CLIQUE
     annotations = asked if slice else {f"{KUEUE}podset-required-topology": CLIQUE}
     pod = {"gated": False, "restart_safe": True, "pod_spec": {"tolerations": list(tolerations)}} | more
     return queued(indexed_job(name, size, annotations=annotations, **pod), QUEUE, priority)

@@ -104,6 +104,20 @@ def test_node_fail_and_drains_each_cost_one_rank_of_a_gang_in_slices(site, lab):
             assert len(uids - site.uids("llm")) == 1
 
 
+def test_a_gang_that_asks_only_for_slices_gets_its_racks_back_and_is_told_what_it_lacks(site, lab):
+    add_tas_queue(lab)
+    job = tas_job("llm", 2 * SIZE, slice=SIZE, tolerations=own_taint("llm"))
+    del job["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-preferred-topology"]
+    with site.up(**POLICY):
+        lab.create(job)
+        before = site.protects("llm", 2 * SIZE)
+
+        lab.gpu_fault(before[0])
+
+        assert len({*runs_without(site, before[:1], 2 * SIZE)} - {*before}) == 1
+        site.tells("llm", "Kueue has evicted it", "podset-preferred-topology")
+
+
 def test_two_gpu_faults_are_replaced_one_after_the_other(site, lab):
     add_tas_queue(lab)
     with site.up(**POLICY):

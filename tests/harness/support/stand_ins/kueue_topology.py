@@ -126,7 +126,10 @@ class KueueWithTopology(KueueWithPods):
         nodes = {node["metadata"]["name"]: node for node in self.seen["Node"]}
         kept = [name for name in assigned_nodes(workload) if name != unhealthy[0]]
         free = self._free(workload)[labels(nodes[unhealthy[0]])[CLIQUE]]
-        if not free or not all(_is_listed(nodes[name]) for name in kept):
+        # The request for one node loses the slice's level, so it needs a level of the pod set's own.
+        asked = workload["spec"]["podSets"][0]["template"]["metadata"].get("annotations", {})
+        has_level = any(f"{KUEUE}podset-{how}-topology" in asked for how in ("required", "preferred"))
+        if not (free and has_level) or not all(_is_listed(nodes[name]) for name in kept):
             return self.evict(workload, "NodeFailures")
         admission = workload["status"]["admission"]
         sets = _placed(admission["podSetAssignments"], sorted([*kept, free[0]]))
