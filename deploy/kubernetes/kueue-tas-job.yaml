@@ -25,7 +25,7 @@ spec:
   podFailurePolicy:  # an eviction, as by `kubectl drain`, is not a failure
     rules:
       - action: Ignore
-        onPodConditions: [{type: DisruptionTarget}]
+        onPodConditions: [{type: DisruptionTarget}, {type: TerminatedByKueue}]
   template:
     metadata:
       labels:

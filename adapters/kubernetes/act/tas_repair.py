@@ -120,10 +120,22 @@ class _Step:
             return await self._pause("Requeued", self.intent.reason) if leaving else "done"
         if None in self.intent.nodes:
             return "done"  # if a pod were deleted now, Kueue would find no node and evict the others
+        if leaving and (why := self._why_no_replacement(leaving[0])):
+            return await self._pause("Restarting", why)
         if leaving and overdue:
             why = f"Kueue has not replaced {first_few(leaving)} in time, which needs Kueue 0.17 or later"
             return await self._pause("ReplacementOverdue", why)
         return await self._replace(leaving[0]) if leaving else await self._await_pods(overdue)
+
+    def _why_no_replacement(self, name: str) -> str:
+        """Where Kueue would try and then evict the gang, it may fail the new pod, which costs a retry."""
+        if self.job.slice == 1:
+            return ""
+        if asks_only_for_slices(self.gang):
+            return f"Kueue replaces {name} alone only if the gang also has {KUEUE}podset-preferred-topology"
+        new = list({*self._intended} - assigned_nodes(self.gang, self.quota))
+        rack = self.observed.rack_of.get(name)
+        return f"{rack} has no node for {name}'s rank" if rack and rack not in self._racks(new) else ""
 
     async def _pause(self, reason: str, why: str) -> Result:
         await pause(self.cache, self.quota, self.job.id)
@@ -147,8 +159,6 @@ class _Step:
         timeout = rough_duration(self.cluster.pool_of(self.job).policy.start_timeout)
         where = f"{len(self._intended)} nodes in rack {first_few(sorted(self._racks(self._intended)))}"
         message = f"Kueue has evicted it. {where} are kept for it for up to {timeout}"
-        if asks_only_for_slices(self.gang):
-            message += f". Kueue replaces single nodes only if it also has {KUEUE}podset-preferred-topology"
         await self._tell("Readmitting", message + self._advice)
         return "waiting"
 

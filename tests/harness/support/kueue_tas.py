@@ -29,6 +29,9 @@ def tas_job(
     asked = {f"{KUEUE}podset-slice-required-topology": CLIQUE, f"{KUEUE}podset-slice-size": str(slice)}
     asked[f"{KUEUE}podset-preferred-topology"] = CLIQUE
     annotations = asked if slice else {f"{KUEUE}podset-required-topology": CLIQUE}
+    ignored = [{"type": "DisruptionTarget"}, {"type": "TerminatedByKueue"}]
+    policy = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": ignored}]}}
+    more["spec"] = policy | more.get("spec", {})
     pod = {"gated": False, "restart_safe": True, "pod_spec": {"tolerations": list(tolerations)}} | more
     return queued(indexed_job(name, size, annotations=annotations, **pod), QUEUE, priority)
 

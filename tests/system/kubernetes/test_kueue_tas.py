@@ -17,9 +17,6 @@ pytestmark = pytest.mark.full
 SIZE = 4  # in racks of six, which leaves two spares
 POLICY = {"rack_size": 6, "max_slice": 4, "protect_from": 3, "incident_size": 4}
 ON_SPARES = ({"key": "rackward.dev/spare", "operator": "Exists"},)
-SURVIVES_EVICTION = {
-    "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-}
 with_and_without_toleration = pytest.mark.parametrize("own", [own_taint("llm"), ()], ids=["own", "none"])
 
 
@@ -86,7 +83,7 @@ def test_an_xid_has_kueue_replace_one_node_with_a_spare_that_waiting_work_does_n
 def test_node_fail_and_drains_each_cost_one_rank_of_a_gang_in_slices(site, lab):
     add_tas_queue(lab)
     with site.up(**POLICY):
-        nodes = train(site, 2 * SIZE, slice=SIZE, tolerations=own_taint("llm"), spec=SURVIVES_EVICTION)
+        nodes = train(site, 2 * SIZE, slice=SIZE, tolerations=own_taint("llm"))
         assert site.job("llm", "running")["slice"] == SIZE
         acts = {
             0: lambda node: site.cli.run("node", "fail", node, "--reason", "a GPU fault"),
@@ -115,7 +112,20 @@ def test_a_gang_that_asks_only_for_slices_gets_its_racks_back_and_is_told_what_i
         lab.gpu_fault(before[0])
 
         assert len({*runs_without(site, before[:1], 2 * SIZE)} - {*before}) == 1
-        site.tells("llm", "Kueue has evicted it", "podset-preferred-topology")
+        site.tells("llm", "Rackward deactivates its Workload", "podset-preferred-topology")
+
+
+def test_with_no_node_left_in_its_rack_it_is_admitted_again_in_another(site, lab):
+    add_tas_queue(lab)
+    with site.up(**POLICY):
+        before = train(site, tolerations=own_taint("llm"))
+        for spare in lab.tainted():
+            site.cli.run("node", "fail", spare, "--reason", "a GPU fault")
+
+        lab.gpu_fault(before[0])
+
+        assert {*map(rack_of, runs_without(site, before[:1]))} == lab.racks.keys() - {rack_of(before[0])}
+        site.tells("llm", f"has no node for {before[0]}'s rank")
 
 
 def test_two_gpu_faults_are_replaced_one_after_the_other(site, lab):
