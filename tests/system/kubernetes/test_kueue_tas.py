@@ -87,7 +87,7 @@ def test_node_fail_and_drains_each_cost_one_rank_of_a_gang_in_slices(site, lab):
         assert site.job("llm", "running")["slice"] == SIZE
         acts = {
             0: lambda node: site.cli.run("node", "fail", node, "--reason", "a GPU fault"),
-            5: lambda node: site.cli.run("node", "drain", node, "--evict", "--reason", "firmware"),
+            5: lambda node: site.cli.run("node", "drain", node, "--reason", "firmware"),
             6: lambda node: lab.kubectl("drain", node, "--ignore-daemonsets"),
         }
         for rank, act in acts.items():
