@@ -304,7 +304,7 @@ def test_on_a_full_fleet_a_surge_group_waits_without_harm_and_the_roll_ends_once
 
         roll(lab)  # the leaders' StatefulSet updates no pod while a later one is not ready
 
-        site.tells("llm", "llm-2", "it needs 3 nodes")
+        site.tells("llm", "llm-2", "needs 3 nodes")
         assert site.uids() == old
         site.vacate(lab.racks["r002"])
         lab.wait(lambda: {name[:5] for name in rolled(lab)} == {"llm-0", "llm-1"}, "the roll to end")
