@@ -40,7 +40,7 @@ spec:
 {{- else if .Release.IsUpgrade }}
 {{- $installed := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (include "rackward.globalName" .) }}
 {{- $writes := false }}
-{{- range $installed.rules }}{{ if has "patch" .verbs }}{{ $writes = true }}{{ end }}{{ end }}
+{{- range $installed.rules }}{{ if and (has "patch" .verbs) (has "nodes" .resources) }}{{ $writes = true }}{{ end }}{{ end }}
 {{- if $writes }}
 {{- /* This upgrade takes away the rights that a release needs. A release also pauses, which would end the advice. */}}
 {{- include "rackward.hook" (dict "root" . "name" "release" "when" "pre-upgrade" "tries" 2 "steps" (list (list "release" "--reason" "helm upgrade to observe"))) }}

@@ -56,6 +56,10 @@ class KueueWithPods(KueueWithChecks):
             if workload := self._workload(name, owners[0]):
                 self._hold_or_start(workload, pods)
                 return
+            if started := [pod for pod in pods if _GATE not in pod["spec"].get("schedulingGates", ())]:
+                for pod in started:  # their Workload was deleted
+                    self.delete("Pod", pod)
+                return
             sets = [{"name": "main", "count": size, "template": template}]
             spec = {"queueName": labels(owners[0])[QUEUE], "podSets": sets, "active": True, "priority": 0}
             workload = make("Workload", name, spec=spec)
