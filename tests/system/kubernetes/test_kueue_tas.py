@@ -244,6 +244,19 @@ def test_a_kueue_that_ignores_taints_is_made_to_admit_the_gang_again(site, lab, 
         site.tells("llm", f"Kueue has not replaced {before[0]} in time")
 
 
+def test_a_repair_is_finished_after_rackward_is_killed_in_its_midst(site, lab):
+    add_tas_queue(lab)
+    with site.up(**POLICY) as running:
+        before = train(site, tolerations=own_taint("llm"))
+        lab.gpu_fault(before[0])
+        site.tells("llm", "Kueue is to replace")
+        running.process.kill()
+        running.process.wait()
+
+    with site.up(**POLICY):
+        assert {*map(rack_of, runs_without(site, before[:1]))} == {rack_of(before[0])}
+
+
 @pytest.mark.parametrize("way_out", ["release", "watchdog"])
 def test_a_workload_that_rackward_has_deactivated_is_active_again_without_it(site, lab, way_out):
     add_tas_queue(lab)
