@@ -51,7 +51,9 @@ class KueueWithTopology(KueueWithPods):
             self.seen.changed.set()
 
     def may_reserve(self, workload: Object) -> bool:
-        return super().may_reserve(workload) and (not self._is_tas(workload) or self._may_fit(workload))
+        if not super().may_reserve(workload):
+            return False
+        return not self._is_tas(workload) or self._may_fit(workload) or self._may_preempt(workload)
 
     def assignments(self, workload: Object, flavor: str) -> list[Object]:
         given = super().assignments(workload, flavor)
@@ -80,6 +82,17 @@ class KueueWithTopology(KueueWithPods):
         queue = self.seen.named("ClusterQueue", self._queue_of(workload))
         name = queue["spec"]["resourceGroups"][0]["flavors"][0]["name"] if queue else ""
         return "topologyName" in (self.seen.named("ResourceFlavor", name) or {}).get("spec", {})
+
+    def _may_preempt(self, workload: Object) -> bool:
+        """Only for quota here, and not for nodes."""
+        queue = self.seen.named("ClusterQueue", self._queue_of(workload))
+        admitted = (one for one in self.seen["Workload"] if holds(one, "QuotaReserved"))
+        outranks = any(one["spec"]["priority"] < workload["spec"]["priority"] for one in admitted)
+        return outranks and queue["spec"]["preemption"]["withinClusterQueue"] == "LowerPriority"
+
+    def _reserve(self, workload: Object, queue: str, flavor: str) -> None:
+        if not self._is_tas(workload) or self._choose(workload):
+            super()._reserve(workload, queue, flavor)
 
     def _may_fit(self, workload: Object) -> bool:
         uid, fleet = workload["metadata"]["uid"], self._free(workload)
