@@ -75,7 +75,7 @@ class Kubernetes:
         """What runs for as long as the backend is watched. `observe/feed.py` shows how to write one."""
         cache, reporter, runtime = self._cache, self._reporter, self._runtime
         return [
-            Upkeep(cache, reporter, runtime, self._busy, self._log_is_behind).run,
+            Upkeep(cache, reporter, runtime, self._owners, self._busy, self._log_is_behind).run,
             self._surges.run,
             AdmissionPolicy(cache, reporter, runtime).run,
             self._fences.run,

@@ -18,6 +18,7 @@ from rackward.adapters.kubernetes.act.growth import grow, replace_stuck, stuck_p
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.pins import pin
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
+from rackward.adapters.kubernetes.act.tell.owners import Owners
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.changes import Changed
@@ -41,6 +42,7 @@ class Upkeep:
     cache: ClusterCache
     reporter: Reporter
     runtime: Runtime
+    owners: Owners
     busy: set[str]  # the jobs for which a call is under way
     log_is_behind: Callable[[], bool]  # while it is, no pod is touched
     _due: set[str] = field(default_factory=set)  # gangs to look at
@@ -106,12 +108,16 @@ class Upkeep:
             for gang in gated:
                 feed.again(gang.name, _LOOK_EVERY)
             if gated:
-                yield ungate_whole(self.cache, observed, gated, lambda _: False)
+                yield self._ungate_or_tell(observed, gated)
         for name in changed.gangs:
             for job, record in observed.records_of.get(name, {}).items():
                 if record.pool in pools and (known := self.runtime.cluster.jobs.get(job)) and known.is_over:
                     feed.again(name, _LOOK_EVERY)
                     yield writes.forget(self.cache, job)
+
+    async def _ungate_or_tell(self, observed: KubeView, gated: list[Gang]) -> None:
+        went = {gang.name for gang in await ungate_whole(self.cache, observed, gated, lambda _: False)}
+        await self.owners.tell_still_gated(observed, [gang for gang in gated if gang.name not in went])
 
     def _for_name(self, observed: KubeView, name: str, pools: set[str]) -> Iterator[Awaitable[object]]:
         cache, cluster = self.cache, self.runtime.cluster

@@ -117,6 +117,9 @@ def test_no_condition_is_left_stale_by_a_death_a_restart_or_a_release(site, lab)
         site.cli.run("release", "--config", config)
         assert is_silent(lab, "big") and is_silent(lab, "odd")
         assert site.tells("big", "released its pool")["reason"] == "Released"
+        site.submit("late", 4)
+        assert site.tells("late", "released its pool")["reason"] == "Released"
+        assert reasons_on(lab, "big").count("Released") == 1
 
         site.cli.run("resume")
         says(lab, "big", "Waiting", 4)

@@ -12,10 +12,12 @@ from rackward.adapters.base.protocol import JobIntent, Notice, Runtime
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.tell import pod_condition
 from rackward.adapters.kubernetes.act.tell.pod_condition import BLOCKING, Edit, edits_for
+from rackward.adapters.kubernetes.act.tell.released import ReleasedOwners
 from rackward.adapters.kubernetes.act.tell.wording import Said, of_intent, of_notice
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
+from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.reports import Reporter
 from rackward.adapters.kubernetes.observe.terms import ignored_annotations
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -58,6 +60,7 @@ class Owners:
 
     def __init__(self, cache: ClusterCache, reporter: Reporter, runtime: Runtime) -> None:
         self._cache, self._reporter, self._runtime = cache, reporter, runtime
+        self._released = ReleasedOwners(cache)
         self._told: dict[str, _Told] = {}  # by gang
         self._owed: dict[str, int] = {}  # by gang, the urgency of its next edit
         self._refused: dict[str, float] = {}  # by gang, until when its pods are left alone
@@ -91,13 +94,12 @@ class Owners:
     async def tell_released(self, observed: KubeView, pool: str) -> None:
         gangs = [gang for gang in observed.gangs.values() if self._reporter.pool_of(observed, gang) == pool]
         await pod_condition.withdraw(self._cache, gangs)
-        message = "An administrator has released its pool. Its pods stay gated until all have room"
-        await writes.for_each(
-            (gang for gang in gangs if gang.gated and gang.is_wanted),
-            lambda gang: writes.emit_event(
-                self._cache, gang, "Released", message, f"{gang.name} {self._runtime.now()}", warn=True
-            ),
-        )
+        await self.tell_still_gated(observed, [gang for gang in gangs if gang.gated])
+
+    async def tell_still_gated(self, observed: KubeView, gangs: Sequence[Gang]) -> None:
+        """For all the gangs that have no room in the released pools."""
+        pooled = ((gang, self._reporter.pool_of(observed, gang)) for gang in gangs)
+        await self._released.tell(pooled, int(self._runtime.now() // REPEAT_EVERY))
 
     async def run(self) -> None:
         with ChangeFeed(self._cache, self._runtime) as feed:
