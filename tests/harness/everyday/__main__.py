@@ -9,6 +9,8 @@ from pathlib import Path
 from everyday.frame import SCHEDULERS, draw, play_seed
 from rackward.runtime.embedded.server_binary import find_server
 
+SEEDS, ACTS = "1-10", 30
+
 
 def seeds(text):
     ranges = (part.partition("-") for part in text.split(","))
@@ -24,8 +26,8 @@ def checkout(text):
 def main():
     parser = argparse.ArgumentParser(prog="make everyday ARGS=", description=__doc__)
     parser.add_argument("scheduler", choices=SCHEDULERS)
-    parser.add_argument("--seeds", type=seeds, default="1-10", help="such as 7, or 1-10,15 (default: 1-10)")
-    parser.add_argument("--acts", type=int, default=30, help="at least this many in a seed (default: 30)")
+    parser.add_argument("--seeds", type=seeds, default=SEEDS, help="such as 7, or 1-10,15 (default: 1-10)")
+    parser.add_argument("--acts", type=int, default=ACTS, help="at least this many in a seed (default: 30)")
     parser.add_argument("--together", type=int, default=1, help="seeds to play side by side")
     parser.add_argument("--checkout", type=checkout, help="run the Rackward of this other checkout")
     parser.add_argument("--keep", action="store_true", help="keep a seed's folder even if it passes")
@@ -37,6 +39,8 @@ def main():
         return 0
     nats = find_server()
 
+    missed = []
+
     def passes(seed):
         try:
             result = play_seed(options.scheduler, seed, options.acts, nats, options.checkout, options.keep)
@@ -44,12 +48,16 @@ def main():
             print(f"seed {seed} could not be played:\n{traceback.format_exc()}", flush=True)
             return False
         print(result.report() + f"\n  kept in {result.folder}" * options.keep, flush=True)
+        missed.append(result.enforced.missed)
         return not result.findings
 
     with ThreadPoolExecutor(options.together) as threads:
         passed = list(threads.map(passes, options.seeds))
     print(f"{sum(passed)} of {len(passed)} seeds passed")
-    return 0 if all(passed) else 1
+    if never := missed and frozenset.intersection(*missed):
+        print(f"These ran in no seed: {', '.join(sorted(never))}")
+    whole = options.acts >= ACTS and {*seeds(SEEDS)} <= {*options.seeds}  # those must run every kind
+    return 0 if all(passed) and not (whole and never) else 1
 
 
 if __name__ == "__main__":

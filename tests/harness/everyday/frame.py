@@ -44,6 +44,7 @@ class Run:
     findings: list[Finding]
     diary: list[str] = field(default_factory=list)  # what each act came to, with its time
     summary: str = ""  # what happened, in counts, so that a run in which nothing did is seen as such
+    missed: frozenset[str] = frozenset()  # the kinds of workload of which none ran whole
 
 
 class Scheduler(Protocol):

@@ -18,14 +18,15 @@ class Cluster:
         self.record = Record({"a": Work("a", "Job", {"size": 3, "safe": True})}, rackward="enforcing")
         self.work, self.checker = self.record.work["a"], Checker(self.record)
         self.job = {"metadata": {"name": "a"}, "spec": {}, "status": {}}
+        self.events = []
         self.nodes = [kube_objects.node(f"n{n}", "r") for n in range(4)]
         self.quotas, self.pods = [], [pod(f"a-{rank}", rank, f"n{rank}") for rank in range(3)]
         for one in self.pods:
             self.checker.pod_changed(one, 0)
 
     def scene(self):
-        objects = {"Job": [self.job], "Node": self.nodes, "Pod": self.pods, "Workload": self.quotas}
-        return Scene(self.record, objects)
+        objects = {self.work.kind: [self.job], "Node": self.nodes, "Pod": self.pods, "Workload": self.quotas}
+        return Scene(self.record, objects | {"Event": self.events})
 
     def checks(self, status=None, lasting=LATER):
         for now in (0, lasting):
@@ -39,6 +40,11 @@ def pod(name, rank, node="", **spec):
         "spec": {"nodeName": node, "priority": 0, **spec},
         "status": {"phase": "Running" if node else "Pending"},
     }
+
+
+def told(pod, blocked="True"):
+    pod["status"]["conditions"] = [condition("rackward.dev/blocked", blocked) | {"message": "No room"}]
+    return pod
 
 
 def status(state, *nodes):
@@ -114,9 +120,50 @@ def test_the_pods_of_a_deleted_job_are_not_let_loose(cluster, deleted):
     assert cluster.checks() == ({"ended"} if deleted else set())
 
 
+@pytest.mark.parametrize(
+    ("rackward", "blocked", "event", "silent"),
+    [
+        ("enforcing", None, "Placed", True),
+        ("enforcing", None, "Released", True),
+        ("enforcing", "False", "Placed", True),
+        ("enforcing", "True", "Placed", False),
+        ("released", None, "Placed", True),
+        ("released", None, "Released", False),
+        ("dead", None, "Placed", False),
+    ],
+)
+def test_no_pod_stays_gated_with_nothing_said_to_its_owner(cluster, rackward, blocked, event, silent):
+    cluster.record.rackward = rackward
+    cluster.pods[2] = pod("a-2-again", 2, schedulingGates=[{"name": "gate"}])
+    cluster.events = [{"metadata": {"name": "e"}, "involvedObject": {"name": "a"}, "reason": event}]
+    if blocked:
+        told(cluster.pods[0], blocked)
+    assert cluster.checks(lasting=1) == set()
+    assert cluster.checks() == ({"silent"} if silent else set())
+
+
+@pytest.mark.parametrize(
+    ("ranks", "wrong"), [("012", set()), ("021", {"status"}), ("011", {"ranks", "status"})]
+)
+def test_the_ranks_that_rackward_gives_are_distinct_and_as_status_has_them(cluster, ranks, wrong):
+    for one, rank in zip(cluster.pods, ranks, strict=True):
+        one["metadata"]["annotations"] = {"rackward.dev/rank": rank}
+    assert cluster.checks(status("running", "n0", "n1", "n2")) == wrong
+
+
+@pytest.mark.parametrize(("last", "agrees"), [("n2", True), ("n3", False)])
+def test_a_replica_of_rays_is_known_by_its_nodes_whatever_its_number(cluster, last, agrees):
+    cluster.work.kind, cluster.work.asked["groups"] = "RayCluster", 1
+    for one in cluster.pods:
+        one["metadata"]["labels"]["ray.io/worker-group-replica-index"] = "1"
+    said = status("running", "n0", "n1", last)
+    said["jobs"] = {"default/a-gpu-0": said["jobs"]["default/a"]}
+    assert cluster.checks(said) == (set() if agrees else {"status"})
+
+
 def test_a_job_that_can_never_start_holds_no_quota(cluster):
     cluster.work.asked["oversliced"] = True
-    cluster.pods = [pod("a-0", 0, schedulingGates=[{"name": "gate"}])]
+    cluster.pods = [told(pod("a-0", 0, schedulingGates=[{"name": "gate"}]))]
     owned = {"name": "job-a", "ownerReferences": [{"name": "a"}]}
     cluster.quotas = [{"metadata": owned, "status": {"conditions": [condition("QuotaReserved", "True")]}}]
     assert cluster.checks() == {"quota"}

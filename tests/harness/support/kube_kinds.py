@@ -20,8 +20,10 @@ CUSTOM = {
 VERSIONS = {
     "Pod": "v1",
     "Node": "v1",
+    "Event": "v1",
     "Job": "batch/v1",
     "StatefulSet": "apps/v1",
+    "Deployment": "apps/v1",
     "PodDisruptionBudget": "policy/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",

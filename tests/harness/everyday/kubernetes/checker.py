@@ -11,11 +11,14 @@ from everyday.kubernetes.manifests import PRIORITIES, WORK
 from everyday.kubernetes.record import (
     OPERATORS,
     RACKWARDS,
+    RAYS,
+    Gang,
     Record,
     Scene,
     Work,
     gang_of,
     node_of,
+    rank_of,
     taints_of,
 )
 from support.kube_api import Object
@@ -25,7 +28,8 @@ from support.kube_objects import HOSTNAME, is_gated, is_running
 DEADLINE = 20.0  # for whatever may be wrong for a moment
 IN_FLIGHT = 3.0  # what was decided just before a change may still be carried out
 _TO_BIND = 1.0
-_OVER = ("finished", "cancelled", "rejected")
+_BLOCKED = f"{RACKWARDS}blocked"
+OVER = ("finished", "cancelled", "rejected")
 
 
 class Checker:
@@ -34,6 +38,7 @@ class Checker:
         self.findings: dict[tuple[str, str], Finding] = {}
         self.doubts: dict[tuple[str, str], float] = {}  # what is wrong but not yet overdue, and since when
         self.gone: set[str] = set()  # the workloads that Kubernetes has deleted
+        self.ran_whole: set[str] = set()
         self._gated: set[str] = set()
         self._bound: set[str] = set()
         self._preempted: dict[str, tuple[Object, float]] = {}  # by uid
@@ -89,9 +94,9 @@ class Checker:
         if gang in self.record.hurt or work.ended or work.suspended:
             return
         said = f"Rackward stopped pod {name}, though nothing was wrong with {gang}, and"
-        # A small gang may have borrowed spares, and a LeaderWorkerSet's groups are each other's rivals.
+        # A small gang may have borrowed spares, and a workload's groups are each other's rivals.
         rivals = [one for one in self._live(scene) if one.kind != "Pod"]
-        rivals = [one for one in rivals if one is not work or one.kind == "LeaderWorkerSet"]
+        rivals = [one for one in rivals if one is not work or "groups" in one.asked]
         if not work.asked.get("safe"):
             self.find("consent", work.name, f"{said} it is not restart-safe")
         elif now > work.budget_since + IN_FLIGHT:
@@ -104,9 +109,11 @@ class Checker:
     def look(self, scene: Scene, status: Mapping[str, Any] | None, now: float) -> None:
         """`status` is None while no Rackward runs."""
         self._idle_since = {node: self._idle_since.get(node, now) for node in scene.idle}
+        self.ran_whole |= {work.name for work in self._live(scene) if scene.runs_whole(work)}
         self._learn_faults(scene, now)
         self._judge_preemptions(now)
         wrong = [*self._work(scene), *self._nodes(scene), *self._pending(scene)]
+        wrong += [*self._silences(scene), *self._twins(scene)]
         wrong += self._disagreements(scene, status) if status is not None else ()
         self.doubts = {
             (one.check, one.subject): self.doubts.get((one.check, one.subject), now)
@@ -171,7 +178,8 @@ class Checker:
             if node_of(pod) or is_going(pod) or is_gated(pod) or self.record.rackward != "enforcing":
                 continue
             name, work = pod["metadata"]["name"], labels(pod)[WORK]
-            why = next((one.get("message") for one in pod["status"].get("conditions", ())), "")
+            conditions = pod["status"].get("conditions", ())
+            why = next((one.get("message") for one in conditions if one["type"] == "PodScheduled"), "")
             if pinned := pod["spec"].get("nodeSelector", {}).get(HOSTNAME):
                 yield Finding("pinned", work, f"pod {name} was pinned to {pinned}, and not bound: {why}")
             elif pod["spec"]["priority"] == PRIORITIES["urgent"] and scene.idle:
@@ -179,26 +187,43 @@ class Checker:
                     "urgent", work, f"pod {name} waited while {sorted(scene.idle)} were idle: {why}"
                 )
 
+    def _silences(self, scene: Scene) -> Iterator[Finding]:
+        """A gated pod's gang has a condition that says why. After a release, an Event does."""
+        if self.record.rackward not in ("enforcing", "released"):
+            return
+        told = {gang_of(pod) for pod in scene.pods if (holds(pod, _BLOCKED) or {}).get("message")}
+        events = scene.named["Event"].values() if self.record.rackward == "released" else ()
+        let_go = {_work_in(one["involvedObject"]["name"]) for one in events if one["reason"] == "Released"}
+        for pod in scene.pods:
+            name, work = pod["metadata"]["name"], labels(pod)[WORK]
+            if is_gated(pod) and not is_going(pod) and gang_of(pod) not in told and work not in let_go:
+                yield Finding("silent", gang_of(pod), f"pod {name} was gated, and its owner was told nothing")
+
+    def _twins(self, scene: Scene) -> Iterator[Finding]:
+        for name, gang in scene.gangs.items():
+            ranks = list(filter(None, map(rank_of, gang.running)))
+            if len(set(ranks)) < len(ranks):
+                yield Finding("ranks", name, f"two pods of {name} ran with the same rank")
+
     def _disagreements(self, scene: Scene, status: Mapping[str, Any]) -> Iterator[Finding]:
         jobs = {name.removeprefix("default/"): job for name, job in status["jobs"].items()}
+        for work in list(self.record.work.values()):
+            if work.kind in RAYS:
+                _rename_replicas(work, jobs, scene.gangs)
         faulty, live = self.record.faulty, {work.name for work in self._live(scene)}
         for name in jobs.keys() | scene.gangs.keys():
-            work, job, gang = (
-                self.record.work.get(name.partition("-")[0]),
-                jobs.get(name),
-                scene.gangs.get(name),
-            )
+            work, job, gang = self.record.work.get(_work_in(name)), jobs.get(name), scene.gangs.get(name)
             if not work or work.kind == "Pod" or (job and job["kind"] == "foreign"):
                 continue
             state, nodes = (job["state"], job["nodes"]) if job else ("not listed", [])
             if state == "running":
-                agrees = gang and gang.is_whole and gang.nodes == nodes
+                agrees = gang and gang.is_whole and gang.runs_on(nodes)
             elif gang and gang.is_whole:  # a rank on a faulty node is as good as lost
                 agrees = state in ("degraded", "moving") and faulty & set(gang.nodes)
             elif work.name not in live:
-                agrees = not job or state in _OVER or gang
+                agrees = not job or state in OVER or gang
             else:
-                agrees = not gang or (job and state not in _OVER) or state == "rejected"
+                agrees = not gang or (job and state not in OVER) or state == "rejected"
             if not agrees:
                 shown = f"{len(gang.running)} of {gang.size} pods on {gang.nodes}" if gang else "no pods"
                 text = f"status had {name} {state} on {nodes}, and Kubernetes ran {shown}"
@@ -206,3 +231,18 @@ class Checker:
         for key, trouble in list(self.record.troubles.items()):
             if trouble.kind == "fault" and status["nodes"][trouble.node]["health"] == "healthy":
                 yield Finding("status", key, f"status had {trouble.node} healthy, though it has {key}")
+
+
+def _work_in(name: str) -> str:
+    """Whatever belongs to a workload is named after it."""
+    return name.partition("-")[0]
+
+
+def _rename_replicas(work: Work, jobs: dict[str, Any], gangs: Mapping[str, Gang]) -> None:
+    """Ray's replicas change their numbers. So each takes the job that has its nodes, or else any other."""
+    own = {name: gang for name, gang in gangs.items() if gang.work == work.name}
+    left = [name for name, job in jobs.items() if _work_in(name) == work.name and job["state"] not in OVER]
+    shared = {(name, job): len({*own[name].nodes} & {*jobs[job]["nodes"]}) for name in own for job in left}
+    for name, job in sorted(shared, key=shared.get, reverse=True):
+        if name not in jobs and job in jobs:
+            jobs[name] = jobs.pop(job)

@@ -8,14 +8,12 @@ from pathlib import Path
 from everyday.frame import Act, Run
 from everyday.kubernetes import acts as fleet
 from everyday.kubernetes.checker import DEADLINE, Checker
-from everyday.kubernetes.manifests import KINDS, PRIORITIES, QUEUE
+from everyday.kubernetes.manifests import KINDS
 from everyday.kubernetes.people import FAIL_OPEN_AFTER, People
 from everyday.kubernetes.record import Record, Scene, Work, taints_of
+from everyday.kubernetes.site import site_for
 from everyday.kubernetes.watch import Watch
 from everyday.sidecar import Sidecar
-from support.controllers import add_queue, controllers
-from support.kube_kinds import make
-from support.kubernetes import KubernetesLab, kubernetes_lab
 
 _SETTINGS = f"""
 mode = "enforce"
@@ -37,21 +35,22 @@ degraded_timeout = 10
 fail_open_after = {FAIL_OPEN_AFTER}
 [backend]
 kind = "kubernetes"
+admission_check = true
 """
 _BACK_OFF = 200.0  # the Job controller waits 10 s to replace a pod, and twice as long each time
 
 
 def play(acts: Sequence[Act], folder: Path, rackward: Sidecar | None) -> Run:
     with ExitStack() as stack:
-        lab = stack.enter_context(kubernetes_lab(fleet.RACKS, fleet.RACK_SIZE))
+        lab, real = stack.enter_context(site_for(acts, bool(rackward)))
         stack.callback(shutil.copy, lab.folder / "audit.log", folder)
-        real = stack.enter_context(controllers(lab, "kueue", "jobset", "lws"))
-        _furnish(lab)
         checker = Checker(Record())
         watch = Watch(lab, checker, rackward, stack.enter_context((folder / "timeline.txt").open("w")))
         people = People(lab, watch, checker, rackward)
         if rackward:
-            kubeconfig = lab.chart_kubeconfig(mode="enforce", watchdog={"ungate": True})
+            kubeconfig = lab.chart_kubeconfig(
+                mode="enforce", watchdog={"ungate": True}, admissionCheck={"enabled": True}
+            )
             rackward.configure(f'{_SETTINGS}kubeconfig = "{kubeconfig}"\n', lab.env)
             stack.callback(rackward.kill)
             people.enforce()
@@ -61,14 +60,8 @@ def play(acts: Sequence[Act], folder: Path, rackward: Sidecar | None) -> Run:
     counts = [f"{count} {what}" for what, count in checker.counts.items()]
     programs = ", ".join(name for name in real if real[name]) or "none"
     summary = f"{', '.join(counts)}; real controllers: {programs}"
-    return Run(list(checker.findings.values()), diary, summary)
-
-
-def _furnish(lab: KubernetesLab) -> None:
-    priorities = {name: value for name, value in PRIORITIES.items() if name}
-    for name, value in priorities.items():
-        lab.create(make("PriorityClass", name, value=value))
-    add_queue(lab, QUEUE, gpus=4 * 12, preempts=True, **priorities)
+    ran = {fleet.variety(act.verb, act.details) for act in acts if act.subject in checker.ran_whole}
+    return Run(list(checker.findings.values()), diary, summary, frozenset(fleet.VARIETIES.keys() - ran))
 
 
 def _perform(act: Act, people: People, watch: Watch, checker: Checker) -> str:

@@ -6,20 +6,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from everyday.kubernetes.manifests import PRIORITIES, WORK
+from everyday.kubernetes.manifests import AIDE, PRIORITIES, WORK
 from support.kube_api import Object
-from support.kube_kinds import JOBSET, LWS, holds, is_going, labels
+from support.kube_kinds import JOBSET, KUBEFLOW, LWS, RAY, holds, is_going, labels
 from support.kube_objects import INDEX, is_running
 
 RACKWARDS = "rackward.dev/"
 OPERATORS = "example.org/"  # the prefix of the operator's taints
+RAYS = ("RayCluster", "RayJob")
+# The marks that order the ranks. A pod has those of the first line whose last mark it has.
+_RANKS = (
+    (f"{LWS}worker-index",),
+    (f"{JOBSET}job-global-index", INDEX),
+    (f"{RAY}replica-host-index",),
+    (f"{KUBEFLOW}replica-type", f"{KUBEFLOW}replica-index"),
+    ("apps.kubernetes.io/pod-index",),
+    (f"{RACKWARDS}rank",),
+)
 
 
 @dataclass
 class Work:
     name: str
     kind: str
-    asked: Mapping[str, Any]
+    asked: dict[str, Any]  # with the size and the groups that it was last scaled to
     ended: bool = False  # by its owner
     suspended: bool = False
     budget_since: float = math.inf
@@ -55,7 +65,7 @@ class Record:
 
 @dataclass
 class Gang:
-    """A Job, a JobSet, or one group of a LeaderWorkerSet."""
+    """A workload, or one group of a LeaderWorkerSet, or one replica of Ray's."""
 
     work: str
     size: int
@@ -73,7 +83,12 @@ class Gang:
     def is_whole(self) -> bool:
         """A pod that is still terminating beside its replacement, as on a dead node, does not count."""
         staying = [pod for pod in self.pods if not is_going(pod)]
-        return len({rank_of(pod) for pod in self.running}) == len(staying) == self.size
+        ranks = {rank_of(pod) or pod["metadata"]["uid"] for pod in self.running}
+        return len(ranks) == len(staying) == self.size
+
+    def runs_on(self, nodes: list[str]) -> bool:
+        """In that order, if its pods have ranks."""
+        return self.nodes == nodes if all(map(rank_of, self.running)) else sorted(self.nodes) == sorted(nodes)
 
 
 class Scene:
@@ -84,7 +99,8 @@ class Scene:
         self.nodes = self.named["Node"]
         self.pods = [pod for pod in objects["Pod"] if pod["status"]["phase"] in ("Pending", "Running")]
         grouped = defaultdict(list)
-        for pod in sorted(self.pods, key=rank_of):
+        self.ranks = [pod for pod in self.pods if AIDE not in labels(pod)]
+        for pod in sorted(self.ranks, key=rank_of):
             if (work := record.work.get(labels(pod).get(WORK, ""))) and work.kind != "Pod":
                 grouped[gang_of(pod)].append(pod)
         self.gangs = {}
@@ -93,7 +109,7 @@ class Scene:
             # A group's leader has the size of its revision, and its workers that of the day they were made.
             size = pods[-1]["metadata"].get("annotations", {}).get(f"{LWS}size", work.asked["size"])
             self.gangs[name] = Gang(work.name, int(size), pods)
-        used = set(map(node_of, self.pods))
+        used = set(map(node_of, self.ranks))
         self.idle = {
             name
             for name, node in self.nodes.items()
@@ -110,7 +126,9 @@ class Scene:
             return True
         if work.kind == "Pod":
             return thing["status"]["phase"] in ("Failed", "Succeeded")
-        return any(holds(thing, end) for end in ("Failed", "Complete", "Completed"))
+        if work.kind == "RayJob":
+            return thing.get("status", {}).get("jobDeploymentStatus") in ("Failed", "Complete")
+        return any(holds(thing, end) for end in ("Failed", "Complete", "Completed", "Succeeded"))
 
     def pods_of(self, work: Work) -> list[Object]:
         return [pod for pod in self.pods if labels(pod).get(WORK) == work.name]
@@ -118,8 +136,8 @@ class Scene:
     def runs_whole(self, work: Work) -> bool:
         if work.kind == "Pod":
             return any(map(is_running, self.pods_of(work)))
-        gangs, thing = [gang for gang in self.gangs.values() if gang.work == work.name], self.object_of(work)
-        count = thing["spec"].get("replicas", 1) if thing else -1
+        gangs = [gang for gang in self.gangs.values() if gang.work == work.name]
+        count = work.asked.get("groups", 1) if self.object_of(work) else -1
         return len(gangs) == count and all(gang.is_whole for gang in gangs)
 
     def quota_of(self, work: Work) -> Object | None:
@@ -138,9 +156,12 @@ def taints_of(node: Object) -> set[str]:
 
 
 def gang_of(pod: Object) -> str:
-    return "-".join(filter(None, map(labels(pod).get, (WORK, f"{LWS}group-index"))))
+    marks = (WORK, f"{LWS}group-index", f"{RAY}worker-group-replica-index", AIDE)
+    return "-".join(filter(None, map(labels(pod).get, marks)))
 
 
-def rank_of(pod: Object) -> tuple[int, ...]:
+def rank_of(pod: Object) -> tuple[str, ...]:
+    """For sorting, and empty if it has none."""
     marks = pod["metadata"].get("annotations", {}) | labels(pod)
-    return tuple(int(marks.get(key, 0)) for key in (f"{JOBSET}job-index", INDEX, f"{LWS}worker-index"))
+    keys = next((keys for keys in _RANKS if keys[-1] in marks), ())
+    return tuple(marks.get(key, "").zfill(8) for key in keys)

@@ -13,12 +13,11 @@ from everyday.kubernetes.manifests import KINDS
 from everyday.kubernetes.record import Scene, node_of, taints_of
 from everyday.sidecar import Sidecar
 from support.kube_api import Object
-from support.kube_kinds import is_going, url
+from support.kube_kinds import CUSTOM, is_going, url
 from support.kube_mirror import Mirror
 from support.kube_objects import HOSTNAME, is_gated
 from support.kubernetes import RACKWARD, KubernetesLab
 
-_KINDS = (*KINDS.values(), "Node", "Workload")
 _TICK = 0.25
 _RUNNABLE_PER_CORE = 4  # above this load, the day's clock slows down with the machine
 
@@ -26,7 +25,9 @@ _RUNNABLE_PER_CORE = 4  # above this load, the day's clock slows down with the m
 class Watch:
     def __init__(self, lab: KubernetesLab, checker: Checker, rackward: Sidecar | None, log: TextIO) -> None:
         self._lab, self._checker, self._rackward, self._log = lab, checker, rackward, log
-        self._mirror = Mirror(lab.client("kubelet"), {kind: url(kind) for kind in _KINDS}, self._changed)
+        absent = {kind for kinds in CUSTOM.values() for kind in kinds} - {*lab.custom}
+        self._kinds = {*KINDS.values(), "Node", "Workload", "Event"} - absent
+        self._mirror = Mirror(lab.client("kubelet"), {kind: url(kind) for kind in self._kinds}, self._changed)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._logged: dict[str, str] = {}
@@ -45,7 +46,7 @@ class Watch:
 
     def scene(self) -> Scene:
         with self._mirror.lock:
-            return Scene(self._checker.record, {kind: self._mirror[kind] for kind in _KINDS})
+            return Scene(self._checker.record, {kind: self._mirror[kind] for kind in self._kinds})
 
     def until(self, condition: Callable[[], object], patience: float) -> bool:
         """Whether it came true in time."""
@@ -89,8 +90,15 @@ class Watch:
                 yield about["name"]
 
     def _changed(self, kind: str, event: str, thing: Object) -> None:
-        if event == "DELETED" and kind != "Pod":
-            self._checker.gone.add(thing["metadata"]["name"])
+        if kind == "Event":
+            if event != "DELETED" and "rackward" in thing.get("reportingComponent", "") + str(
+                thing["source"]
+            ):
+                self.write(f"  {thing['involvedObject']['name']} {thing['reason']}: {thing['message']}")
+            return
+        work = self._checker.record.work.get(thing["metadata"]["name"])
+        if event == "DELETED" and work and work.kind == kind != "Pod":
+            self._checker.gone.add(work.name)
         if kind == "Pod":
             self._checker.pod_changed(thing, self.now)
             pinned = thing["spec"].get("nodeSelector", {}).get(HOSTNAME)
@@ -99,7 +107,7 @@ class Watch:
         elif kind == "Node":
             words = sorted(taints_of(thing)) or ["open"]
         else:
-            conditions = thing.get("status", {}).get("conditions", ())
+            conditions = thing.get("status", {}).get("conditions") or ()
             words = [one["type"] for one in conditions if one["status"] == "True"]
         state = "gone" if event == "DELETED" else " ".join(filter(None, words))
         if self._logged.get(thing["metadata"]["uid"], "") != state:
