@@ -193,7 +193,7 @@ def _survey(cluster: Cluster, rack: Rack) -> tuple[Room, int]:
     if seats and not rack.out_of_service:
         room = replace(room, kept_seats=tuple(seats)) if rack.closed else replace(room, seats=tuple(seats))
     if guarded:
-        spanned = any(_has_nodes_elsewhere(jobs[job], rack.name, count) for job, count in guarded.items())
+        spanned = any(_spans_racks(jobs[job], rack.name, count) for job, count in guarded.items())
         room = replace(room, spanned=spanned, priority=max(jobs[job].spec.priority for job in guarded))
     if rack.closed:
         room = replace(room, free=(), healthy=0, kept=() if rack.out_of_service else room.free)
@@ -210,5 +210,8 @@ def _kin_on(cluster: Cluster, node: Node) -> Iterator[Kin]:
             yield from filter(None, [job.kin_at(job.nodes.index(node.name))] if name in node.jobs else own)
 
 
-def _has_nodes_elsewhere(job: Job, rack: str, nodes_here: int) -> bool:
+def _spans_racks(job: Job, rack: str, nodes_here: int) -> bool:
+    """One slice that its host has scattered does not count, or it could keep the spares of every rack."""
+    if job.spec.nodes <= job.slice:
+        return False
     return job.spec.nodes > nodes_here + sum(loss.rack == rack for loss in job.lost.values())

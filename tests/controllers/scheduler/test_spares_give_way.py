@@ -8,7 +8,7 @@ from rackward.analysis.text import to_the_second
 from rackward.events import decisions as d
 from rackward.events.jobs import Terms
 from rackward.state.fences import fence_of
-from support.scenario import Scenario
+from support.scenario import Scenario, span
 
 either_placer = pytest.mark.parametrize("start", [Scenario.submit, Scenario.hosted])
 
@@ -191,6 +191,17 @@ def test_a_fault_takes_a_spare_that_is_open_to_a_job_that_has_not_started():
     decided = s.fail("a01")
 
     assert (decided.jobs(d.NodeSwapped), decided.one(d.SparesOpened).nodes) == (["llm"], ())
+
+
+def test_one_slice_that_its_host_has_scattered_does_not_keep_the_spares_of_every_rack():
+    s = Scenario("a b")
+    s.hosted("scattered", span("a", 1, 8) + span("b", 1, 8))
+    s.submit("next", 10)
+    assert s.state("next") == "queued"
+
+    s.wait(600)
+
+    assert s.state("next") == "running"
 
 
 def test_explain_says_when_they_will_give_way():
