@@ -63,7 +63,8 @@ def _keep_nodes_that_are_back(cluster: Cluster, broken: list[Job]) -> Iterator[d
 def _return_jobs_to_host(cluster: Cluster, pool: Pool, broken: list[Job], outcome: Outcome) -> None:
     """Where Rackward does not act, a broken job is left to the host, unless its nodes have come back."""
     for job in broken:
-        if not job.spec.hosted or job.plans or job.stop or job.exit or job.observed.elsewhere:
+        left_to_host = job.spec.hosted or pool.release
+        if not left_to_host or job.plans or job.stop or job.exit or job.observed.elsewhere:
             continue
         nodes = tuple(name for name in job.observed.nodes if name and has_room(cluster, name, job))
         back = all(cluster.nodes[loss.node].usable and loss.node in nodes for loss in job.lost.values())
@@ -72,7 +73,7 @@ def _return_jobs_to_host(cluster: Cluster, pool: Pool, broken: list[Job], outcom
             outcome.add(d.JobAdopted(job.id, nodes, cause=job.observed.ref, reason=why))
             return  # one at a time, so that two never claim one node
         down = job.placement.degraded_at is not None or not job.observed.nodes or None in job.observed.nodes
-        if down and pool.writes and not job.terms.launcher:
+        if down and job.spec.hosted and pool.writes and not job.terms.launcher:
             why = because("not_acting", pool=pool.name)
             outcome.add(d.JobRequeued(job.id, cause=first_loss(job), reason=why))
 

@@ -532,6 +532,20 @@ def test_a_release_sticks_through_faults_restarts_and_policy_until_resume():
     assert s.host.fences["a"].spares == ("a18",)
 
 
+@pytest.mark.parametrize("start", [Scenario.submit, Scenario.hosted])
+def test_a_job_that_ran_on_through_a_fault_in_a_released_pool_is_running_once_the_node_is_back(start):
+    s = Scenario("a")
+    start(s, "llm", 16)
+    nodes = s.nodes("llm")
+    s.release()
+    s.fail(nodes[1])
+    assert (s.state("llm"), s.on_host("llm")) == ("degraded", nodes)
+
+    s.bring_back(nodes[1])
+
+    assert (s.state("llm"), s.nodes("llm")) == ("running", nodes)
+
+
 def test_a_release_made_on_the_host_alone_is_obeyed_until_resume():
     s = Scenario("a")
     s.hosted("llm", 16)
