@@ -138,7 +138,9 @@ MEMORY = [
 def _pod(name="", labels=None, annotations=None, owner=None):
     metadata = {"name": name, "namespace": "ml", "labels": labels or {}, "annotations": annotations or {}}
     if owner:
-        metadata["ownerReferences"] = [{"apiVersion": "v1", "kind": owner, "uid": "u", "controller": True}]
+        version = {"Job": "batch/v1", "PyTorchJob": "kubeflow.org/v1"}.get(owner, "v1")
+        reference = {"apiVersion": version, "kind": owner, "name": "w", "uid": "u", "controller": True}
+        metadata["ownerReferences"] = [reference]
     spec = {
         "schedulingGates": [{"name": "rackward.dev/placement"}],
         "containers": [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}],
