@@ -138,7 +138,7 @@ MEMORY = [
 def _pod(name="", labels=None, annotations=None, owner=None):
     metadata = {"name": name, "namespace": "ml", "labels": labels or {}, "annotations": annotations or {}}
     if owner:
-        version = {"Job": "batch/v1", "PyTorchJob": "kubeflow.org/v1"}.get(owner, "v1")
+        version = {"Job": "batch/v1", "MPIJob": "kubeflow.org/v2beta1"}.get(owner, "v1")
         reference = {"apiVersion": version, "kind": owner, "name": "w", "uid": "u", "controller": True}
         metadata["ownerReferences"] = [reference]
     spec = {
