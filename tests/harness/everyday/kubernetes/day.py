@@ -118,6 +118,7 @@ def _close_the_day(people: People, watch: Watch, checker: Checker) -> None:
                 people.delete(work.name)
         for work in running():
             checker.counts["workloads seen to their end"] += 1
+            checker.ran_whole.add(work.name)  # it may end before the checker looks again
             people.finish(work.name)
     watch.pause(1)
     _settle(watch, checker)
