@@ -10,7 +10,10 @@ from rackward.files.messages import did_you_mean
 
 def which_job(word: str, names: Collection[str]) -> str:
     """As `did_you_mean`. On Kubernetes a job is NAMESPACE/NAME, and people leave the namespace out."""
-    if meant := sorted(name for name in names if f"/{word}/" in f"{name}/"):
+    meant = sorted(name for name in names if f"/{word}/" in f"{name}/")
+    # A workload whose groups are jobs has none of its own name.
+    groups = (name for name in names if f"/{word}-" in f"/{name}" and name.rpartition("-")[2].isdigit())
+    if meant := meant or sorted(groups):
         return f" (did you mean {listed([shown(name) for name in meant], last='or')}?)"
     return did_you_mean(word, names)
 

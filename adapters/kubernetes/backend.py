@@ -241,11 +241,11 @@ class Kubernetes:
             intent = self._surges.without_lead_time(intent)
         if record.begun < intent.generation:
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
-            said = self._owners.begin(observed, intent, record.nodes)
-            await asyncio.gather(
-                writes.save(cache, replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes)),
-                writes.emit_event(cache, gang, said.reason, said.message, f"{job} {intent.generation}"),
-            )
+            begun = replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes)
+            due = [writes.save(cache, begun)]
+            if said := self._owners.begin(observed, gang, intent, record.nodes):
+                due += [writes.emit_event(cache, gang, said.reason, said.message, f"{job} {begun.begun}")]
+            await asyncio.gather(*due)
         # The pods of a job that has lost a peer to a fault cannot save.
         known = self._runtime.cluster.jobs.get(job)
         hurry = intent.want == "end" or known is None or has_fault(self._runtime.cluster, known)

@@ -182,8 +182,9 @@ class Blocking:
     def _kept_apart(self, need: Need, kin: Kin) -> str:
         rooms = [room for room in self._rooms[False] if room.repels(kin)]
         rules = (other.rule for room in rooms for other, _ in room.kin if other.clashes(kin))
+        rule = kin.rule or f"other workloads have {max(rules)}, which"
         return (
-            f"{_slices_short(need, self._seen_by(need, behind=False))}, since {kin.rule or max(rules)} keeps "
+            f"{_slices_short(need, self._seen_by(need, behind=False))}, since {rule} keeps "
             f"it out of {host_list(sorted(room.rack for room in rooms))} until a job there ends"
         )
 

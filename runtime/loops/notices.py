@@ -1,6 +1,7 @@
 """Tells owners, where they already look, what `status` says of their jobs."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -24,6 +25,7 @@ LOOK_EVERY = 2.0
 REWORD_EVERY = 60.0  # a notice has figures that keep changing, and each is a write to the backend
 LOOKS_AT_ONCE = 500
 WRITES_AT_ONCE = 50
+_FIGURE = re.compile(r"(?<!\S)\d[\d,.:]*( \w+)?")  # with the next word, which is its unit or agrees with it
 
 logger = structlog.get_logger()
 
@@ -35,7 +37,8 @@ def notice_of(cluster: Cluster, job: Job, waiting: Waiting) -> Notice:
     if job.phase in ("submitted", "ended"):
         return Notice(job.id, pool, "")
     if state == "degraded":
-        return Notice(job.id, pool, "degraded", waiting.reason(job))
+        cause = "pause" if cluster.pool_of(job).paused else ""
+        return Notice(job.id, pool, "degraded", waiting.reason(job), cause=cause)
     if state == "stalled":
         return Notice(job.id, pool, "stalled", waiting.reason(job))
     if job.intent.refusal or job.not_before is not None:
@@ -60,6 +63,7 @@ class Notices:
         self._sent: dict[str, tuple[Notice, float]] = {}
         self._to_see: dict[str, str | None] = {}  # jobs, each with its topic at the last look
         self._pools: set[str] = set()  # those that were written to, at the last look
+        self._paused: set[str] = set()
 
     def look_at(self, jobs: Iterable[str]) -> None:
         for job in jobs:
@@ -70,6 +74,9 @@ class Notices:
         before, self._pools = self._pools, {name for name, pool in cluster.pools.items() if pool.writes}
         if self._pools - before:  # no job changes when its pool is resumed, or begins to enforce
             self.look_at(cluster.jobs)
+        before, self._paused = self._paused, {name for name, pool in cluster.pools.items() if pool.paused}
+        if self._paused != before:
+            self.look_at(self._sent)
         self.look_at(name for name, (_, at) in self._sent.items() if now >= at + REWORD_EVERY)
         for name in list(islice(self._to_see, LOOKS_AT_ONCE)):
             last_topic, job = self._to_see.pop(name), cluster.jobs.get(name)
@@ -94,7 +101,8 @@ class Notices:
         if (told.pool, told.topic, told.text) == (notice.pool, notice.topic, notice.text):
             self.sent(notice, now)
             return False
-        return told.topic != notice.topic or now >= at + REWORD_EVERY
+        same_cause = told.topic == notice.topic and _FIGURE.sub("", told.text) == _FIGURE.sub("", notice.text)
+        return not same_cause or now >= at + REWORD_EVERY
 
 
 def _with_options(cluster: Cluster, job: Job, notice: Notice) -> Notice:

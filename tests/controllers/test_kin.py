@@ -56,7 +56,8 @@ def test_it_is_enough_that_one_of_two_asks_to_be_alone(first, second):
     submit(s, "stranger", 4, Kin(("others",), "others"))
 
     assert (s.state("two"), s.state("stranger")) == ("queued", "running")
-    assert "its annotation keeps it out of a" in reason(s, "two")
+    whose = "its annotation" if second is ALONE else "other workloads have its annotation, which"
+    assert f"since {whose} keeps it out of a" in reason(s, "two")
 
 
 def test_a_role_that_is_alone_shares_no_rack_with_another_role_whose_slices_do_share():

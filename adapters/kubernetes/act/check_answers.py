@@ -10,6 +10,7 @@ from rackward.adapters.base.protocol import Notice, Runtime
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import check_states as writes
 from rackward.adapters.kubernetes.act.pins import closed_nodes
+from rackward.adapters.kubernetes.act.tell.wording import racks_named
 from rackward.adapters.kubernetes.act.writes import for_each
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.api.informer import Key
@@ -32,7 +33,6 @@ from rackward.adapters.kubernetes.observe.tables import Links
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.kinds import kind_of
 from rackward.events.jobs import job_name
-from rackward.files.messages import first_few
 from rackward.state.records import Job
 
 # Of a Workload's gangs, the one that comes first here decides.
@@ -207,7 +207,10 @@ class CheckAnswers:
         if not (_has_nodes(known) and not gang.suspended) or closed_nodes(observed, gang, known.nodes):
             return Standing("coming", self._reasons.get(gang.name, "its nodes are not clear yet"))
         racks = _racks_of(observed, known.nodes)
-        return Standing("placed", f"Rackward keeps {gang.size} nodes for it, on rack {first_few(racks)}")
+        return Standing(
+            "placed",
+            f"Rackward keeps {gang.size} node{'s' * (gang.size > 1)} for it, on {racks_named(racks)}",
+        )
 
 
 _NOT_OURS = Standing("foreign", f"Rackward places only GPU pods that have the scheduling gate {names.GATE}")

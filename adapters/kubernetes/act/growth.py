@@ -12,6 +12,7 @@ from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_pinned, unschedulable
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.roles import slices_of
+from rackward.files.messages import first_few
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
 
@@ -37,13 +38,33 @@ async def grow(cache: ClusterCache, observed: KubeView, cluster: Cluster, job: J
     idle = _idle_nodes(observed, cluster, job, {*there.values()})
     nodes = choose_nodes(job, there, idle, observed.rack_of, cluster.pool_of(job).policy.spares)
     homeless = [pod for rank, pod in gang.live if has_gate(pod) and nodes[rank] is None]
-    where = "No rack has room for some of its slices, so kube-scheduler places their pods"
-    where = where if homeless else "The added pods go to the racks of their slices"
-    message = f"It now has {gang.size} pods, and Rackward stops none that run. {where}"
-    await writes.emit_event(cache, gang, "Resized", message, f"{job.id} {where}", warn=bool(homeless))
+    if message := why_partly_placed(gang):
+        await writes.emit_event(cache, gang, "NotPlaced", message, job.id, warn=True)
+    else:
+        where = "No rack has room for some of its slices, so kube-scheduler places their pods"
+        where = where if homeless else "The added pods go to the racks of their slices"
+        message = f"It now has {gang.size} pods, and Rackward stops none that run. {where}"
+        await writes.emit_event(cache, gang, "Resized", message, f"{job.id} {where}", warn=bool(homeless))
     await pin(cache, observed, gang, nodes)
     loose = [*homeless, *(pod for pod in gang.followers if gang.problem and pod in gang.gated)]
     await writes.for_each(loose, lambda pod: writes.ungate(cache, pod, gang.name, marks=gang.marks(pod)))
+
+
+def why_partly_placed(gang: Gang) -> str:
+    """Names the templates that lack the gate which others have. Where it is injected, only pods show it."""
+    gated = {rank for rank, pod in gang.pods if has_gate(pod) or names.PINNED in pod.metadata.annotations}
+    started, first, bare = {rank for rank, _ in gang.live} - gated, 0, []
+    for role in gang.roles:
+        ranks, first = range(first, first + role.count), first + role.count
+        if not has_gate(role.template) and gated.isdisjoint(ranks) and not started.isdisjoint(ranks):
+            bare.append(role.name)
+    if len(bare) in (0, len(gang.roles)):
+        return ""
+    which = f"template {bare[0]} has" if len(bare) == 1 else f"templates {first_few(bare)} have"
+    return (
+        f"Its {which} GPUs and no gate, so kube-scheduler places those pods, in any rack. "
+        f"Create it again with the scheduling gate {names.GATE} on each template with GPUs"
+    )
 
 
 def choose_nodes(

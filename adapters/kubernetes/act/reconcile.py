@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from textwrap import shorten
 from typing import Literal
 
 from rackward.adapters.base.protocol import JobIntent, RefusedError
@@ -26,6 +27,7 @@ Result = Literal["done", "waiting"]
 # A kubelet that has not confirmed a deletion this long after its grace period is not waited for.
 _STUCK_AFTER = 5.0
 _BRIEF_GRACE = 1
+_LONGEST_REFUSAL = 300  # the log cuts a longer one, wherever that falls
 
 
 async def finish_deletions(
@@ -185,7 +187,8 @@ def why_unbound(observed: KubeView, gang: Gang, intent: JobIntent) -> RefusedErr
         return None
     _, pod, why = unbound[0]
     refusing = sorted(filter(None, (nodes[rank] for rank, _, _ in unbound)))
-    return RefusedError(f"kube-scheduler does not bind {pod.metadata.name}: {why.message}", refusing)
+    message = f"kube-scheduler does not bind {pod.metadata.name}: {why.message}"
+    return RefusedError(shorten(message, _LONGEST_REFUSAL).rstrip("."), refusing)
 
 
 def _refusal(closed: Mapping[str, str]) -> RefusedError:

@@ -17,7 +17,13 @@ from rackward.adapters.kubernetes.act.tas_fences import (
     nodes_to_open,
 )
 from rackward.adapters.kubernetes.act.tas_pause import pause, resume
-from rackward.adapters.kubernetes.act.tell.wording import Said, for_owner, why_left
+from rackward.adapters.kubernetes.act.tell.wording import (
+    Said,
+    for_owner,
+    racks_named,
+    why_left,
+    without_source,
+)
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Owner
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -157,7 +163,7 @@ class _Step:
             return "done"
         await self._open(self._intended)
         timeout = rough_duration(self.cluster.pool_of(self.job).policy.start_timeout)
-        where = f"{len(self._intended)} nodes in rack {first_few(sorted(self._racks(self._intended)))}"
+        where = f"{len(self._intended)} nodes in {racks_named(self._racks(self._intended))}"
         message = f"Kueue has evicted it. {where} are kept for it for up to {timeout}"
         await self._tell("Readmitting", message + self._advice)
         return "waiting"
@@ -170,6 +176,7 @@ class _Step:
         if not (await self._open(targets) and closed) or self._awaits_earlier(name):
             return "waiting"
         why = known.reason if (known := self.cluster.nodes.get(name)) else ""
+        why = without_source(why)
         message = f"Kueue is to replace {name}{why and f' ({why})'}. Rackward has opened {first_few(targets)}"
         began = await self._tell("NodeReplacing", message + self._advice, about=name)
         left = self.observed.pods.leftovers.get(gang.name, ())
@@ -224,8 +231,7 @@ class _Step:
             self.repaired(self.job.id, Said("NodeSwapped", message, moved))
             await self._tell("NodeSwapped", message)
         else:
-            racks = first_few(sorted(self._racks(list(assigned))))
-            await self._tell("Resumed", f"Kueue has it on rack {racks}")
+            await self._tell("Resumed", f"Kueue has it on {racks_named(self._racks(list(assigned)))}")
         return "done"
 
     @property

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.api.objects import Node, Pod, Taint
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
-from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving
+from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving, is_live
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.adapters.kubernetes.observe.records import Record, record_name
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -192,6 +193,10 @@ async def emit_event(
     if gang.has_workload and part != meta.name:
         message = f"{'Group' if kind.group_label else 'Gang'} {part}: {message}"
     _, top = gang.chain[0]
+    if not gang.has_workload:  # its `meta` is that of its oldest pod, which may be on its way out
+        pods = (pod.metadata for pod in (*(pod for _, pod in gang.pods), *gang.followers) if is_live(pod))
+        oldest = min(pods, key=lambda each: (each.created, each.name), default=meta)
+        top = replace(top, name=oldest.name, uid=oldest.uid)
     about = {"apiVersion": top.api_version, "kind": top.kind, "name": top.name, "uid": top.uid}
     about["namespace"] = meta.namespace
     await _event(cache, about, reason, message, once_for, warn)

@@ -54,6 +54,7 @@ _TAKES = {
     "hang-after": "a duration, such as 10m",
     **dict.fromkeys(("restart-safe", "interactive", "spread", "progress"), "true or false"),
 }
+_UNBOUND = "kube-scheduler, which has not bound all its pods to nodes"
 _USUAL_WAITS = {"", "ContainerCreating", "PodInitializing"}
 _USUAL_GRACE = 30
 _MAX_LABELS = 64
@@ -204,11 +205,11 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
     blocked_by = ""
     if given.unplaced:
         bound = all(pod.spec.node_name for _, pod in gang.live)
-        blocked_by = "pods that do not exist yet" if bound and gang.missing else "kube-scheduler"
+        blocked_by = "pods that do not exist yet" if bound and gang.missing else _UNBOUND
     elif placer == "rackward":
         blocked_by = _not_ready(gang, allowed) if not record.nodes or gang.suspended else ""
     elif not all(pod.spec.node_name for pod in live):
-        blocked_by = "resources" if given.advised else "kube-scheduler"
+        blocked_by = "resources" if given.advised else _UNBOUND
     budget = observed.budget_against([*live, *live[-1:] * gang.missing])
     withdrawn = consent_withdrawn(given.submitted, _words(gang)[0])
     protections = (

@@ -8,10 +8,12 @@ from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.act.fences import own_taints
 from rackward.adapters.kubernetes.act.tell.owners import LOOK_EVERY, REPEAT_EVERY, WRITES_A_LOOK
+from rackward.adapters.kubernetes.act.tell.wording import without_source
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.changes import Changed
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.view import KubeView
+from rackward.state.cluster import Cluster
 from rackward.state.doubt import is_doubted
 from rackward.state.records import Node
 
@@ -21,6 +23,19 @@ _OUT = {
     "draining": ("NodeDraining", "It is draining, and Rackward gives it no new work"),
     "proving": ("NodeProving", "Rackward gives it no work until it has passed the site's test"),
 }
+
+
+def why_out(cluster: Cluster, node: Node, tainted: bool) -> tuple[str, str]:
+    """The reason and the message of its Event."""
+    reason, message = _OUT[node.health]
+    message += f": {without_source(node.reason)}" if node.reason else ""
+    if is_doubted(cluster, node):
+        message += ". So many nodes failed at once that Rackward doubts it, and leaves its pods running"
+    if cluster.pool_at(node).paused and not tainted:
+        message += (
+            ". Its pool is paused, so it gets no taint: Kubernetes may still use it until `rackward resume`"
+        )
+    return reason, message
 
 
 class NodeEvents:
@@ -55,10 +70,7 @@ class NodeEvents:
                 self._changed[name] = since
 
     async def _tell_out(self, node: Node, tainted: bool, now: float) -> None:
-        reason, message = _OUT[node.health]
-        message += f": {node.reason}" if node.reason else ""
-        if is_doubted(self._runtime.cluster, node):
-            message += ". So many nodes failed at once that Rackward doubts it, and leaves its pods running"
+        reason, message = why_out(self._runtime.cluster, node, tainted)
         told = f"{node.name} {node.verdict_ref} {message}"
         if (last := self._out.get(node.name)) and last[0] == told and now <= last[1] + REPEAT_EVERY:
             return

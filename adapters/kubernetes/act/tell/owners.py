@@ -30,6 +30,7 @@ WRITES_A_LOOK = 50
 REPEAT_EVERY = 1800.0  # the API server drops an Event after an hour
 _PATIENCE = 5.0  # one namespace's slow webhook must not hold up the conditions of the others for long
 _PAUSE_AFTER_ERROR = 60.0
+_REPAIR_LASTS = 120.0  # a restart on the same nodes so soon after a repair is a part of it
 
 logger = structlog.get_logger()
 
@@ -41,6 +42,7 @@ class _Told(Struct):
     notice: Notice | None = None
     at: float = 0.0  # of the notice's last Event
     repair: Said | None = None  # that no pod tells of yet
+    repaired: tuple[Said, float] | None = None  # the last intent that moved ranks, and when
     checked: bool = False  # for annotations that were not understood
     had: dict[int, str] = {}  # the last node of each rank. The record has none from the rank's loss.
 
@@ -77,14 +79,22 @@ class Owners:
             warn = notice.topic != "waiting"
             await writes.emit_event(self._cache, gang, reason, message, f"{notice.job} {told.at}", warn)
 
-    def begin(self, observed: KubeView, intent: JobIntent, before: Sequence[str | None]) -> Said:
-        """What to say of an intent. If it moves ranks, their pods say so too once the gang runs."""
+    def begin(
+        self, observed: KubeView, gang: Gang, intent: JobIntent, before: Sequence[str | None]
+    ) -> Said | None:
+        """What to say of an intent, if anything. If it moves ranks, their pods say so once the gang runs."""
         told = self._of(intent.job)
         left = [name or told.had.get(rank) for rank, name in enumerate(before)]
         said = of_intent(intent, left, observed.rack_of, self._runtime.cluster)
-        told.repair = said if said.ranks else None
         told.note(before)
         told.note(intent.nodes)
+        now = self._runtime.now()
+        if said.reason == "Resumed" and told.repaired and now < told.repaired[1] + _REPAIR_LASTS:
+            told.repair = told.repaired[0]
+            return None
+        if said.ranks and not (gang.replaced or gang.gated):  # no pod will come to the new nodes
+            return None
+        told.repair, told.repaired = (said, (said, now)) if said.ranks else (None, None)
         return said
 
     def repaired(self, job: str, said: Said) -> None:

@@ -1,18 +1,20 @@
 """What is said of a gang: why it is as it is, and what would change that, in the words of its owner."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from textwrap import shorten
 from typing import NamedTuple
 
 from rackward.adapters.base.protocol import JobIntent, Notice
 from rackward.adapters.kubernetes.names import PREFIX
-from rackward.adapters.kubernetes.observe.gangs import Gang
+from rackward.adapters.kubernetes.observe.gangs import Gang, unschedulable
 from rackward.adapters.kubernetes.observe.kueue import Quota
 from rackward.events.roles import slice_sizes
 from rackward.files.messages import first_few
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
 
+_MOST_RACKS = 8
 _LONGEST_WHY = 600  # an Event has 1,000 characters, and the advice comes last
 # The core's sentences are those of `status`, for someone who has Rackward's commands and its config.
 _REWORDINGS = [
@@ -22,7 +24,6 @@ _REWORDINGS = [
         r"until `rackward (rack )?resume`": "until an administrator ends that",
         r"until `node return`": "until an administrator returns it",
         r"; `(node return|resume)\b[^;)]*": "",
-        r"\bkubernetes:(?=\w)": "",  # the source of a signal
         r"\bmax_slice (\d+)": r"the site's limit of \1",
         r"\b(hot_swap|lend_spares|max_stops_per_hour)\b": r"the site's setting \1",
         r"has no hang-after": f"has no annotation {PREFIX}hang-after",
@@ -30,11 +31,11 @@ _REWORDINGS = [
         r"is not restart-safe": f"has no annotation {PREFIX}restart-safe",
     }.items()
 ]
+_SOURCE = re.compile(r"\bkubernetes:(cordon: |(?=\w))")  # of a signal
 _ENDS_WAIT = {
     "capacity": "It starts when enough nodes come free, and a higher priority would put it earlier in line",
     "fragmentation": "It starts when other jobs end, or are moved to make room",
     "hardware": "It starts when enough nodes are back in service",
-    "restriction": "To use other nodes, create it again with a pod template that allows them",
     "hold": "A priority above that job's would put it first",
 }
 _OPTIONS = {"slice": "it would fit now", "restart-safe": "it could borrow spares"}
@@ -54,14 +55,27 @@ class Said(NamedTuple):
     ranks: frozenset[int] = frozenset()  # those that it is most about
 
 
+def without_source(text: str) -> str:
+    return _SOURCE.sub("", text)
+
+
+def racks_named(racks: Iterable[str]) -> str:
+    """As in "rack a" or "racks a and b"."""
+    *others, last = sorted(set(racks)) or ["?"]
+    if len(others) >= _MOST_RACKS:
+        return f"racks {first_few([*others, last], _MOST_RACKS)}"
+    return f"racks {', '.join(others)} and {last}" if others else f"rack {last}"
+
+
 def for_owner(text: str) -> str:
+    text = without_source(text)
     for theirs, ours in _REWORDINGS:
         text = theirs.sub(ours, text)
     return text[:1].upper() + text[1:]
 
 
 def of_notice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Said:
-    why = for_owner(notice.text)[:_LONGEST_WHY]
+    why = shorten(for_owner(notice.text), _LONGEST_WHY)
     sentences = filter(None, (why, *_advice(notice, job, gang, quota)))
     return Said(notice.topic.capitalize(), ". ".join(sentences), frozenset(job.lost))
 
@@ -70,6 +84,8 @@ def _advice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Iterat
     if notice.topic == "rejected":
         yield from _for_rejection(job, quota)
     elif notice.topic == "waiting":
+        if notice.cause == "restriction":
+            yield from _for_restriction(notice, job, gang)
         yield _for_own_wait(gang, quota) if notice.cause == "host" else _ENDS_WAIT.get(notice.cause, "")
         for word, _, value in (option.partition("=") for option in notice.options):
             yield f'Created again with the annotation {PREFIX}{word}: "{value}", {_OPTIONS[word]}'
@@ -78,8 +94,26 @@ def _advice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Iterat
     elif notice.topic == "degraded" and job.lost and not job.plans:
         if job.terms.repair == "none":
             yield "To run it on other nodes, create it again"
-        else:
+        elif notice.cause != "pause":
             yield "It needs a healthy node in the same rack, or room for the whole slice in another"
+
+
+def _for_restriction(notice: Notice, job: Job, gang: Gang) -> Iterator[str]:
+    """Nothing where it is other workloads that keep it out."""
+    own = (job.terms.restriction, *(role.restriction for role in job.terms.roles))
+    causes = [cause for each in own if each and each in notice.text for cause in each.split(" and its ")]
+    if not causes:
+        return
+    for part in gang.by_slice().values():
+        wishes = [(role.template.spec.node_selector, role.template.spec.affinity) for role in part]
+        if any(each != wishes[0] for each in wishes):
+            yield (
+                "Templates of one slice size are one role, so these get only nodes that suit them all: "
+                + first_few([role.name for role in part])
+            )
+    claims = {cause.removeprefix("its ").startswith("claim ") for cause in causes}
+    what = " and ".join("a claim" if is_claim else "a pod template" for is_claim in sorted(claims))
+    yield f"To use other nodes, create it again with {what} that allow{'s' * (len(claims) == 1)} them"
 
 
 def _for_own_wait(gang: Gang, quota: Quota | None) -> str:
@@ -88,7 +122,8 @@ def _for_own_wait(gang: Gang, quota: Quota | None) -> str:
         return "It gets nodes once " + ("Kueue admits it" if quota else "it is no longer suspended")
     if gang.missing and not (gang.staged or gang.problem or gang.at_check):
         return f"It gets nodes once all its {gang.size} pods exist, and it lacks {gang.missing}"
-    return ""
+    tried = next(filter(None, (unschedulable(pod) for _, pod in gang.live)), None)
+    return f"The scheduler says: {shorten(tried.message, 300).rstrip('.')}" if tried and tried.message else ""
 
 
 def _for_rejection(job: Job, quota: Quota | None) -> Iterator[str]:
@@ -127,9 +162,10 @@ def of_intent(
     if waiting := [str(rank) for rank, name in enumerate(intent.nodes) if name is None]:
         return Said("Degraded", f"Rank {first_few(waiting)} waits for a node{why}")
     if len(before) != len(intent.nodes):
-        racks = first_few(list(dict.fromkeys(rack_of.get(name or "", "?") for name in intent.nodes)))
-        sizes = slice_sizes(intent.roles)
-        return Said("Placed", f"{len(intent.nodes)} pods in slices of {sizes}, on rack {racks}{why}")
+        racks = racks_named(rack_of.get(name or "", "?") for name in intent.nodes)
+        size = len(intent.nodes)
+        pods = f"{size} pods in slices of {slice_sizes(intent.roles)}" if size > 1 else "1 pod"
+        return Said("Placed", f"{pods}, on {racks}{why}")
     pairs = enumerate(zip(before, intent.nodes, strict=True))
     moved = [(rank, old, new) for rank, (old, new) in pairs if old != new]
     if not moved:

@@ -47,9 +47,8 @@ def of_label(
     if sizes == {0}:  # there is one thing to correct, so it is one job
         gang.followers.extend(extra)
     else:
-        full = (
-            f"the size of the gang {name}, which has its {size} pods already: raise {names.NODES} on them all"
-        )
+        has = f"has its {size} pod{'s' * (size > 1)} already"
+        full = f"the size of the gang {name}, which {has}: raise {names.NODES} on them all"
         strays += ((pod, full) for pod in extra)
     if not gang.pods:
         strays += ((pod, f"the gang {name}, which has no pod with GPUs yet") for pod in gang.followers)
@@ -76,8 +75,12 @@ def _add_ranked(
         elif rank is None and not written:
             unranked.append(pod)
         elif written:
-            fix = f"{taken[rank]} has that rank" if rank in taken else f"use 0 to {gang.size - 1}"
-            wrong.append((pod, f"the annotation {names.RANK} of {meta.name}: {fix}, or leave it out"))
+            fix = (
+                f"{taken[rank]} has that rank, so use another"
+                if rank in taken
+                else f"use 0 to {gang.size - 1}"
+            )
+            wrong.append((pod, f"the annotation {names.RANK} of {meta.name}: {fix} or leave it out"))
         else:
             wrong.append((pod, f"the index of {meta.name}, which is taken or not below its {names.NODES}"))
     return unranked, wrong

@@ -233,8 +233,8 @@ def test_a_gated_pod_whose_workload_is_unseen_unreadable_or_deleted_says_so(seen
 @pytest.mark.parametrize(
     ("rank", "hint"),
     [
-        (None, "has its 1 pods already"),
-        ("0", "first has that rank"),
+        (None, "has its 1 pod already"),
+        ("0", "first has that rank, so use another or leave it out"),
         ("7", "use 0 to 0"),
         ("x", "use 0 to 0"),
     ],
