@@ -17,12 +17,22 @@ def awaits_partners(cluster: Cluster, job: Job) -> bool:
     return bool(own and others and cluster.services.keys().isdisjoint((own.name, *others)))
 
 
-def first_replicas(job: Job, queues: Iterable[Queue]) -> dict[str, str]:
-    """For each service that the job starts with, the replica that is first in line, or "" if none is."""
+def first_replicas(
+    cluster: Cluster, job: Job, queues: Iterable[Queue], arrivals: Iterable[Job] = ()
+) -> dict[str, Job | None]:
+    """For each service that the job starts with, or that those await in turn, the replica first in line."""
     heads = sorted((line[0], need.partner) for queue in queues for need, line in queue.lines.items())
     first = {service: head for (_, head), service in reversed(heads)}
-    own = job.terms.service and job.terms.service.name
-    return {service: first.get(service, "") for service in job.terms.starts_with if service != own}
+    own, arrived = job.terms.service and job.terms.service.name, {each.id: each for each in arrivals}
+    found: dict[str, Job | None] = {}
+    services = list(job.terms.starts_with)
+    for service in services:
+        if service != own and service not in found:
+            head = first.get(service)
+            found[service] = replica = (arrived.get(head) or cluster.jobs[head]) if head else None
+            if replica and awaits_partners(cluster, replica):
+                services += replica.terms.starts_with
+    return found
 
 
 def joint_need(jobs: Sequence[Job]) -> Need:

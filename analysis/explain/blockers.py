@@ -64,13 +64,14 @@ class Blocking:
 
     def _with_partners(self, job: Job, behind: bool) -> str:
         cluster = self._cluster
-        others = first_replicas(job, [cluster.queues[self._pool.name]])
-        if absent := [service for service, first in others.items() if not first]:
-            return f"it starts with {absent[0]}, which has no replica that waits for nodes of its pool"
-        team, start = (
-            [job, *(cluster.jobs[name] for name in others.values())],
-            f"it starts with {listed([*others])}",
-        )
+        others = first_replicas(cluster, job, [cluster.queues[self._pool.name]])
+        team, start = [job, *filter(None, others.values())], f"it starts with {listed([*others])}"
+        if absent := next((service for service, first in others.items() if not first), ""):
+            asker = next(need_of(each).partner for each in team if absent in each.terms.starts_with)
+            return (
+                f"it starts with {absent}, but no such workload waits in its pool: create that, "
+                f"or correct the annotation rackward.dev/starts-with of {asker}"
+            )
         for each in team:
             if not self._fits(need := self._as_of_now(each, need_of(each))):
                 role = need.partner.rpartition("/")[2]

@@ -52,10 +52,10 @@ def pass_over_queue(
     def in_full(job: Job, asked: Need) -> Need | None:
         """With the needs of the partners that it awaits, or None while one of those is not in line."""
         if asked.partner and asked.partner not in begun and awaits_partners(cluster, job):
-            others = first_replicas(job, [queue, fresh])
+            others = first_replicas(cluster, job, [queue, fresh], arrivals)
             if not all(others.values()) or not begun.keys().isdisjoint(others):
                 return None
-            teams[job.id] = [job, *(arrived.get(name) or cluster.jobs[name] for name in others.values())]
+            teams[job.id] = [job, *filter(None, others.values())]
             asked = joint_need(teams[job.id])
         return draft.seen_as(asked)
 

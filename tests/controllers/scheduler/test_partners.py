@@ -25,7 +25,7 @@ def test_no_replica_starts_before_the_other_service_has_one_that_fits():
 
     replica(s, "prefill-0", 4)
     replica(s, "prefill-1", 2)
-    assert "it starts with decode, which has no replica" in reason(s, "prefill-0")
+    assert "it starts with decode, but no such workload waits" in reason(s, "prefill-0")
     replica(s, "decode-0", 16)
     s.submit("small", 4)
 
@@ -48,6 +48,20 @@ def test_two_that_fit_only_one_at_a_time_get_a_hold_and_start_as_it_clears():
     assert s.state("later") == "queued"
 
     assert s.finish("x").jobs(d.JobPlaced) == ["prefill-0", "decode-0"]
+
+
+def test_none_starts_while_the_partner_of_a_partner_is_missing():
+    s = Scenario("a b")
+    s.submit("pre-0", 4, Terms(service=Service("pre"), starts_with=("decod",)))
+    s.submit("dec-0", 4, Terms(service=Service("dec"), starts_with=("pre",)))
+
+    for name in ("pre-0", "dec-0"):
+        assert "it starts with decod, but no such workload waits" in reason(s, name)
+        assert "rackward.dev/starts-with of pre" in reason(s, name)
+    assert not s.log.jobs(d.JobPlaced)
+
+    s.submit("decod-0", 4, Terms(service=Service("decod"), starts_with=("dec",)))
+    assert sorted(s.log.jobs(d.JobPlaced)) == ["dec-0", "decod-0", "pre-0"]
 
 
 def test_once_one_runs_each_scales_by_itself():
