@@ -106,9 +106,16 @@ def marks_in(observed: KubeView) -> Iterator[Mark]:
         text = f"{gang.name}: the gate on {len(gang.gated)} of its pods, since {why}"
         text += f". To let it start in part: {ungate_command(gang)}"
         yield Mark(observed.pool_of(gang), text, stays=True, is_job=True)
+    named = {gang.name for gang in held}
     for gang in observed.gangs.values():
-        if gang.started and not gang.ending and any(map(has_gate, gang.templates)):
-            text = f"{gang.name}: the gate in its pod template, so a pod that replaces one of its own waits"
+        if gang.ending or gang.name in named:
+            continue
+        written = any(map(has_gate, gang.templates))
+        # Where a gang is known by its pods alone, their marks show a gate, which may have been injected.
+        by_pods = not gang.has_workload or gang.kind.group_label
+        if written or (by_pods and gang.placer == "rackward" and gang.replaced):
+            gate = "the gate in its pod template" if written else "the gate, if that is in its pod template"
+            text = f"{gang.name}: {gate}, so a pod that replaces one of its own waits"
             text += " until Rackward, its watchdog or another `rackward release` runs"
             yield Mark(observed.pool_of(gang), text, stays=True, is_job=True)
     if observed.guard and (

@@ -65,7 +65,8 @@ async def patrol(options: Options, ungate: bool, only_kueue: bool = False) -> Pa
             elif gang.is_wanted and (down or gang.name in released):
                 waiting.append(gang)
         chosen = [gang for gang in waiting if ungate or gang.name in released or gang.placer == "kueue"]
-        found.ungated = [gang.name for gang in await ungate_whole(cache, observed, chosen, lapsed)]
+        went = await ungate_whole(cache, observed, chosen, lapsed, {*found.pinned})
+        found.ungated = [gang.name for gang in went]
         said: dict[str, Said] = {}
         for gang in (gang for gang in waiting if gang.name not in released):
             result = "kube-scheduler places its pods"
