@@ -31,6 +31,10 @@ from rackward.events.jobs import job_name
 from rackward.state.records import Job
 from rackward.state.validity import rival_on
 
+_NO_GPUS = (
+    "Its pods request no GPUs, so Rackward removes their gate, holds no node for them and ignores any slice. "
+    "kube-scheduler places them. To have them placed as a gang, request GPUs"
+)
 _LOOK_EVERY = 1.0
 _PAUSE_AFTER_ERROR = 2.0
 
@@ -126,6 +130,10 @@ class Upkeep:
         if gang and known and known.settled and cluster.pool_of(known).name in pools:
             yield from self._for_gang(observed, known, gang)
         if gang and (first := gang.forerunners) and self.reporter.pool_of(observed, gang) in pools:
+            if workload := gang.gpuless:
+                name_there = f"{gang.namespace}/{workload.meta.name}"
+                whole = replace(gang, kind=workload.kind, meta=workload.meta, name=name_there)
+                yield writes.emit_event(cache, whole, "NotPlaced", _NO_GPUS, workload.meta.uid, warn=True)
             yield writes.for_each(first, lambda pod: writes.ungate(cache, pod))
         left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
         if left and name not in map(job_name, (*self.busy, *cluster.unsettled)):

@@ -219,8 +219,15 @@ class PodSorter:
                 self._add(replace(of_pod(pod), pods=[], followers=[pod], staged=True))
             elif is_bound(pod):
                 self._sorted.background.append(pod)
+        elif has_gate(pod) and self._lacks_gpus(blueprint, pod):
+            self._add(replace(of_pod(pod), pods=[], followers=[pod], staged=True, gpuless=blueprint))
         else:
             self._alone(pod)
+
+    def _lacks_gpus(self, blueprint: Blueprint, pod: Pod) -> bool:
+        """A claim that cannot be read yet may turn out to be for GPUs, and a gate cannot be put back."""
+        pods = (pod, *(role.template for role in blueprint.roles))
+        return not any(self._uses_gpus(each) or each.spec.resource_claims for each in pods)
 
     def _add_gang(self, blueprint: Blueprint, group: str, pods: list[Pod], name: str) -> None:
         gang, outdated, others = of_workload(blueprint, group, pods, self._uses_gpus, self._before.given)

@@ -70,6 +70,7 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
     unclaimed: bool = False  # a gated pod whose workload is gone, is not seen, or has no rank for it
     rack_label: str = ""  # the site's, which may be none of the usual ones
     problem: str = ""  # why it cannot be placed
+    gpuless: Blueprint | None = None  # the workload of this one pod, if that has no GPUs at all
     at_check: bool = False  # it wants nodes now, and Kueue admits it once it has them
 
     @property

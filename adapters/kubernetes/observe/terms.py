@@ -1,7 +1,7 @@
 """What a gang asks for, and what Kubernetes allows Rackward to do with it."""
 
-import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ from rackward.adapters.kubernetes.options import Options
 from rackward.events.jobs import (
     MAX_PRIORITY,
     MAX_ROLE_NAME,
+    MAX_ROLES,
     MAX_SECONDS,
     JobSpec,
     Kind,
@@ -58,6 +59,7 @@ _UNBOUND = "kube-scheduler, which has not bound all its pods to nodes"
 _USUAL_WAITS = {"", "ContainerCreating", "PodInitializing"}
 _USUAL_GRACE = 30
 _MAX_LABELS = 64
+_REST = "-rest"  # ends the name of the role that is a smaller last slice
 
 
 def _read(annotations: dict[str, str]) -> OptIn:
@@ -81,22 +83,27 @@ def _words(gang: Gang) -> tuple[dict[str, Any], list[str]]:
     ignored.update(*(_read(pod.metadata.annotations).ignored for pod in gang.templates[1:]))
     if len(parts := gang.by_slice()) > 1 and not gang.problem:
         roles, consents = zip(*(_role_of(gang, part) for part in parts.values()), strict=True)
-        fields |= {"roles": roles, "slice": None, "restart_safe": all(consents)}  # they stop together
+        cut = tuple(each for role in roles for each in role)
+        # With too many roles to cut, the core rejects it and names the slice that does not divide.
+        cut = cut if len(cut) <= MAX_ROLES else tuple(map(_uncut, roles))
+        fields |= {"roles": cut, "slice": None, "restart_safe": all(consents)}  # they stop together
     elif gang.is_stray:  # it would be rejected for its slice, with no word of what is really missing
         fields.pop("slice", None)
     elif dictated := _dictated(gang, gang.roles):
         fields["slice"] = dictated
     elif "slice" in fields:
-        fields["slice"] = _fitted(gang, fields["slice"], gang.size)
+        cut = _fitted(gang, RoleSpec("pods", gang.size, fields["slice"]))
+        fields |= {"roles": cut, "slice": None} if len(cut) > 1 else {"slice": cut[0].slice}
     return fields, sorted(ignored)[:8]
 
 
-def _role_of(gang: Gang, part: list[Role]) -> tuple[RoleSpec, bool]:
+def _role_of(gang: Gang, part: list[Role]) -> tuple[tuple[RoleSpec, ...], bool]:
     """The workload's roles that share slices are one role of the job. Also whether that is restart-safe."""
     own = _read(gang.annotations_of([role.template for role in part])).spec
     name, nodes = part[0].name[:MAX_ROLE_NAME] or "unnamed", sum(role.count for role in part)
-    size = _fitted(gang, own["slice"], nodes) if "slice" in own else None
-    return RoleSpec(name, nodes, _dictated(gang, part) or size), "restart_safe" in own
+    dictated = _dictated(gang, part)
+    role = RoleSpec(name, nodes, dictated or own.get("slice"))
+    return (role,) if dictated else _fitted(gang, role), "restart_safe" in own
 
 
 def _dictated(gang: Gang, part: Sequence[Role]) -> int | None:
@@ -106,15 +113,32 @@ def _dictated(gang: Gang, part: Sequence[Role]) -> int | None:
     return min(part[0].domain.pods or sum(role.count for role in part), gang.size)
 
 
-def _fitted(gang: Gang, size: int, nodes: int) -> int:
-    """The slice for `nodes` ranks that ask for `size`."""
-    if any(gang.kind.made_for_other_size(pod, gang.size) for pod in gang.examples):
-        # A group that restarts below a rollout's partition has today's size, and the old size's slice.
-        return math.gcd(size, nodes)
-    if nodes % size and any(map(is_pinned, gang.examples)):
-        # It was resized while it ran. Rejecting it would only end its repairs.
-        return nodes if nodes < size else math.gcd(size, nodes)
-    return size
+def _fitted(gang: Gang, role: RoleSpec) -> tuple[RoleSpec, ...]:
+    """The role as it asks, or after a resize its whole slices and a smaller last one."""
+    if not role.slice or not (rest := role.nodes % role.slice):
+        return (role,)
+    # Rejecting one that was resized while it ran would only end its repairs. A group that restarts below a
+    # rollout's partition has today's size, and the old size's slice.
+    if not any(is_pinned(pod) or gang.kind.made_for_other_size(pod, gang.size) for pod in gang.examples):
+        return (role,)
+    if rest == role.nodes:
+        return (replace(role, slice=rest),)
+    last = RoleSpec(role.name[: MAX_ROLE_NAME - len(_REST)] + _REST, rest, rest)
+    return replace(role, nodes=role.nodes - rest), last
+
+
+def _uncut(cut: Sequence[RoleSpec]) -> RoleSpec:
+    return replace(cut[0], nodes=sum(role.nodes for role in cut))
+
+
+def uneven_slices(spec: JobSpec) -> str:
+    """What to tell the owner of a gang that has a smaller last slice."""
+    return "; ".join(
+        f"{whole.nodes + last.nodes} pods do not divide into slices of {whole.slice}, so the whole slices "
+        f"stay as they are, and a last slice has the other {last.nodes}"
+        for whole, last in pairwise(spec.roles)
+        if last.name == whole.name[: MAX_ROLE_NAME - len(_REST)] + _REST and last.nodes < (whole.slice or 0)
+    )
 
 
 def ignored_annotations(gang: Gang) -> list[str]:

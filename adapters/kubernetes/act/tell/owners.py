@@ -19,7 +19,7 @@ from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.reports import Reporter
-from rackward.adapters.kubernetes.observe.terms import ignored_annotations
+from rackward.adapters.kubernetes.observe.terms import ignored_annotations, uneven_slices
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.jobs import job_name
 from rackward.state.records import Job
@@ -43,7 +43,7 @@ class _Told(Struct):
     at: float = 0.0  # of the notice's last Event
     repair: Said | None = None  # that no pod tells of yet
     repaired: tuple[Said, float] | None = None  # the last intent that moved ranks, and when
-    checked: bool = False  # for annotations that were not understood
+    checked: bool = False  # for uneven slices, and annotations that were not understood
     had: dict[int, str] = {}  # the last node of each rank. The record has none from the rank's loss.
 
     def note(self, nodes: Sequence[str | None]) -> None:
@@ -202,6 +202,10 @@ class Owners:
             return False
         if not told.checked:
             told.checked = True
+            if known.spec.managed and (uneven := uneven_slices(known.as_submitted or known.spec)):
+                await writes.emit_event(
+                    self._cache, gang, "UnevenSlices", f"Its {uneven}", told.job, warn=True
+                )
             if known.spec.managed and (ignored := ignored_annotations(gang)):
                 message = f"Rackward ignores {', '.join(ignored)}"
                 await writes.emit_event(self._cache, gang, "AnnotationIgnored", message, told.job, warn=True)
