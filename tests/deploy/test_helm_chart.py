@@ -203,7 +203,7 @@ def test_the_examples_jobs_are_accepted(started):
     created = started.kubectl(
         "create", "--dry-run=server", "--validate=strict", "--filename=-", stdin=built_in
     )
-    assert created.count("job.batch/") == 3
+    assert created.count("job.batch/") == sum(one["kind"] == "Job" for one in objects) >= 3
 
 
 def admitted(lab, pool=None, **pod):
