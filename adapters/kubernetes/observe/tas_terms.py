@@ -1,6 +1,7 @@
 """The spec and terms of a gang that Kueue's topology-aware scheduling places."""
 
 import math
+from collections.abc import Container
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ def tas_spec(spec: JobSpec, gang: Gang, observed: KubeView, options: Options) ->
     if spec.partial or not gang.has_workload or _shares_nodes(gang, observed, options):
         return replace(spec, kind="foreign", partial=True)
     parts = [list(part) for _, part in groupby(gang.roles, _group_of)]
-    roles = tuple(_role_spec(part, observed.rack_label) for part in parts)
+    roles = tuple(_role_spec(part, observed.rack_labels) for part in parts)
     if len(sizes := {role.slice or 1 for role in roles}) == 1 or len(roles) > MAX_ROLES or gang.problem:
         return replace(spec, slice=math.gcd(*sizes) or 1, roles=())
     return replace(spec, slice=None, roles=roles)
@@ -37,11 +38,11 @@ def _group_of(role: Role) -> object:
     return role.template.metadata.annotations.get(f"{KUEUE}podset-group-name") or id(role)
 
 
-def _role_spec(part: list[Role], rack_label: str) -> RoleSpec:
+def _role_spec(part: list[Role], rack_labels: Container[str]) -> RoleSpec:
     nodes, last = sum(role.count for role in part), part[-1]
     # For a JobSet, a slice with no size is one of its Jobs.
     asked = {f"{KUEUE}podset-slice-size": str(last.each)} | last.template.metadata.annotations
-    size = math.gcd(slice_asked(asked, nodes, rack_label) or 1, nodes)
+    size = math.gcd(slice_asked(asked, nodes, rack_labels) or 1, nodes)
     return RoleSpec(part[0].name[:MAX_ROLE_NAME] or "unnamed", nodes, size)
 
 

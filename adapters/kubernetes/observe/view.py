@@ -18,6 +18,7 @@ from rackward.adapters.kubernetes.observe.gangs import Gang, is_leaving
 from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.pod_fit import selects
 from rackward.adapters.kubernetes.observe.pod_index import OtherPods
+from rackward.adapters.kubernetes.observe.rack_labels import RackLabels
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.tables import members
 from rackward.adapters.kubernetes.observe.workloads.blueprint import Ending
@@ -31,6 +32,7 @@ class KubeView(Struct, frozen=True):
     nodes: Mapping[str, Node]
     devices: Mapping[str, NodeDevices]  # by node, where it has ResourceSlices
     rack_label: str
+    rack_labels: RackLabels
     rack_of: Mapping[str, str]  # the fleet
     gangs: Mapping[str, Gang]  # by name; a workload has one before it has pods
     gated_gangs: Collection[Gang]

@@ -17,6 +17,7 @@ from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.kueue_assigned import AssignedNodes
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
 from rackward.adapters.kubernetes.observe.pod_index import PodIndex
+from rackward.adapters.kubernetes.observe.rack_labels import RackLabels
 from rackward.adapters.kubernetes.observe.records import Record, read_record
 from rackward.adapters.kubernetes.observe.tables import Groups, Table
 from rackward.adapters.kubernetes.observe.validation import is_test, node_of
@@ -58,6 +59,7 @@ class ViewBuilder:
         self._journal, self._index = Journal(), PodIndex(options)
         self._nodes, self._tests = Table[str, Node](), Table[Key, Pod]()
         self._label, self._rack_of, self._gpus = "", dict[str, str](), 0
+        self._rack_labels = RackLabels()
         self._blueprints: dict[tuple[Kind, Key], Blueprint] = {}
         self._last_endings = {kind: deque[tuple[str, Ending]](maxlen=_GONE) for kind in KINDS}
         self._endings: dict[str, Ending] = {}
@@ -88,6 +90,7 @@ class ViewBuilder:
             nodes=self._nodes.snapshot(),
             devices=self.inventory.devices.snapshot(),
             rack_label=self._label,
+            rack_labels=self._rack_labels,
             rack_of=self._rack_of,
             gangs=index.gangs.snapshot(),
             gated_gangs=index.gated.snapshot().values(),
@@ -115,17 +118,20 @@ class ViewBuilder:
 
     def _read_nodes(self, changed: Changed) -> list[str]:
         """Returns those whose kubelet has fallen silent, or is back."""
-        silenced, reracked = [], not self._label
+        silenced, reracked, relabelled = [], not self._label, False
         for (_, name), listed in self.nodes.take_changes():
             old, node = self._nodes.now.get(name), self.inventory.node(name, listed)
             self._nodes.put(name, node)
             changed.nodes.add(name)
             silenced += [name] * (is_silent(old) != is_silent(node))
             reracked = reracked or self._place_of(old) != self._place_of(node)
+            relabelled = relabelled or (old and old.metadata.labels) != (node and node.metadata.labels)
         if reracked:
             before = (self._label, self._rack_of)
             self._read_racks(self._nodes.now.values())
             changed.everything |= before != (self._label, self._rack_of)
+        if reracked or relabelled:
+            self._rack_labels = RackLabels(self._label, self._rack_of, self._nodes.snapshot())
         return silenced
 
     def _place_of(self, node: Node | None) -> object:

@@ -34,4 +34,4 @@ def layers(*pairs: tuple[str, object]) -> dict[str, str]:
 )
 def test_only_what_is_required_of_a_rack_is_a_slice(words: dict[str, str], size: int | None) -> None:
     annotations = {f"kueue.x-k8s.io/podset-{word}": value for word, value in words.items()}
-    assert slice_asked(annotations, 16, RACK) == size
+    assert slice_asked(annotations, 16, {RACK}) == size

@@ -51,7 +51,7 @@ def spec(workload):
     gang, quotas = gang_of(workload), SimpleNamespace(of=lambda _: quota())
     nodes = {"m": msgspec.convert(node("m", "r"), Node)}
     return tas_spec(
-        spec_of(gang)[0], gang, SimpleNamespace(rack_label=CLIQUE, nodes=nodes, quotas=quotas), Options()
+        spec_of(gang)[0], gang, SimpleNamespace(rack_labels={CLIQUE}, nodes=nodes, quotas=quotas), Options()
     )
 
 
