@@ -63,7 +63,7 @@ class Kubernetes:
         self._answers = CheckAnswers(self._cache, self._reporter, runtime)
         self._surges = Surges(self._cache, runtime)
         self._fences = FenceKeeper(self._cache, self._reporter, runtime)
-        self._tas = TasRepairs(self._cache, runtime, self._fences.refit, self._owners.repaired)
+        self._tas = TasRepairs(self._cache, runtime, self._fences.refit, self._owners)
         self.tester = PodTester(self._cache, runtime)
         rules_in(options.rules)  # a file that cannot be read is refused at the start
         nodes = runtime.cluster.nodes.values()

@@ -1,7 +1,7 @@
 """Carries out an intent for a gang that Kueue places. Rackward opens nodes, and Kueue chooses."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -17,13 +17,9 @@ from rackward.adapters.kubernetes.act.tas_fences import (
     nodes_to_open,
 )
 from rackward.adapters.kubernetes.act.tas_pause import pause, resume
-from rackward.adapters.kubernetes.act.tell.wording import (
-    Said,
-    for_owner,
-    racks_named,
-    why_left,
-    without_source,
-)
+from rackward.adapters.kubernetes.act.tell.owners import Owners
+from rackward.adapters.kubernetes.act.tell.tas_wording import of_eviction, unusable, with_reason
+from rackward.adapters.kubernetes.act.tell.wording import Said, for_owner, racks_named, why_left
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Owner
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -48,17 +44,14 @@ from rackward.state.records import Job
 from rackward.state.views import has_fault
 
 _Refit = Callable[[set[str]], Awaitable[None]]  # the fences of these racks
-_Repaired = Callable[[str, Said], None]  # what the pods of this job are to say
 _AWAIT_UNREADY = 5.0
 _FENCES = (names.SPARE, names.HELD)
 
 
 class TasRepairs:
-    def __init__(
-        self, cache: ClusterCache, runtime: Runtime, refit_fences: _Refit, repaired: _Repaired
-    ) -> None:
+    def __init__(self, cache: ClusterCache, runtime: Runtime, refit_fences: _Refit, owners: Owners) -> None:
         self._cache, self._runtime, self._refit = cache, runtime, refit_fences
-        self._repaired = repaired
+        self._owners = owners
         self._told: dict[str, dict[tuple[str, str], float]] = {}  # by job, while it has an intent
 
     async def step(
@@ -81,7 +74,7 @@ class TasRepairs:
             intent,
             now,
             self._refit,
-            self._repaired,
+            self._owners,
             self._told[job.id],
         )
         return await step.take(overdue)
@@ -98,7 +91,7 @@ class _Step:
     intent: JobIntent
     now: float
     refit_fences: _Refit
-    repaired: _Repaired
+    owners: Owners
     told: dict[tuple[str, str], float]  # the Events of earlier steps, which need not be sent again
 
     async def take(self, overdue: bool) -> Result:
@@ -122,6 +115,9 @@ class _Step:
         if standing != "admitted":
             return await self._await_admission() if standing == "returning" else "done"
         leaving = nodes_to_leave(self.cluster, self.job, gang, self.quota)
+        if not leaving:  # a node that fails again later is news
+            for key in [key for key in self.told if key[0] == "NodeReplacing"]:
+                del self.told[key]
         if want == "queue":
             return await self._pause("Requeued", self.intent.reason) if leaving else "done"
         if None in self.intent.nodes:
@@ -131,7 +127,7 @@ class _Step:
         if leaving and overdue:
             why = f"Kueue has not replaced {first_few(leaving)} in time, which needs Kueue 0.17 or later"
             return await self._pause("ReplacementOverdue", why)
-        return await self._replace(leaving[0]) if leaving else await self._await_pods(overdue)
+        return await self._replace(*leaving) if leaving else await self._await_pods(overdue)
 
     def _why_no_replacement(self, name: str) -> str:
         """Where Kueue would try and then evict the gang, it may fail the new pod, which costs a retry."""
@@ -163,22 +159,20 @@ class _Step:
             return "done"
         await self._open(self._intended)
         timeout = rough_duration(self.cluster.pool_of(self.job).policy.start_timeout)
-        where = f"{len(self._intended)} nodes in {racks_named(self._racks(self._intended))}"
-        message = f"Kueue has evicted it. {where} are kept for it for up to {timeout}"
-        await self._tell("Readmitting", message + self._advice)
+        kept = self._intended
+        closed = unusable(self.cluster, self.observed.nodes, kept, pod_specs(self.gang))
+        message = of_eviction(len(kept), racks_named(self._racks(kept)), timeout, closed)
+        await self._tell("Readmitting", message + self._advice, about=" ".join(closed))
         return "waiting"
 
-    async def _replace(self, name: str) -> Result:
+    async def _replace(self, name: str, *later: str) -> Result:
         """One node at a time, since Kueue evicts a gang that has lost two."""
         cache, gang, node = self.cache, self.gang, self.observed.nodes.get(name)
         targets = nodes_to_open(self.cluster, self.job, gang, self.quota)
         closed = node is None or all(refusal_of(node, spec, ()) for spec in pod_specs(gang))
         if not (await self._open(targets) and closed) or self._awaits_earlier(name):
             return "waiting"
-        why = known.reason if (known := self.cluster.nodes.get(name)) else ""
-        why = without_source(why)
-        message = f"Kueue is to replace {name}{why and f' ({why})'}. Rackward has opened {first_few(targets)}"
-        began = await self._tell("NodeReplacing", message + self._advice, about=name)
+        began = await self._announce(name, targets, later)
         left = self.observed.pods.leftovers.get(gang.name, ())
         for pod in (pod for pod in (*(pod for _, pod in gang.pods), *left) if pod.spec.node_name == name):
             if is_over(pod) or pod.metadata.deletion_timestamp:
@@ -195,6 +189,15 @@ class _Step:
             grace = 1 if has_fault(self.cluster, self.job) else max(math.ceil(own), 1)
             await writes.delete_pod(cache, pod, 0 if is_silent(node) else grace)
         return "waiting"
+
+    async def _announce(self, name: str, targets: list[str], later: Sequence[str]) -> float:
+        """Returns when the replacement of `name` began."""
+        message = f"Kueue is to replace {with_reason(self.cluster, name)}. Rackward has opened "
+        began = await self._tell("NodeReplacing", message + first_few(targets) + self._advice, about=name)
+        for other in later:
+            message = f"Kueue is to replace {with_reason(self.cluster, other)} too, after {name}"
+            await self._tell("NodeReplacing", message, about=f"{other} later")
+        return began
 
     def _awaits_earlier(self, name: str) -> bool:
         """Kueue gives the nodes of several new pods to any of them, which could mix the ranks of slices."""
@@ -217,7 +220,9 @@ class _Step:
         return all(tolerates(spec.tolerations, taint) for taint in fences for spec in specs)
 
     async def _await_pods(self, overdue: bool) -> Result:
-        gang, before = self.gang, set(filter(None, self.job.observed.nodes))
+        gang, last = self.gang, self.owners.last_nodes(self.job.id)
+        # A rank whose pod went first, as in a drain, is on no node by now.
+        before = {name or last.get(rank, "") for rank, name in enumerate(self.job.observed.nodes)} - {""}
         await self.refit_fences(self._racks(self._intended))
         now_on = {pod.spec.node_name for _, pod in gang.live}
         if ("" in now_on or gang.missing or gang.suspended) and not overdue:
@@ -226,9 +231,10 @@ class _Step:
         if before and (new := sorted(assigned - before)):
             instead = f" in place of {first_few(old)}" if (old := sorted(before - assigned)) else ""
             why = why_left(self.cluster, self.job.id, old)
-            message = for_owner(f"Kueue has given it {first_few(new)}{instead}{why}")
             moved = frozenset(rank for rank, pod in gang.live if pod.spec.node_name not in before)
-            self.repaired(self.job.id, Said("NodeSwapped", message, moved))
+            ranks = f", for rank {first_few([*map(str, sorted(moved))])}" if moved else ""
+            message = for_owner(f"Kueue has given it {first_few(new)}{instead}{why}{ranks}")
+            self.owners.repaired(self.job.id, Said("NodeSwapped", message, moved))
             await self._tell("NodeSwapped", message)
         else:
             await self._tell("Resumed", f"Kueue has it on {racks_named(self._racks(list(assigned)))}")
@@ -247,10 +253,11 @@ class _Step:
         return "" if own_taint_value(self.gang) else lacks
 
     async def _tell(self, reason: str, message: str, about: str = "") -> float:
-        """Once for each intent. Returns when that was."""
+        """Once for each intent, but a node's replacement may outlast several. Returns when that was."""
         once_for = f"{self.job.id} {self.intent.generation} {about}"
-        if (reason, once_for) not in self.told:
-            self.told[reason, once_for] = self.now
+        key = (reason, about if reason == "NodeReplacing" else once_for)
+        if key not in self.told:
+            self.told[key] = self.now
             warn = reason in ("ReplacementOverdue", "Readmitting")
             await writes.emit_event(self.cache, self.gang, reason, for_owner(message), once_for, warn)
-        return self.told[reason, once_for]
+        return self.told[key]

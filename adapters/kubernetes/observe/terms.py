@@ -14,6 +14,7 @@ from rackward.adapters.kubernetes.observe.allowed_nodes import Allowed
 from rackward.adapters.kubernetes.observe.exclusive import why_not_placed, with_kin
 from rackward.adapters.kubernetes.observe.gangs import Gang, is_bound, is_pinned
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.kueue_flavors import naming_flavors
 from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE_GATES
 from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
@@ -244,13 +245,15 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
         budget and f"the disruption budget {budget} does not let all its pods be evicted",
         withdrawn and f"its owner has {withdrawn} its annotations",
     )
-    limits = _limits(allowed, record.nodes, observed)
+    limits = _limits(allowed, record.nodes, observed, quota)
     return replace(
         seen,
         racks=limits.racks,
         excluded=limits.excluded,
         restriction=limits.restriction,
-        roles=tuple(_limits(own, record.nodes[r.start : r.stop], observed) for r, own in allowed.roles),
+        roles=tuple(
+            _limits(own, record.nodes[r.start : r.stop], observed, quota) for r, own in allowed.roles
+        ),
         stoppable=steered and gang.replaced and not (budget or withdrawn),
         repair="rank" if steered and replaced and lasts else "none",
         protection=next(filter(None, protections), ""),
@@ -259,11 +262,13 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
     )
 
 
-def _limits(allowed: Allowed, nodes: Sequence[str | None], observed: KubeView) -> Limits:
+def _limits(allowed: Allowed, nodes: Sequence[str | None], observed: KubeView, quota: Quota | None) -> Limits:
     """The core looks for a rank's own node among the excluded, also where none of its rack is left."""
     racks = allowed.racks
     lost = (n for n in nodes if n and racks is not None and observed.rack_of.get(n) not in racks)
-    return Limits(racks, (*allowed.excluded, *lost), allowed.restriction)
+    why = allowed.restriction
+    why = naming_flavors(why, quota, observed.checks) if why and quota else why
+    return Limits(racks, (*allowed.excluded, *lost), why)
 
 
 def _other_gates(gang: Gang) -> set[str]:

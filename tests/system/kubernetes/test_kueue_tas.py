@@ -99,6 +99,7 @@ def test_node_fail_and_drains_each_cost_one_rank_of_a_gang_in_slices(site, lab):
             assert list(changes(before, nodes)) == [rank]
             assert rack_of(nodes[rank]) == rack_of(before[rank])
             assert len(uids - site.uids("llm")) == 1
+            site.tells("llm", f"{nodes[rank]} in place of {before[rank]} ({before[rank]}", f"for rank {rank}")
 
 
 def test_a_gang_that_asks_only_for_slices_gets_its_racks_back_and_is_told_what_it_lacks(site, lab):

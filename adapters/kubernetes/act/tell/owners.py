@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import structlog
 from msgspec import Struct
@@ -101,6 +101,10 @@ class Owners:
         """For a repair whose nodes another has chosen. Its pods say so once the gang runs."""
         self._of(job).repair = said
 
+    def last_nodes(self, job: str) -> Mapping[int, str]:
+        """By rank, also for one that has lost its node since."""
+        return self._of(job).had
+
     async def tell_released(self, observed: KubeView, pool: str) -> None:
         gangs = [gang for gang in observed.gangs.values() if self._reporter.pool_of(observed, gang) == pool]
         await pod_condition.withdraw(self._cache, gangs)
@@ -149,7 +153,7 @@ class Owners:
                 edits = edits_for(gang, None)  # a write that was under way may have outlasted a release
         else:
             told = self._of(known.id)
-            if not told.had and known.settled:  # as after a restart
+            if known.settled and (known.terms.host_chooses or not told.had):  # `begin` has not seen these
                 told.note([known.node_at(rank) for rank in range(len(known.nodes))])
             said = self._to_say(observed, known, told)
             edits = edits_for(gang, said, lambda reason: is_so(reason, known))

@@ -9,6 +9,7 @@ from rackward.adapters.base.protocol import JobIntent, Notice
 from rackward.adapters.kubernetes.names import PREFIX
 from rackward.adapters.kubernetes.observe.gangs import Gang, unschedulable
 from rackward.adapters.kubernetes.observe.kueue import Quota
+from rackward.adapters.kubernetes.observe.kueue_flavors import ITS_FLAVOR
 from rackward.events.roles import slice_sizes
 from rackward.files.messages import first_few
 from rackward.state.cluster import Cluster
@@ -82,7 +83,7 @@ def of_notice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Said
 
 def _advice(notice: Notice, job: Job, gang: Gang, quota: Quota | None) -> Iterator[str]:
     if notice.topic == "rejected":
-        yield from _for_rejection(job, quota)
+        yield from _for_rejection(job, gang, quota)
     elif notice.topic == "waiting":
         if notice.cause == "restriction":
             yield from _for_restriction(notice, job, gang)
@@ -103,6 +104,9 @@ def _for_restriction(notice: Notice, job: Job, gang: Gang) -> Iterator[str]:
     own = (job.terms.restriction, *(role.restriction for role in job.terms.roles))
     causes = [cause for each in own if each and each in notice.text for cause in each.split(" and its ")]
     if not causes:
+        return
+    if any(ITS_FLAVOR in cause for cause in causes):
+        yield "To use nodes outside that ResourceFlavor, it needs a queue with another"
         return
     for part in gang.by_slice().values():
         wishes = [(role.template.spec.node_selector, role.template.spec.affinity) for role in part]
@@ -126,9 +130,14 @@ def _for_own_wait(gang: Gang, quota: Quota | None) -> str:
     return f"The scheduler says: {shorten(tried.message, 300).rstrip('.')}" if tried and tried.message else ""
 
 
-def _for_rejection(job: Job, quota: Quota | None) -> Iterator[str]:
+def _for_rejection(job: Job, gang: Gang, quota: Quota | None) -> Iterator[str]:
     if job.why and (what := _AT_FAULT.get(job.why.code)):
         what += f", or remove {PREFIX}spread" if job.why.data.get("spread") else ""
+        at_fault = re.findall(rf"{re.escape(PREFIX)}\w+", what)
+        if quota and any(key in pod.metadata.annotations for pod in gang.templates for key in at_fault):
+            yield f"Change {what}"
+            yield "Kueue undoes a patch of its pod template, so delete it and create it again"
+            return
         yield f"Change {what}. If its pod template cannot be changed, create it again"
     if quota is not None:
         yield (
