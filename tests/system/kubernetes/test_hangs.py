@@ -167,8 +167,9 @@ def test_a_healthy_gang_is_left_alone_whatever_becomes_of_its_logs(site, lab, se
         site.tells("llm", "kubectl -n default logs")
         seen, server.refusing = len(job.said("progress_seen")), False
         job.hears("progress_seen", seen + 1)
+        seen = len(job.said("progress_seen"))  # now, since the next process reports as soon as it starts
     with site.up(logs=True, execs=True, **SMALL):
-        job.hears("progress_seen", len(job.said("progress_seen")) + 1)
+        job.hears("progress_seen", seen + 1)
         job.steps(10)
 
         steps = [event["last"]["step"] for event in job.said("progress_seen")]
