@@ -25,10 +25,7 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
             if fact.job not in cluster.jobs:
                 order = cluster.count("submitted")
                 new = cluster.jobs[fact.job] = Job(fact.job, fact.spec, fact.terms, order, cluster.time, ref)
-                before = map(cluster.jobs.__getitem__, cluster.names.get(new.name, ()))
-                if fact.terms.service and any(
-                    old.nodes and len(old.nodes) != new.spec.nodes for old in before
-                ):
+                if _is_resized_replica(cluster, new):
                     new.state = Submitted(front=True)
                 if fact.spec.gpus:  # the host may run it beside others before it is admitted
                     classify(new, (cluster.pools.get(fact.spec.pool) or cluster.pool_of(new)).policy)
@@ -100,6 +97,14 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
                 edit_node(cluster, fact.node).open_requests += 1
         case _:
             assert_never(fact)
+
+
+def _is_resized_replica(cluster: Cluster, new: Job) -> bool:
+    """It reads every job, since a rebuild has no index. That leaves out a Deployment's many single pods."""
+    if new.terms.service is None or new.spec.nodes == 1:
+        return False
+    alike = (old for old in cluster.jobs.values() if old.spec.name == new.spec.name)
+    return any(old.nodes and len(old.nodes) != new.spec.nodes for old in alike)
 
 
 def _terms(cluster: Cluster, fact: f.JobChanged) -> None:

@@ -5,6 +5,8 @@ from collections import Counter
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.jobs import Service, Terms
+from rackward.state.fold.facts import fold_fact
+from rackward.state.snapshot import dump, restore_records
 from support.scenario import Scenario, job_spec
 
 LLM = Service("llm")
@@ -55,6 +57,15 @@ def test_a_replica_that_loses_its_rack_does_not_join_the_other():
     assert racks(s) == {"a": 1, "b": 1}
     s.fail("b01")
     assert racks(s) == {"a": 1, "c": 1}
+
+
+def test_a_resized_replica_is_first_in_line_after_a_rebuild_too():
+    s = Scenario("a")
+    serve(s, 1)
+    rebuilt = restore_records(dump(s.cluster))
+    resized = f.JobSubmitted("llm-0#2", job_spec("llm-0", 8), Terms(service=LLM))
+    fold_fact(rebuilt, resized, "9.0", "kubernetes")
+    assert rebuilt.jobs["llm-0#2"].at_front
 
 
 def test_a_defrag_does_not_put_all_replicas_in_one_rack():
