@@ -146,8 +146,13 @@ def test_kueue_admits_within_quota_and_frees_that_of_an_inactive_workload(lab):
     lab.create(queued(jobset("first"), "main", "dev"))
     runs(lab, 4)
     assert lab.create(queued(indexed_job("second", 3, managed=False), "main"))["spec"]["suspend"]
-    waiting = lab.wait(lambda: (kueue_workload(lab, "second") or {}).get("status"), "Kueue's verdict")
-    assert [(one["type"], one["status"]) for one in waiting["conditions"]] == [("QuotaReserved", "False")]
+
+    def verdict():
+        """Kueue 0.19 also says that the pods are not ready."""
+        conditions = (kueue_workload(lab, "second") or {}).get("status", {}).get("conditions", ())
+        return [(one["type"], one["status"]) for one in conditions if one["type"] != "PodsReady"]
+
+    assert lab.wait(verdict, "Kueue's verdict") == [("QuotaReserved", "False")]
     assert kueue_workload(lab, "first")["spec"]["priority"] == 1
 
     set_active(lab, "first", False)
