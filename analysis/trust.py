@@ -1,10 +1,9 @@
 """How a node stands with the site's test and with quarantine, and what would bring it back."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 
 from rackward.analysis.text import counted, to_the_second
-from rackward.controllers.health.proving.due import retry_at
+from rackward.controllers.health.proving.due import inconclusive_in_a_row, retry_at
 from rackward.events.validation import Occasion
 from rackward.state.cluster import Cluster
 from rackward.state.faults import incident_ends
@@ -117,8 +116,8 @@ def _awaits_mended_test(cluster: Cluster, node: Node) -> bool:
 def _fruitless(cluster: Cluster, node: Node) -> list[Tested]:
     """The latest runs of the test that it waits for that were inconclusive, the newest first."""
     of_rack = cluster.racks[node.rack].test if awaits_rack_test(cluster, node) else None
-    since_out = (test for test in reversed((of_rack or node).tests) if test.at >= node.out_since)
-    return list(takewhile(lambda test: test.result == "inconclusive", since_out))
+    since_out = [test for test in (of_rack or node).tests if test.at >= node.out_since]
+    return since_out[::-1][: inconclusive_in_a_row(since_out)]
 
 
 def _rack_stuck(cluster: Cluster, node: Node) -> str:

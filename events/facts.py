@@ -15,6 +15,7 @@ Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # cordon: no new work, and nobody is stopped. watch: suspect, and no worse. silent: unknown.
 Severity = Literal["fatal", "flaky", "drain", "cordon", "watch", "silent"]
 GRAVEST_FIRST: tuple[Severity, ...] = get_args(Severity)
+GRAVE: tuple[Severity, ...] = ("fatal", "flaky", "drain")  # these take work off a node
 # The switches that a fault may lie in, if many nodes show it at once: a rack's trays, or the network's.
 Fabric = Literal["nvlink", "network"]
 Memo = dict[str, float | tuple[float, ...]]

@@ -3,6 +3,7 @@
 from math import inf
 from typing import Literal
 
+from rackward.events.facts import GRAVE
 from rackward.events.roles import limits_of
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import failed_in_burst, is_doubted
@@ -139,7 +140,7 @@ def may_remedy(cluster: Cluster, node: Node) -> bool:
         return False
     # No reboot of a node mends a network switch. After NVLink errors, its GPUs do need a reset.
     own = (each for each in node.signals.values() if not (each.switch and each.fabric == "network"))
-    faulty = any(each.severity in ("fatal", "flaky", "drain") and not each.over for each in own)
+    faulty = any(each.severity in GRAVE and not each.over for each in own)
     return faulty and (node.health == "failed" or node.evict) and not rack.out_of_service
 
 

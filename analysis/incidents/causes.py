@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rackward.analysis.incidents.outages import Case
+from rackward.events.facts import GRAVE
 from rackward.events.groups import grouped
 from rackward.state.records import Node
-
-GRAVE = ("fatal", "flaky", "drain")
 
 
 def by_incident(cases: Sequence[Case]) -> dict[Case, list[Case]]:

@@ -9,7 +9,7 @@ from typing import Literal
 from rackward.analysis.goodput.account import Goodput
 from rackward.analysis.goodput.job_account import LATE_REPORT, Interruption
 from rackward.analysis.incidents.absences import Absences
-from rackward.analysis.incidents.causes import GRAVE, by_incident, felt_at, switch_behind, with_relatives
+from rackward.analysis.incidents.causes import by_incident, felt_at, switch_behind, with_relatives
 from rackward.analysis.incidents.costs import REPAIRS, share_out, summarise
 from rackward.analysis.incidents.hangs import Stalls
 from rackward.analysis.incidents.incident import Fault, Incident, Step
@@ -29,6 +29,7 @@ from rackward.analysis.text import called
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event, type_name
+from rackward.events.facts import GRAVE
 from rackward.events.groups import grouped
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job, Node

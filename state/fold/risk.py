@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rackward.events import decisions as d
+from rackward.events.facts import GRAVE
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import is_doubted, source_of
 from rackward.state.fold.intent import edit_node
@@ -10,7 +11,6 @@ from rackward.state.records import Fault, Node, Shared
 from rackward.state.views import in_planned_downtime
 
 KEPT_FAULTS = 32
-_GRAVE = ("fatal", "flaky", "drain")
 
 
 def count_fault(cluster: Cluster, node: Node, event: d.Verdict, ref: str, was_failed: bool) -> None:
@@ -40,7 +40,7 @@ def _drains_for_a_fault(cluster: Cluster, node: Node) -> bool:
 
 
 def _switch(node: Node) -> Shared:
-    grave = (each for each in node.signals.values() if each.severity in _GRAVE)
+    grave = (each for each in node.signals.values() if each.severity in GRAVE)
     return next((each.fabric for each in grave if each.switch and each.fabric), "")
 
 
@@ -56,7 +56,7 @@ def blame_switch(cluster: Cluster, event: d.SwitchBlamed, ref: str) -> None:
         own = {name: each for name, each in node.signals.items() if each.fabric == event.fabric}
         for name, signal in own.items():
             node.signals[name] = replace(signal, switch=signal.switch or event.incident or ref)
-        if grave := [signal.since for signal in own.values() if signal.severity in _GRAVE]:
+        if grave := [signal.since for signal in own.values() if signal.severity in GRAVE]:
             since = min(grave)
             excuse(cluster, node, event.fabric, since)
             node.failures = tuple(at for at in node.failures if at < since)

@@ -13,7 +13,7 @@ from rackward.adapters.base.protocol import JobIntent, RefusedError, Runtime
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.act import writes
 from rackward.adapters.kubernetes.api.client import ApiError
-from rackward.adapters.kubernetes.api.objects import ConfigMap
+from rackward.adapters.kubernetes.api.objects import ConfigMap, is_true
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.services import SURGE_WITHIN
@@ -99,10 +99,7 @@ class Surges:
         job, gang = self._runtime.cluster.jobs.get(surge.job), observed.gangs.get(job_name(surge.job))
         if job is None or gang is None or job.phase != "placed":
             return True
-        ready = (
-            any((each.type, each.status) == ("Ready", "True") for each in pod.status.conditions)
-            for _, pod in gang.live
-        )
+        ready = (is_true(pod.status.conditions, "Ready") for _, pod in gang.live)
         serves = job.settled and not gang.missing and all(ready)
         return job.stop is None and (serves or self._runtime.now() > job.intent.at + SURGE_WITHIN)
 

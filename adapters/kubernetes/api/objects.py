@@ -1,5 +1,6 @@
 """The parts of Kubernetes' objects that the adapter reads. Other fields are skipped while decoding."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, field
@@ -67,6 +68,10 @@ class Condition(Part, frozen=True, kw_only=True):
     status: str = ""
     reason: str = ""
     message: str = ""
+
+
+def is_true(conditions: Iterable[Condition], kind: str) -> bool:
+    return any((each.type, each.status) == (kind, "True") for each in conditions)
 
 
 class Taint(Part, frozen=True, kw_only=True, omit_defaults=True):

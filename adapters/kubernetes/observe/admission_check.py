@@ -11,7 +11,16 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rackward.adapters.kubernetes import names
-from rackward.adapters.kubernetes.api.objects import Condition, Kind, Named, Object, Part, Pod, Toleration
+from rackward.adapters.kubernetes.api.objects import (
+    Condition,
+    Kind,
+    Named,
+    Object,
+    Part,
+    Pod,
+    Toleration,
+    is_true,
+)
 from rackward.adapters.kubernetes.observe.gangs import KUEUE, Gang, has_gate, is_bound, opts_in
 from rackward.adapters.kubernetes.observe.kueue import CheckState, Quota, awaits_admission, has_kueues_gate
 from rackward.state.records import Job
@@ -37,7 +46,7 @@ class AdmissionCheck(Object, frozen=True, kw_only=True):
 
     @property
     def is_active(self) -> bool:
-        return any((each.type, each.status) == ("Active", "True") for each in self.status.conditions)
+        return is_true(self.status.conditions, "Active")
 
 
 class _FlavorSpec(Part, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from rackward.adapters.kubernetes.api.objects import (
     Part,
     Pod,
     Quantities,
+    is_true,
 )
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE, TopologyAssignment
@@ -112,7 +113,7 @@ class Quota(Object, frozen=True, kw_only=True):
         return self.metadata.annotations.get(names.PAUSED, "")
 
     def holds(self, condition: str) -> bool:
-        return any((each.type, each.status) == (condition, "True") for each in self.status.conditions)
+        return is_true(self.status.conditions, condition)
 
     @property
     def keys(self) -> list[str]:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from rackward.adapters.kubernetes.api.objects import Condition, Meta, Part, Pod
+from rackward.adapters.kubernetes.api.objects import Condition, Meta, Part, Pod, is_true
 from rackward.adapters.kubernetes.observe.workloads.blueprint import (
     Blueprint,
     Domain,
@@ -74,7 +74,7 @@ class LeaderWorkerSet(WorkloadKind, frozen=True):
             seen.ready_replicas,
             count_of(budget.max_unavailable, replicas, round_up=False),
             count_of(budget.max_surge, replicas, round_up=True),
-            any((each.type, each.status) == ("UpdateInProgress", "True") for each in seen.conditions),
+            is_true(seen.conditions, "UpdateInProgress"),
         )
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
