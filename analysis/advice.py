@@ -53,6 +53,8 @@ def would(event: ActionAdvised, cluster: Cluster | None) -> str:
     steps += [_step(event, move, cluster) for move in event.moves]
     if event.action == "degrade":
         steps.append(f"leave {called(event.job)} degraded")
+    elif event.action == "shrink":
+        steps.append(f"let {called(event.job)} go on without that slice")
     elif event.action == "requeue":
         steps.append(f"requeue {called(event.job)}")
     return f"would {listed(steps, 6) or f'{event.action} {called(event.job)}'}"
@@ -65,6 +67,8 @@ def _step(event: ActionAdvised, move: Move, cluster: Cluster | None) -> str:
             return f"start {name} on {nodes}"
         case "slice":
             return f"move {ranks_listed(move.ranks)} of {name} to {nodes}"
+        case "grow":
+            return f"add {nodes} to {name}"
         case "swap":
             job = cluster.jobs.get(move.job) if cluster else None
             loss = job.lost.get(move.rank) if job else None

@@ -295,6 +295,9 @@ class _Teller:
                 nodes = "" if self._brief else f" ({host_list(event.nodes)})"
                 move = f"moves {ranks} from {event.old_rack} to {event.rack}{nodes}"
                 return f"{called(event.job)} {move}{self._by_requeue(event)}"
+            case d.JobResized():
+                way = "shrinks" if len(event.nodes) < event.was else "grows"
+                return f"{called(event.job)} {way} from {event.was} to {len(event.nodes)} nodes"
             case d.JobDegraded():
                 return f"{called(event.job)} is degraded, with no node for {ranks_listed(event.ranks)}"
             case d.JobHung():

@@ -14,7 +14,7 @@ from rackward.events.settings import Settings
 from rackward.events.validation import Occasion, Result
 
 Rank = Annotated[int, Meta(ge=0)]
-Purpose = Literal["reclaim", "drain", "defrag"]
+Purpose = Literal["reclaim", "drain", "defrag", "grow"]
 
 
 class BaseDecision(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type", tag=snake_case):
@@ -367,6 +367,18 @@ class SliceMoved(Choice, frozen=True):
     by_defrag: bool = False
 
 
+class JobResized(Choice, frozen=True):
+    """The job goes on with fewer or more whole slices, on these nodes in rank order. It had `was` nodes.
+
+    Its last slices take the ranks of those that it goes without, and new slices come last.
+    """
+
+    job: str
+    was: NodeCount
+    nodes: tuple[str | None, ...]  # None for a rank that is still lost
+    by_host: bool = False  # its launcher or its host has done it already, so the backend is told nothing
+
+
 class JobDegraded(Choice, frozen=True):
     """These ranks cannot be repaired now."""
 
@@ -395,7 +407,7 @@ class JobHung(BaseDecision, frozen=True):
 class Move(Struct, frozen=True):
     """New nodes for the ranks of a job from `rank` on."""
 
-    how: Literal["place", "swap", "slice"]
+    how: Literal["place", "swap", "slice", "grow"]
     job: str
     rank: Rank
     nodes: tuple[str, ...]
@@ -446,7 +458,9 @@ class ActionAdvised(Choice, frozen=True):
     """What enforce mode would have done for the job. `topics` keeps the advice from being repeated."""
 
     job: str
-    action: Literal["swap", "reclaim", "move", "degrade", "requeue", "drain", "defrag", "restart"]
+    action: Literal[
+        "swap", "reclaim", "move", "shrink", "grow", "degrade", "requeue", "drain", "defrag", "restart"
+    ]
     topics: tuple[str, ...]
     moves: tuple[Move, ...] = ()
     stops: tuple[str, ...] = ()
@@ -482,6 +496,7 @@ JobDecision = (
     | RankLost
     | NodeSwapped
     | SliceMoved
+    | JobResized
     | JobDegraded
     | JobRestarted
     | JobHung

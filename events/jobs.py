@@ -53,6 +53,8 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     name: Name
     nodes: NodeCount  # of all its roles
+    min_nodes: NodeCount | None = None  # it can go on with this many, rounded up to whole slices
+    full_nodes: NodeCount | None = None  # what it asked for, while it has shrunk to `nodes`
     gpus: GpuCount | None = None  # of its one node. None, or `gpus_per_node` or more: the whole node
     slice: NodeCount | None = None
     roles: Annotated[tuple[RoleSpec, ...], Meta(max_length=MAX_ROLES)] = ()  # in rank order, if it names any
@@ -81,10 +83,22 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise ValueError("the nodes of its roles do not add up to its own")
         if self.gpus is not None and self.nodes != 1:
             raise ValueError("only a job of one node can ask for a number of GPUs")
+        if self.min_nodes is not None and (self.roles or self.min_nodes > self.nodes):
+            raise ValueError("its least size must not be above its nodes, and a job with roles has none")
+
+    @property
+    def asked(self) -> int:
+        """The nodes that it has at its full size."""
+        return self.full_nodes or self.nodes
 
     def resized(self, nodes: int) -> "JobSpec":
         """For a job that the host runs on this many nodes. On more or fewer than asked, it has no roles."""
-        return self if nodes == self.nodes else replace(self, nodes=nodes, roles=(), gpus=None)
+        if nodes == self.nodes:
+            return self
+        if self.min_nodes is None:
+            return replace(self, nodes=nodes, roles=(), gpus=None)
+        full = self.asked if nodes < self.asked else None
+        return replace(self, nodes=nodes, min_nodes=min(self.min_nodes, nodes), full_nodes=full, gpus=None)
 
     # Code asks these questions, and does not compare `kind`:
     #
@@ -170,6 +184,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     standbys: tuple[str, ...] = ()
     launcher: Literal["", "present", "lost"] = ""  # `launch` runs its ranks, and swaps them by itself
     requeues: bool = False  # the backend can start it afresh where its launcher cannot swap
+    carries_on: bool = False  # its ranks keep their state through a resize, so it is not stopped for one
     # Why the host keeps a job pending. With another word than "resources", it gets no nodes, hold or defrag.
     blocked_by: str = ""
     priority: Priority | None = None  # as the host ranks it now. Defrag stops no job that it ranks higher.
@@ -183,6 +198,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     why_not_running: str = ""  # "pod llm-3 is pulling its image"
     restriction: str = ""  # what sets `racks` and `excluded`: "its nodeSelector gpu=gb300"
     protection: str = ""  # why it cannot be stopped or repaired: "it was submitted with --no-requeue"
+    fixed_size: str = ""  # why it cannot be resized, though it states a least size: "it is a StatefulSet"
 
     @property
     def allows_stop(self) -> bool:

@@ -92,6 +92,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     restart_time: Annotated[
         Seconds, about("From getting nodes back to making progress. It is part of the cost of a stop.")
     ] = 300.0
+    resize_time: Annotated[
+        Seconds, about("What growing costs a job whose ranks carry on. Other jobs lose `restart_time`.")
+    ] = 60.0
     start_timeout: Annotated[
         Seconds, about("A placement that has not started by then is withdrawn. Above 0.")
     ] = 300.0

@@ -20,6 +20,7 @@ from rackward.events.progress import Culprit
 from rackward.events.reasons import Reason
 from rackward.events.roles import Roles, limits_at, limits_of, one_role, slice_at, slices_of
 from rackward.events.settings import Mode, Policy
+from rackward.events.sizes import whole_slices
 from rackward.events.validation import Occasion, Result
 
 Health = Literal["healthy", "suspect", "draining", "failed", "proving", "unknown"]
@@ -463,6 +464,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     plans: list[str] = []  # those made for its sake
     advised: list[str] = []
     given_spares: bool = False  # its host may start it on spares, or has
+    resized_at: float = 0.0
     retry: Retry = Retry()
     stop_history: StopHistory = StopHistory()
     # From facts
@@ -481,6 +483,20 @@ class Job(Struct, omit_defaults=True, gc=False):
     def size(self) -> float:
         """In nodes, for what is counted in node-hours."""
         return self.spec.nodes * self.share
+
+    @property
+    def least(self) -> int:
+        """The fewest nodes that it can go on with."""
+        spec = self.spec
+        return min(whole_slices(spec.min_nodes, self.slice), spec.nodes) if spec.min_nodes else spec.nodes
+
+    @property
+    def resizable(self) -> bool:
+        """Whether Rackward may choose its size. A launcher with standbys chooses by itself."""
+        spec, terms = self.spec, self.terms
+        if not (spec.min_nodes and spec.takes_intents) or self.gpus:
+            return False
+        return len(self.roles) == 1 and not (terms.fixed_size or terms.launcher or terms.host_chooses)
 
     @property
     def phase(self) -> Phase:

@@ -25,6 +25,7 @@ JOB_LIFE: dict[Phase, dict[type[d.JobDecision] | Literal["opted out"], Phase | L
         d.RankLost: "stays",
         d.NodeSwapped: "stays",
         d.SliceMoved: "stays",
+        d.JobResized: "stays",
         d.JobDegraded: "stays",
         d.JobRestarted: "stays",
         d.JobHung: "stays",

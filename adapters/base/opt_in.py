@@ -41,6 +41,8 @@ def read_words(words: Iterable[str]) -> OptIn:
             spec.pop(_FLAGS[key], None)
         elif key == "slice" and count:
             spec["slice"] = count
+        elif key == "min-nodes" and count:
+            spec["min_nodes"] = count
         elif key == "standby" and count:
             standbys = count
         elif key == "class" and value:

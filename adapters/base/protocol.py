@@ -18,7 +18,8 @@ from rackward.state.fences import RackFence
 class JobIntent(Struct, frozen=True, kw_only=True):
     """How one job should be. Reports echo `generation` once the backend has made it so.
 
-    run: on `nodes`, in rank order. Where a rank is None, the job waits and keeps the others.
+    run: on `nodes`, in rank order. Where a rank is None, the job waits and keeps the others. For a job with
+    `spec.min_nodes`, they may be fewer or more than before, by whole slices.
     stop: saved and off its nodes by `due`, or with `force` at once, and held until the next intent.
     queue: off its nodes; a hosted job goes back to the host's queue with nothing of Rackward's on it.
     end: cancelled.

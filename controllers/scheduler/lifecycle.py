@@ -105,9 +105,11 @@ def _adopt(cluster: Cluster, job: Job, adopted: set[str]) -> d.Decision | None:
     if not cluster.unracked.isdisjoint(nodes):
         return None  # their racks decide its pool
     adopted.update(nodes)
-    return d.JobAdopted(
-        job.id, nodes, cause=job.observed.ref, reason=because("host_placed", host=host_name(cluster))
-    )
+    cause, host = job.observed.ref, host_name(cluster)
+    if job.spec.min_nodes and len(job.nodes) not in (0, len(nodes)) and not (job.plans or job.stop):
+        why = because("resized_by", who="its launcher" if job.terms.launcher else host)
+        return d.JobResized(job.id, len(job.nodes), nodes, by_host=True, cause=cause, reason=why)
+    return d.JobAdopted(job.id, nodes, cause=cause, reason=because("host_placed", host=host))
 
 
 def _ranks_taken(cluster: Cluster) -> Iterator[d.Decision]:

@@ -99,9 +99,35 @@ def assign(cluster: Cluster, job: Job, first: int, names: Sequence[str]) -> None
         _touch_racks_of_losses(cluster, placed)
         for rank in range(first, first + len(names)):
             placed.lost.pop(rank, None)
-        placed.degraded_ranks = tuple(rank for rank in placed.degraded_ranks if rank in placed.lost)
+    _end_degradation(job)
+
+
+def rearrange(cluster: Cluster, job: Job, names: Sequence[str | None]) -> None:
+    """Gives the job these nodes and no others. A rank with none stays lost, and a hold has done its work."""
+    placed, old = job.placement, set(job.nodes)
+    _touch_racks_of_losses(cluster, placed)
+    _unassign(cluster, job, old.difference(names))
+    placed.nodes, placed.unconfirmed = list(names), []
+    placed.lost = {r: loss for r, loss in placed.lost.items() if r < len(names) and names[r] is None}
+    for name in names:
+        if name and name not in old:
+            edit_node(cluster, name).job = job.id
+    _end_degradation(job)
+    _drop_hold(cluster, job)
+
+
+def _end_degradation(job: Job) -> None:
+    placed = job.placement
+    placed.degraded_ranks = tuple(rank for rank in placed.degraded_ranks if rank in placed.lost)
     if not placed.lost:
-        placed.degraded_ranks, placed.degraded_at, job.why = (), None, None
+        placed.degraded_at, job.why = None, None
+
+
+def _drop_hold(cluster: Cluster, job: Job) -> None:
+    pool = cluster.pool_of(job)
+    if pool.hold is not None and pool.hold.job == job.id:
+        cluster.changes.racks.update(pool.hold.all_racks)
+        pool.hold = None
 
 
 def _touch_racks_of_losses(cluster: Cluster, placed: Placed) -> None:
@@ -132,11 +158,8 @@ def vacate(cluster: Cluster, job: Job) -> None:
     for plan in plans:
         cluster.plans[plan].dropped.append(job.id)
     job.advised = []
-    pool = cluster.pool_of(job)
-    if pool.hold is not None and pool.hold.job == job.id:
-        cluster.changes.racks.update(pool.hold.all_racks)
-        pool.hold = None
-    if job.id in pool.opened:
+    _drop_hold(cluster, job)
+    if job.id in (pool := cluster.pool_of(job)).opened:
         open_nodes(cluster, pool, job.id, ())
     elif type(placed) is Placed:
         job.given_spares = False

@@ -19,6 +19,7 @@ from rackward.state.fold.intent import (
     lose_rank,
     occupy_only,
     raise_generation,
+    rearrange,
     vacate,
 )
 from rackward.state.fold.plans import order_stop
@@ -59,6 +60,8 @@ def fold_job(cluster: Cluster, event: d.JobDecision, ref: str) -> None:
             _swap(cluster, job, event)
         case d.SliceMoved():
             _move_slice(cluster, job, event)
+        case d.JobResized():
+            _resize(cluster, job, event)
         case d.JobDegraded():
             _degrade(cluster, job, event)
         case d.JobRestarted():
@@ -108,6 +111,28 @@ def _admit(cluster: Cluster, job: Job, before: JobPhase, event: d.JobAdmitted, r
 def _start(cluster: Cluster, job: Job, nodes: tuple[str, ...], ref: str) -> None:
     job.ref = ref
     assign(cluster, job, 0, nodes)
+    if job.spec.min_nodes:
+        _set_size(cluster, job, len(nodes))
+
+
+def _set_size(cluster: Cluster, job: Job, size: int) -> None:
+    if size != job.spec.nodes:
+        cluster.changes.nodes.update(job.occupied, filter(None, job.nodes))
+        job.spec = job.spec.resized(size)
+        job.roles = one_role(size, gcd(size, *(role.slice for role in job.roles)))
+        job.resized_at = cluster.time
+
+
+def _resize(cluster: Cluster, job: Job, event: d.JobResized) -> None:
+    rearrange(cluster, job, event.nodes)
+    _set_size(cluster, job, len(event.nodes))
+    cluster.count("shrinks" if len(event.nodes) < event.was else "growths")
+    if not event.by_host:
+        raise_generation(cluster, job)
+        return
+    job.observed.elsewhere = job.observed.elsewhere and seen_elsewhere(job)
+    for name in filter(None, event.nodes):
+        _lose_if_failed(cluster, name)
 
 
 def _adopt(cluster: Cluster, job: Job, before: JobPhase, event: d.JobAdopted, ref: str) -> None:
@@ -116,10 +141,7 @@ def _adopt(cluster: Cluster, job: Job, before: JobPhase, event: d.JobAdopted, re
     job.run.was_whole = True
     # The host may have moved it again, or stopped it, since the scheduler looked.
     observed.elsewhere = observed.whole and observed.nodes != event.nodes
-    if (size := len(event.nodes)) != job.spec.nodes:
-        cluster.changes.nodes.update(job.occupied)
-        job.spec = job.spec.resized(size)
-        job.roles = one_role(size, gcd(size, *(role.slice for role in job.roles)))
+    _set_size(cluster, job, len(event.nodes))
     job.pool = cluster.pool_at(cluster.nodes[event.nodes[0]]).name
     classify(job, cluster.pool_of(job).policy)
     was_stopping = isinstance(before, Placed) and before.stop is not None
@@ -152,6 +174,7 @@ def _requeue(
         # The report of its start may have come just ahead of this decision.
         job.observed.elsewhere |= job.settled and job.observed.whole
     expire_avoided(cluster, job)
+    _set_size(cluster, job, job.spec.asked)
     if job.exit is not None and job.exit.outcome in ("requeued", "failed" if may_crash else ""):
         job.exit = None
     cluster.changes.fleet = True  # racks may have gone while it ran

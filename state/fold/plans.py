@@ -73,7 +73,7 @@ def close_plan(cluster: Cluster, event: d.PlanCompleted | d.PlanAbandoned) -> No
             until = cluster.time + max(policy.move_cooldown, policy.start_timeout)
             job.stop_history = replace(job.stop_history, exempt_until=until)
             cluster.ledger.exempt_until = max(cluster.ledger.exempt_until, until)
-    elif plan.purpose != "drain":
+    elif plan.purpose in ("reclaim", "defrag"):
         for name in plan.stops:
             if name != plan.job:
                 cluster.count("reclaims" if plan.purpose == "reclaim" else "defrag_moves")
