@@ -35,13 +35,14 @@ _BURST = 20
 
 @dataclass(frozen=True)
 class Generation:
-    """The job between two swaps."""
+    """The job between two swaps or resizes."""
 
     number: int
     rank: int  # of this node
     hosts: tuple[str, ...]  # in rank order
     master_addr: str
     master_port: int  # a new one for each generation
+    slice: int = 1  # the nodes in a slice; each slice is a run of `hosts`
 
 
 class _Reporter:
@@ -129,15 +130,16 @@ def current() -> Generation | None:
     hosts = tuple(state["hosts"])
     if node not in hosts:
         return None
-    return Generation(
-        state["generation"], hosts.index(node), hosts, state["master_addr"], state["master_port"]
-    )
+    master = state["master_addr"], state["master_port"]
+    return Generation(state["generation"], hosts.index(node), hosts, *master, state.get("slice", 1))
 
 
 def join(after: int | None = None, timeout: float | None = None) -> Generation:
     """Waits until this node has a rank, in a generation whose number is above `after`."""
     began = time.monotonic()
     _reporter().begin_again()
+    with suppress(OSError):
+        _say("progress", "joined")  # so `launch` knows that the program rejoins, and that a standby is ready
     while (generation := current()) is None or (after is not None and generation.number <= after):
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:

@@ -95,7 +95,7 @@ async def launch(request: Request, link: "Link | None") -> int:
             await allocation.refresh(table)
             start(allocation.poll(table))
             start(allocation.report(table))
-        status = await _run(request, table, allocation, bool(opt_in and opt_in.standbys))
+        status = await _run(request, table, size, allocation, bool(opt_in and opt_in.standbys))
         if link is not None:
             await link.finish(status)
     return status
@@ -164,8 +164,10 @@ def _make_table(
     return RankTable(layout, rack_of), size
 
 
-async def _run(request: Request, table: RankTable, allocation: Allocation | None, watched: bool) -> int:
-    running = Launch(StepGroup(request.work, table.ranks), table, request.rules, allocation)
+async def _run(
+    request: Request, table: RankTable, size: int, allocation: Allocation | None, watched: bool
+) -> int:
+    running = Launch(StepGroup(request.work, table.ranks, size), table, request.rules, allocation)
     try:
         status = await _with_signals(running, request.rules)
     except NoStandbyError as error:

@@ -11,9 +11,10 @@ _CLOSE_SECONDS = 5.0
 
 
 class StepGroup:
-    def __init__(self, work: Work, ranks: Sequence[str]) -> None:
+    def __init__(self, work: Work, ranks: Sequence[str], slice: int = 1) -> None:
         self._work, self._stalls = work, StallDetector(work.lease)
         self.ranks = list(ranks)
+        self.slice = slice
         self.generation = 0
         self.saving = False
         self.steps: dict[str, Step] = {}
@@ -32,7 +33,7 @@ class StepGroup:
 
     def _state(self) -> str:
         address, port = self._master()
-        state = {"generation": self.generation, "hosts": self.ranks, "save": self.saving}
+        state = {"generation": self.generation, "hosts": self.ranks, "slice": self.slice, "save": self.saving}
         return json.dumps({**state, "master_addr": address, "master_port": port})
 
     async def start(self, nodes: Iterable[str], held: bool = False) -> None:

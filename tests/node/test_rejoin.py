@@ -1,5 +1,6 @@
 """What a training loop says through `rejoin`, on a real FIFO."""
 
+import json
 import os
 import subprocess
 import sys
@@ -51,6 +52,15 @@ def test_the_lines_of_several_processes_stay_whole(said):
     lines = [line for line in lines if line != ["exiting"]]
     by_process = {pid: [int(line[1]) for line in lines if line[2] == pid] for _, _, pid, _ in lines}
     assert list(by_process.values()) == [list(range(10))] * 4
+
+
+@pytest.mark.parametrize(("node", "status"), [("b", 0), ("standby", 1)])
+def test_joining_is_said_before_any_wait(said, tmp_path, node, status):
+    state = {"generation": 3, "hosts": ["a", "b"], "slice": 2, "master_addr": "a", "master_port": 1}
+    (tmp_path / "state").write_text(json.dumps(state))
+    code = f"sys.excepthook = lambda *_: None; os.environ['RACKWARD_NODE'] = {node!r}\n"
+    code += "assert join(timeout=0) == Generation(3, 1, ('a', 'b'), 'a', 1, slice=2)"
+    assert said(code, status=status) == [["joined"]]
 
 
 def test_a_crash_is_not_called_an_exit(said):
