@@ -8,6 +8,7 @@ GATE = f"{PREFIX}placement"
 GANG = f"{PREFIX}gang"
 NODES = f"{PREFIX}nodes"
 RANK = f"{PREFIX}rank"  # also by Rackward, beside INDEX
+MIN_NODES = f"{PREFIX}min-nodes"
 POOL = f"{PREFIX}pool"
 EXCLUSIVE = f"{PREFIX}exclusive"
 PREEMPTIBLE = f"{PREFIX}preemptible"

@@ -30,7 +30,7 @@ def tas_spec(spec: JobSpec, gang: Gang, observed: KubeView, options: Options) ->
     roles = tuple(_role_spec(part, observed.rack_labels) for part in parts)
     if len(sizes := {role.slice or 1 for role in roles}) == 1 or len(roles) > MAX_ROLES or gang.problem:
         return replace(spec, slice=math.gcd(*sizes) or 1, roles=())
-    return replace(spec, slice=None, roles=roles)
+    return replace(spec, slice=None, roles=roles, min_nodes=None)
 
 
 def _group_of(role: Role) -> object:

@@ -51,6 +51,7 @@ _NOT_WORDS = (
 )
 _TAKES = {
     "slice": "a number of nodes",
+    "min-nodes": "a number of nodes, no more than the workload has",
     "class": "the name of a workload class",
     "checkpoint": "a duration, such as 5m",
     "hang-after": "a duration, such as 10m",
@@ -95,6 +96,10 @@ def _words(gang: Gang) -> tuple[dict[str, Any], list[str]]:
     elif "slice" in fields:
         cut = _fitted(gang, RoleSpec("pods", gang.size, fields["slice"]))
         fields |= {"roles": cut, "slice": None} if len(cut) > 1 else {"slice": cut[0].slice}
+    if fields.get("min_nodes", 0) > gang.size:
+        ignored.add(f"min-nodes={fields.pop('min_nodes')}")
+    if "roles" in fields:  # a spec cannot have both
+        fields.pop("min_nodes", None)
     return fields, sorted(ignored)[:8]
 
 
