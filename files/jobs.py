@@ -25,6 +25,7 @@ from rackward.files.table import Layout, Row, Table, read_table
 _LABELS = ("partition", "account", "qos", "namespace")
 _OPTIONAL = (
     "slice",
+    "min_nodes",
     "roles",
     "priority",
     "restart_safe",
@@ -104,6 +105,7 @@ def _listed_jobs(table: Table, gpus_per_node: int) -> Iterator[tuple[int, Moment
         "gpus",
         "duration",
         "slice",
+        "min_nodes",
         "priority",
         "checkpoint_interval",
         "time_limit",
@@ -182,6 +184,7 @@ def _spec(cells: Cells, row: Row, gpus: int | None, gpus_per_node: int) -> JobSp
     return JobSpec(
         name=name,
         nodes=nodes,
+        min_nodes=_least(cells, row, nodes, bool(roles)),
         gpus=min(gpus, MAX_GPUS) if gpus and nodes == 1 else None,
         roles=roles,
         slice=cells.integer(row, "slice", 1, MAX_JOB_NODES) if cells.has(row, "slice") else None,
@@ -199,6 +202,19 @@ def _spec(cells: Cells, row: Row, gpus: int | None, gpus_per_node: int) -> JobSp
         pool=cells.text(row, "pool") if cells.has(row, "pool") else "",
         labels={label: value for label in _LABELS if (value := cells.text(row, label))},
     )
+
+
+def _least(cells: Cells, row: Row, nodes: int, has_roles: bool) -> int | None:
+    if not cells.has(row, "min_nodes"):
+        return None
+    least = cells.integer(row, "min_nodes", 1, MAX_JOB_NODES)
+    if least > nodes:
+        raise cells.error(row, "min_nodes", f"is above the job's {nodes:,} nodes: give at most that")
+    if least < nodes and has_roles:
+        raise cells.error(
+            row, "min_nodes", "is not for a job with roles, which cannot shrink: leave it empty"
+        )
+    return least if least < nodes else None
 
 
 def _roles(cells: Cells, row: Row) -> tuple[RoleSpec, ...]:

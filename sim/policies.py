@@ -24,7 +24,8 @@ POLICIES: dict[str, dict[str, Any]] = {
     "block": _REQUEUE,
     "naive": _REQUEUE | {"protect_from": 1_000_000},
 }
-UNWATCHED = ("block", "naive")  # under these, a hang lasts until the job gives up
+# Under these, a hang lasts until the job gives up, and a job's size changes only when it starts.
+BASELINES = ("block", "naive")
 
 
 def under(policy: str, settings: Settings) -> Settings:

@@ -131,7 +131,7 @@ class RecordedJobs:
             racks = [cluster.nodes[name].rack for name in nodes if name]
             split = not track.foreign and is_split(job.roles, racks)
             restart = cluster.pool_of(job).policy.restart_time if work.has_run and not track.foreign else 0.0
-            work.rate = 1 / (1 + self._physics.split_penalty) if split else 1.0
+            work.rate = work.share_on(len(nodes)) / (1 + self._physics.split_penalty * split)
             work.since, work.has_run = now + restart, True
 
     def _follow_partial(self, cluster: Cluster, job: Job, now: float) -> None:
@@ -175,7 +175,8 @@ class RecordedJobs:
         return demand
 
     def _spec(self, track: _Track, end: float, typical: float) -> JobSpec:
-        spec = replace(track.spec.resized(len(track.first_nodes) or track.spec.nodes), external=False)
+        size = track.spec.asked if track.spec.min_nodes else len(track.first_nodes) or track.spec.nodes
+        spec = replace(track.spec.resized(size), external=False)
         cut_short = track.outcome in ("cancelled", "failed")
         self._assumed["cut_short"] += cut_short
         if duration_of(spec) is not None and not cut_short and not (track.foreign and track.outcome):

@@ -28,7 +28,7 @@ from rackward.files.jobs import Submission
 from rackward.files.sacct import Past
 from rackward.files.topology import Topology
 from rackward.sim.naive import naive_roster
-from rackward.sim.policies import UNWATCHED, under
+from rackward.sim.policies import BASELINES, under
 from rackward.sim.replay import Replay, ReplayHost
 from rackward.sim.world import World
 from rackward.state.cluster import Changes, Cluster
@@ -83,6 +83,8 @@ class Summary(Struct, frozen=True):
     goodput: float | None  # None if no job has run
     node_hours_by_cause: Seconds  # the classes of `rackward goodput`
     hangs_found: int
+    shrinks: int = 0
+    growths: int = 0
     jobs_dropped: int = 0  # see `Result.dropped`. With any, the turnaround is only a lower bound.
 
 
@@ -131,10 +133,10 @@ def simulate(
             elif isinstance(event, JobEnded) and event.outcome == "finished":
                 job = cluster.jobs[event.job]
                 finished.add(job.name)
-                completed += job.size * (duration_of(job.spec) or 0.0)
+                completed += job.full_size * (duration_of(job.spec) or 0.0)
             elif isinstance(event, JobEnded) and scenario.replay is None:
                 job = cluster.jobs[event.job]
-                cut_short[job.name] = job.size * (entry.at - job.submitted_at)
+                cut_short[job.name] = job.full_size * (entry.at - job.submitted_at)
         changes = measures.apply(cluster, entry)
         goodput.after(cluster, entry)
         return changes
@@ -142,7 +144,8 @@ def simulate(
     settings, needed = under(policy, scenario.settings), scenario.needed_slices
     roster = naive_roster() if policy == "naive" else Roster()
     fleet = Fleet(scenario.topology.racks, scenario.topology.switches)
-    fleet.physics, fleet.reports_stalls = scenario.physics, policy not in UNWATCHED
+    fleet.physics = scenario.physics
+    fleet.reports_stalls = fleet.resizes = policy not in BASELINES
     # Fences only bind a host that places jobs itself.
     if scenario.replay is None:
         script = Script(scenario.submissions, scenario.faults)
@@ -159,13 +162,13 @@ def simulate(
     world.report(SOURCE, fleet.outbox)
     measures.finish(cluster, end)
     begun = (fleet.jobs.get(job.id) for job in cluster.jobs.values() if job.phase != "ended")
-    useful = completed + sum(work.done_at(end) * cluster.jobs[work.id].size for work in begun if work)
+    useful = completed + sum(work.done_at(end) * cluster.jobs[work.id].full_size for work in begun if work)
     summary = summarise(policy, cluster, measures, end, useful, goodput.total(end).both)
     if scenario.replay is not None:
         summary = replace(summary, jobs=_without_partial(summary.jobs, scenario.replay))
     stays = measures.allocations.rows(end)
     left = [job for job in cluster.jobs.values() if stuck and job.phase != "ended"]
-    cut_short |= {job.name: job.size * (end - job.submitted_at) for job in left}
+    cut_short |= {job.name: job.full_size * (end - job.submitted_at) for job in left}
     dropped = {*rejected, *cut_short}
     return Result(
         replace(summary, jobs_dropped=len(dropped)),
@@ -255,4 +258,6 @@ def summarise(
         goodput=None if (kept := goodput_of(causes)) is None else round(kept, 6),
         node_hours_by_cause={cause: round(hours(seconds), 3) for cause, seconds in causes.items()},
         hangs_found=totals.get("hangs", 0),
+        shrinks=totals.get("shrinks", 0),
+        growths=totals.get("growths", 0),
     )

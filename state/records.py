@@ -485,6 +485,11 @@ class Job(Struct, omit_defaults=True, gc=False):
         return self.spec.nodes * self.share
 
     @property
+    def full_size(self) -> float:
+        """The same, however far it has shrunk."""
+        return self.spec.asked * self.share
+
+    @property
     def least(self) -> int:
         """The fewest nodes that it can go on with."""
         spec = self.spec

@@ -44,6 +44,7 @@ class Fleet:
         self.gpus_per_node: dict[str, int] = {}  # the same
         self.faults_hit_foreign_jobs = True
         self.reports_stalls = True
+        self.resizes = True  # False: a job keeps the size that it starts at, until it is requeued
         self.memos: dict[str, Memo] = {}  # the log's, as far as their hangs have been played
         self.needed_slices: dict[str, Roles] = {}  # by job, where it runs best on other slices than it has
         self.jobs: dict[str, Workload] = {}
@@ -112,31 +113,41 @@ class Fleet:
     def put_on(self, job: Workload, nodes: Sequence[str | None], now: float) -> None:
         """The job is on these nodes, and makes progress if it is whole."""
         old = job.nodes
-        pairs = list(zip(old, nodes, strict=False))
+        by_rank = job.terms.repair == "rank" and bool(old)
         swapped = (
-            bool(old)
-            and job.terms.repair == "rank"
-            and all(not b or self._rack(a) in ("", self._rack(b)) for a, b in pairs)
+            by_rank
+            and len(old) == len(nodes)
+            and all(not b or self._rack(a) in ("", self._rack(b)) for a, b in zip(old, nodes, strict=True))
         )
+        # Every rank has a copy of the state, so any that is left can hand it on.
+        carries_on = by_rank and keeps_state(job.spec) and any({*old} & {*nodes} - job.lost_on)
         interrupted = job.since is not None or bool(job.lost_on)
         self.halt(job, now)
-        survives = swapped and any(a and a == b and a not in job.lost_on for a, b in pairs)
-        if interrupted and not (survives and keeps_state(job.spec)):
+        if interrupted and not carries_on:
             job.done = job.saved
+        if job.lost_on:  # a newcomer has no state until the job has run again
+            job.lost_on |= {*filter(None, nodes)}.difference(old)
         job.run_began = job.run_began if old else now  # a swap of one rank does not renew the time limit
         self._leave(job)
         job.state, job.nodes, job.saving = "on_nodes", tuple(nodes), False
         job.hang = job.watch_at = None
         self.enter(job)
+        self._tell_how_it_resizes(job)
         if self.is_whole(job):
             restart = self.restart_times.get(job.pool, self.physics.restart_time)
-            if swapped and self.physics.swap_time is not None:
+            if (swapped or carries_on) and self.physics.swap_time is not None:
                 restart = min(self.physics.swap_time, restart)
             self.proceed(job, now + (restart if job.has_run else 0.0))
 
+    def _tell_how_it_resizes(self, job: Workload) -> None:
+        if job.spec.min_nodes:
+            carries_on = keeps_state(job.spec) and job.terms.repair == "rank"
+            fixed = "its scheduler resizes no running job" if job.nodes and not self.resizes else ""
+            self.set_terms(job, replace(job.terms, carries_on=carries_on, fixed_size=fixed))
+
     def proceed(self, job: Workload, since: float) -> None:
         split = is_split(self.needed_slices.get(job.id, job.roles), [self._rack(node) for node in job.nodes])
-        job.rate = 1 / (1 + self.physics.split_penalty) if split else 1.0
+        job.rate = job.share_on(len(job.nodes)) / (1 + self.physics.split_penalty * split)
         job.since, job.has_run, job.lost_on, job.told_step = since, True, frozenset(), None
         self.set_timer(job.finish_at, job)
         self._watch_at(next_report(job), job)
@@ -215,6 +226,7 @@ class Fleet:
         job.done, job.hang, job.watch_at, job.lost_on = job.saved, None, None, frozenset()
         self._leave(job)
         job.state, job.nodes, job.saving = state, (), False
+        self._tell_how_it_resizes(job)
 
     def exit(self, job: Workload, outcome: Literal["finished", "failed", "cancelled"], now: float) -> None:
         cut_short = job.finish_at == now != job.complete_at

@@ -33,7 +33,7 @@ def checkpoint_interval_of(spec: JobSpec) -> float:
 
 
 def keeps_state(spec: JobSpec) -> bool:
-    """Whether its other ranks carry on through a swap."""
+    """Whether its other ranks carry on through a swap or a resize."""
     return bool(spec.emulated.get("keeps_state"))
 
 

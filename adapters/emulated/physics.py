@@ -12,7 +12,7 @@ Showing = Literal["hard", "soft", "none"]
 
 class Physics(Struct, frozen=True, kw_only=True):
     restart_time: float = 300.0
-    swap_time: Seconds | None = None  # the restart after a swap, if that is shorter
+    swap_time: Seconds | None = None  # the restart after a swap, or of ranks that carry on, if shorter
     split_penalty: Annotated[float, Meta(ge=0, le=100)] = 0.144
     # Of a hang, each from the last step.
     stall_time: Seconds = 60.0  # until a watcher says that the job has stalled, and has its evidence

@@ -9,7 +9,7 @@ from rackward.adapters.emulated.memos import checkpoint_interval_of, duration_of
 from rackward.adapters.emulated.physics import Showing
 from rackward.events.facts import AllocationSeen, Fact, JobExited, JobStalled, JobStopped
 from rackward.events.jobs import JobSpec, Terms
-from rackward.events.roles import Roles
+from rackward.events.roles import Roles, one_role
 
 
 class Hang(Struct):
@@ -45,13 +45,22 @@ class Workload(Struct, eq=False):
     has_run: bool = False
     run_began: float = 0.0  # its time limit counts from here
     stalled_at: float = 0.0
-    lost_on: frozenset[str] = frozenset()  # the nodes whose ranks have died or frozen since it last ran
+    lost_on: frozenset[str] = frozenset()  # the nodes whose ranks have died, frozen or joined since it last ran
     hang: Hang | None = None
     told_step: int | None = None  # the last that was reported since it last began to make steps
     watch_at: float | None = None  # when there is next something to say of its steps or its hang
     # For fault injection.
     ignores_stop: bool = False
     crashes_with_peer: bool = False
+
+    def __post_init__(self) -> None:
+        """Its spec and roles are those of its full size, which its work is measured at."""
+        if full := self.spec.full_nodes:
+            self.spec, self.roles = self.spec.resized(full), one_role(full, self.roles[0].slice)
+
+    def share_on(self, nodes: int) -> float:
+        """Of its full speed. Only a job with a least size divides the same work among fewer nodes."""
+        return min(nodes / self.spec.nodes, 1.0) if self.spec.min_nodes else 1.0
 
     @property
     def finish_at(self) -> float | None:

@@ -186,15 +186,17 @@ def _follow(cluster: Cluster, tracked: _Tracked, ending: deque[tuple[float, str]
         account.end(job.observed.at if job.observed.outcome else now, failed)
         ending.append((now, job.id))
         return
+    account.shares.follow(job, now)
     moved = nodes != tracked.nodes
+    grows = bool(job.spec.min_nodes) and max(len(nodes), len(job.nodes)) > len(tracked.nodes) > 0
     tracked.nodes = nodes
     tracked.restarts |= moved or job.terms.not_running == "starting"
     if condition == "running" == tracked.condition and moved:  # its launcher has swapped a rank
-        _leave(cluster, tracked, "starting")
+        _leave(cluster, tracked, "starting", grows)
     if condition == tracked.condition:
         return
     if condition != "running":
-        _leave(cluster, tracked, condition)
+        _leave(cluster, tracked, condition, grows)
         return
     if tracked.restarts and tracked.left_at is not None:
         account.count_fault(tracked.left_at)
@@ -202,9 +204,10 @@ def _follow(cluster: Cluster, tracked: _Tracked, ending: deque[tuple[float, str]
     tracked.condition, tracked.restarts, tracked.left_at, tracked.failed = condition, False, None, None
 
 
-def _leave(cluster: Cluster, tracked: _Tracked, condition: Condition) -> None:
+def _leave(cluster: Cluster, tracked: _Tracked, condition: Condition, grows: bool) -> None:
     account, now = tracked.account, cluster.time
-    if tracked.condition == "running" and condition not in ("stopping", "suspended"):
+    is_asked = condition in ("stopping", "suspended") or (grows and not tracked.failed)
+    if tracked.condition == "running" and not is_asked:
         tracked.left_at = now
         if tracked.failed and not account.measured:
             node, since = tracked.failed

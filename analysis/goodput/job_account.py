@@ -15,6 +15,7 @@ from rackward.analysis.goodput.gap import (
     measured_parts,
     was_interrupted,
 )
+from rackward.analysis.goodput.shares import Shares
 from rackward.analysis.goodput.steps import Steps
 from rackward.events.facts import JobStalled, ProgressSeen
 from rackward.events.progress import StepAt
@@ -31,7 +32,7 @@ class Interruption(NamedTuple):
 
     since: float
     until: float
-    held: float  # the seconds of it in which the job had its nodes
+    held: float  # the seconds of it in which the job had its nodes. Like `redone`, at its share of them.
     redone: float
     exact: bool  # False: it reaches back beyond the part of the log that was read
 
@@ -45,6 +46,8 @@ class JobAccount:
         self.faults = self.stalls = self.hangs = 0
         self.settled = no_seconds()
         self.layout = (0, 0)  # its racks, and its split slices
+        self.shares = Shares()
+        self.shares.follow(job, at)
         self._assumed: Seconds = {}
         self._marks = [Mark(at, condition, False)]
         self._has_run = condition in ("running", "fresh")
@@ -145,9 +148,10 @@ class JobAccount:
         self.settled["productive"] -= redone
         self.settled["redone"] += redone
         self._steps.add(base, self.settled["productive"])
+        held = self._held(parts)
         self._settle((*parts, Part("productive", work)), until, with_marks_at_end=True)
         self._stepped(first.step, until)
-        return Interruption(since, until, _held(parts), round(redone, 3), exact) if interrupted else None
+        return Interruption(since, until, held, round(redone, 3), exact) if interrupted else None
 
     def _is_exact(self, base: int | None) -> bool:
         return not self._taken_up and (self._known_from is None or base is None or base >= self._known_from)
@@ -184,7 +188,8 @@ class JobAccount:
         return measured_parts(marks, until - but_for, ending, stall)
 
     def _settle(self, parts: Iterable[Part], until: float, with_marks_at_end: bool = False) -> None:
-        _add(parts, self.settled, self._assumed)
+        self._add(parts, self.settled, self._assumed)
+        self.shares.forget(until)
         marks = self._marks
         # A stop that is reported with the job's last step has come after that step.
         passed = sum(mark.at <= until if with_marks_at_end else mark.at < until for mark in marks) or 1
@@ -202,19 +207,20 @@ class JobAccount:
         until, failed = self._until(now), self._ending == "failed"
         if not self._is_watched or not (failed or was_interrupted(self._marks, until)):
             return None
-        held, exact = _held(self._parts(until, self._ending)), self._is_exact(self.job.training.saved_step)
+        held = self._held(self._parts(until, self._ending))
+        exact = self._is_exact(self.job.training.saved_step)
         return Interruption(self._marks[0].at, until, held, round(self._lost_for_good(), 3), exact)
 
     def figures(self, now: float) -> JobGoodput:
         job, seconds, assumed = self.job, dict(self.settled), dict(self._assumed)
-        _add(self._parts(self._until(now), self._ending), seconds, assumed)
+        self._add(self._parts(self._until(now), self._ending), seconds, assumed)
         lost, labels = self._lost_for_good(), job.spec.labels
         seconds["productive"] -= lost
         seconds["redone"] += lost
         return JobGoodput(
             id=job.id,
-            nodes=job.spec.nodes,
-            size=job.size,
+            nodes=job.spec.asked,
+            size=job.full_size,
             pool=job.pool,
             user=labels.get("user", ""),
             account=labels.get("account") or labels.get("namespace", ""),
@@ -231,13 +237,12 @@ class JobAccount:
             paces=[Pace(*layout, time, time / steps) for layout, (time, steps) in self._paces.items()],
         )
 
+    def _add(self, parts: Iterable[Part], seconds: Seconds, assumed: Seconds) -> None:
+        for part in self.shares.weigh(parts, self._marks[0].at):
+            seconds[part.name] += part.seconds
+            if part.assumed and part.seconds:
+                assumed[part.name] = assumed.get(part.name, 0.0) + part.seconds
 
-def _add(parts: Iterable[Part], seconds: Seconds, assumed: Seconds) -> None:
-    for part in parts:
-        seconds[part.name] += part.seconds
-        if part.assumed and part.seconds:
-            assumed[part.name] = assumed.get(part.name, 0.0) + part.seconds
-
-
-def _held(parts: Iterable[Part]) -> float:
-    return sum(part.seconds for part in parts if part.holds_nodes and part.name != "productive")
+    def _held(self, parts: Iterable[Part]) -> float:
+        weighed = self.shares.weigh(parts, self._marks[0].at)
+        return sum(part.seconds for part in weighed if part.holds_nodes and part.name != "productive")

@@ -113,13 +113,15 @@ def _hit_of(cluster: Cluster, outage: Outage, cases: list[Case], end: float) -> 
         outcome = "not seen to stop"
     else:
         outcome = f"still {job_state(job)}" if job.spec.managed else f"left to {host_name(cluster)}"
+    nodes = (job.spec.min_nodes and len(outage.seen)) or job.spec.nodes
+    size = job.full_size if outage.measured else nodes * job.share  # goodput's seconds are at the full size
     return Hit(
         job=job.id,
         role=outage.role,
-        nodes=job.spec.nodes,
+        nodes=nodes,
         outcome=outcome,
         down_seconds=down,
-        lost_node_hours=job.size * lost * share / HOUR,
+        lost_node_hours=size * lost * share / HOUR,
         running_at=outage.until if outage.resumed and interrupted else None,
         interrupted=interrupted,
         ended=ended,

@@ -91,7 +91,7 @@ class Measures:
     def finish(self, cluster: Cluster, end: float) -> None:
         self.pass_time(cluster, end)
         live = [job for job in cluster.jobs.values() if job.phase != "ended" and self.counts(job)]
-        self.turnaround += sum(job.size * (end - job.submitted_at) for job in live)
+        self.turnaround += sum(job.full_size * (end - job.submitted_at) for job in live)
         left = grouped((size, end - since) for size, since in self._waiting.values())
         sizes = sorted({*self._waited, *left})
         self.waits = {size: spread(self._waited[size], left.get(size, ())) for size in sizes}
@@ -132,7 +132,7 @@ class Measures:
                 self._waiting.pop(event.job, None)
                 self._admitted.discard(event.job)
                 if isinstance(event, d.JobEnded) and self.counts(job := cluster.jobs[event.job]):
-                    self.turnaround += job.size * (now - job.submitted_at)
+                    self.turnaround += job.full_size * (now - job.submitted_at)
             case d.Verdict():
                 self._changed.update(cluster.nodes[event.node].occupants)
 

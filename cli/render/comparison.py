@@ -125,6 +125,7 @@ def _assumed(assumed: Sequence[Assumption]) -> list[str]:
 def comparison(summaries: Sequence[Summary | Recorded], title: str = "simulated") -> list[str]:
     slices = sorted({size for summary in summaries for size in summary.wait_by_slice})
     count, whole, tenths, share = "{:,}".format, "{:,.0f}".format, "{:,.1f}".format, "{:.1%}".format
+    resized = any(each.shrinks or each.growths for each in summaries if isinstance(each, Summary))
     rows: list[Row] = [
         (title, "policy", str),
         ("time", "seconds", rough_duration),
@@ -144,6 +145,7 @@ def comparison(summaries: Sequence[Summary | Recorded], title: str = "simulated"
         ("hangs found", "hangs_found", count),
         ("swaps", "swaps", count),
         ("slice moves", "slice_moves", count),
+        *((name, name, count) for name in ("shrinks", "growths") if resized),
         ("stops: reclaims", "reclaims", count),
         ("stops: defrag moves", "defrag_moves", count),
         ("stops: cost in node-hours", "stop_node_hours", tenths),

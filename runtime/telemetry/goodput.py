@@ -24,7 +24,7 @@ def read_goodput(goodput: Goodput, pools: Iterable[str], now: float) -> Iterator
         hangs[job.pool] += account.hangs
         if account.measured:
             for name in CLASSES:
-                settled[job.pool][name] += account.settled[name] * job.size
+                settled[job.pool][name] += account.settled[name] * job.full_size
             if account.ended_at is None:
                 live[job.pool].add_job(account.figures(now))
     for pool in pools:

@@ -263,3 +263,17 @@ def test_the_columns_for_hangs_and_kept_state(saved: Save) -> None:
     assert (b.emulated, b.progress, b.hang_after) == ({"duration": 60}, False, None)
     with pytest.raises(InputError, match="any pause"):
         read_jobs(saved(header + "a,0,2,60,,,0\n"))
+
+
+def test_a_least_size_is_read_and_is_none_if_it_is_the_full_one(saved: Save) -> None:
+    jobs = read_jobs(saved(HEADER.strip() + ",Min Nodes\na,0,32,60,16\nb,0,32,60,\nc,0,32,60,32\n"))
+    assert [each.spec.min_nodes for each in jobs.submissions] == [16, None, None]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [("32,,33", "above the job's 32"), ("32,,0", "min_nodes"), (",a:16 b:16,16", "a job with roles")],
+)
+def test_a_least_size_that_cannot_be_is_refused(saved: Save, row: str, words: str) -> None:
+    with pytest.raises(InputError, match=f"2.*{words}"):
+        read_jobs(saved(f"name,submit,duration,nodes,roles,min_nodes\na,0,60,{row}\n"))

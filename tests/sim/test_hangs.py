@@ -127,7 +127,7 @@ def test_a_job_that_keeps_its_state_loses_the_swap_and_no_work(swap_time, end):
         (llm(keeps_state=True), ["r001-n01", "r001-n02", "r001-n03"], "rackward"),
         (llm(keeps_state=True, nodes=1), ["r001-n01"], "rackward"),
     ],
-    ids=["a requeue", "a slice move", "no survivor"],
+    ids=["a requeue", "a move of its only slice", "no survivor"],
 )
 def test_state_is_kept_only_by_ranks_that_stay(spec, nodes, policy):
     summary, _ = play(spec, [Fault(node, 5000, None) for node in nodes], policy, racks=2)
