@@ -19,6 +19,7 @@ LIMIT = 3  # seconds, for every contender's time-outs
 STEP = 0.25  # seconds of sleep in each step, which stand for the GPU's work
 PROGRAMS = Path(__file__).with_name("programs")
 PEERS = EXAMPLES.parent / "build" / "peers"
+NOT_INSTALLED = "it is not installed; `make setup-peers` does that"
 
 Kind = Literal["lost node", "frozen rank", "stuck rank"]
 KINDS: tuple[Kind, ...] = ("lost node", "frozen rank", "stuck rank")
@@ -34,6 +35,7 @@ class Fault(NamedTuple):
 
 class Contender(ABC):
     name: str
+    least = RANKS  # that it may go on with
     recovers_in = 45.0  # or is out of the run
 
     def __init__(self, nodes: Nodes, spares: int) -> None:
@@ -115,13 +117,13 @@ class Contender(ABC):
             raise LabError(f"it ended before {what}: {self.nodes.output[-300:]!r}")
 
 
-def _environment(*paths: Path, **variables: object) -> list[str]:
+def environment_of(*paths: Path, **variables: object) -> list[str]:
     variables |= {"BENCH_LIMIT": LIMIT, "BENCH_RANKS": RANKS}
     variables["PYTHONPATH"] = os.pathsep.join(map(str, (EXAMPLES, *paths)))
     return ["env", *(f"{name}={value}" for name, value in variables.items())]
 
 
-def _program(name: str) -> list[str | Path]:
+def program_of(name: str) -> list[str | Path]:
     return [PROGRAMS / f"under_{name}.py", f"--pause={STEP}"]
 
 
@@ -142,8 +144,8 @@ class Launch(Contender):
     def start(self) -> None:
         watching = f"--hang-after={LIMIT}s" if self._watched else "--progress=none"
         flags = ("--warm", f"--lease={LIMIT}", watching, f"--name={self.name}", "--")
-        environment = _environment() if self._watched else _environment(BENCH_UNWATCHED=1)
-        program = (*environment, sys.executable, *_program("launch"), f"--steps={self._steps}")
+        environment = environment_of() if self._watched else environment_of(BENCH_UNWATCHED=1)
+        program = (*environment, sys.executable, *program_of("launch"), f"--steps={self._steps}")
         self.process = self.nodes.launch(
             RANKS, self.spares, *flags, *program, hosts=self._hosts, config=self._config
         )
@@ -174,10 +176,10 @@ class Torchft(Contender):
         self._lighthouse = f"127.0.0.1:{free_ports()}"
         self.nodes.run(
             "lighthouse",
-            *_environment(PEERS),
+            *environment_of(PEERS),
             sys.executable,
             PEERS / "bin" / "torchft_lighthouse",
-            *(f"--bind={self._lighthouse}", f"--min_replicas={RANKS}", "--quorum_tick_ms=20"),
+            *(f"--bind={self._lighthouse}", f"--min_replicas={self.least}", "--quorum_tick_ms=20"),
             # Replicas ask for a quorum together, so two steps are enough to wait for one that is late.
             *(f"--join_timeout_ms={2000 * STEP:.0f}", f"--heartbeat_timeout_ms={1000 * LIMIT}"),
         )
@@ -196,8 +198,9 @@ class Torchft(Contender):
         self._wait_for_spare("spare", f"n{number}")
 
     def _replica(self, number: int) -> None:
-        environment = _environment(PEERS, TORCHFT_LIGHTHOUSE=f"http://{self._lighthouse}")
-        self.nodes.run(f"n{number}", *environment, sys.executable, *_program("torchft"))
+        lighthouse = f"http://{self._lighthouse}"
+        environment = environment_of(PEERS, TORCHFT_LIGHTHOUSE=lighthouse, BENCH_LEAST=self.least)
+        self.nodes.run(f"n{number}", *environment, sys.executable, *program_of("torchft"))
 
 
 class Nvrx(Contender):
@@ -207,8 +210,8 @@ class Nvrx(Contender):
         size = RANKS + self.spares
         group = {"WORLD_SIZE": size, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports()}
         for rank in range(size):
-            environment = _environment(PEERS, RANK=rank, **group)
-            self.nodes.run(f"n{rank}", *environment, sys.executable, *_program("nvrx"))
+            environment = environment_of(PEERS, RANK=rank, **group)
+            self.nodes.run(f"n{rank}", *environment, sys.executable, *program_of("nvrx"))
         self._wait_for_steps()
 
 
@@ -236,16 +239,18 @@ class Torchrun(Contender):
         time.sleep(LIMIT)
         os.kill(pid, signal.SIGKILL)
 
+    def _command(self) -> list[str | Path]:
+        # With the shared store, torch 2.13's restarted workers fail to connect.
+        return [*environment_of(TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1), TORCHRUN]
+
     def _agent(self, number: int) -> None:
         self.nodes.run(
             f"n{number}",
-            # With the shared store, torch 2.13's restarted workers fail to connect.
-            *_environment(TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1),
-            TORCHRUN,
-            f"--nnodes={RANKS}",
+            *self._command(),
+            f"--nnodes={self.least}:{RANKS}",
             *("--max-restarts=100", "--monitor-interval=0.1"),
             *("--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-id=bench"),
             f"--rdzv-endpoint={self._endpoint}",
             f"--rdzv-conf=is_host={int(number == 0)},join_timeout=3600,{TUNED}",
-            *_program("torchrun"),
+            *program_of("torchrun"),
         )

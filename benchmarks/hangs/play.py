@@ -9,7 +9,18 @@ from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.hangs.contenders import KINDS, PEERS, RANKS, STEP, Contender, Launch, Nvrx, Torchft, Torchrun
+from benchmarks.hangs.contenders import (
+    KINDS,
+    NOT_INSTALLED,
+    PEERS,
+    RANKS,
+    STEP,
+    Contender,
+    Launch,
+    Nvrx,
+    Torchft,
+    Torchrun,
+)
 from benchmarks.lab import LabError
 from benchmarks.loopback import Nodes, nodes_in
 
@@ -40,7 +51,7 @@ class Run:
 
     def play(self, shortened: bool) -> None:
         for peer in self.peers:
-            with _dropping(peer):
+            with dropping(peer):
                 if not peer.failure:
                     peer.start()
         self.healthy.start()
@@ -56,7 +67,7 @@ class Run:
                 continue
             due = began + FIRST_FAULT + number * PERIOD + TURNS[contender.name]
             time.sleep(SETTLE if shortened else max(SETTLE, due - time.monotonic()))
-            with _dropping(contender):
+            with dropping(contender):
                 contender.suffer(KINDS[number % len(KINDS)])
             self._note_usage()
         if self.faulted.failure:
@@ -90,13 +101,13 @@ def prepared(folder: Path, config: Path, length: float) -> Iterator[Run]:
             Torchrun(nodes("torchrun"), 1),
         )
         if not PEERS.is_dir():
-            peers[0].failure = peers[1].failure = "it is not installed; `make setup-peers` does that"
+            peers[0].failure = peers[1].failure = NOT_INSTALLED
         jobs = job("faulted", 1, RANKS + faults), job("healthy", 2, RANKS), job("unwatched", 3, RANKS, False)
         yield Run(*jobs, peers, faults)
 
 
 @contextmanager
-def _dropping(contender: Contender) -> Iterator[None]:
+def dropping(contender: Contender) -> Iterator[None]:
     """One that fails is ended, so that it takes no CPU from the rest."""
     try:
         yield

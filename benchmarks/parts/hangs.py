@@ -33,10 +33,15 @@ def obstacle() -> str:
 
 
 def measure(options: Options) -> Iterator[Row]:
+    return isolated("hangs", options.length)
+
+
+def isolated(package: str, argument: float) -> Iterator[Row]:
+    """The rows that a package of the benchmarks prints as JSON."""
     if why := obstacle():
-        yield Row("hangs", "can be measured", f"not measured: {why}", None)
+        yield Row(package, "can be measured", f"not measured: {why}", None)
         return
-    command = (*ISOLATED, sys.executable, "-m", "benchmarks.hangs", str(options.length))
+    command = (*ISOLATED, sys.executable, "-m", f"benchmarks.{package}", str(argument))
     done = subprocess.run(command, cwd=EXAMPLES.parent, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     if done.returncode:
         raise LabError("the run ended early, for the reason printed above")

@@ -13,7 +13,7 @@ from torchft import Manager, ProcessGroupGloo
 from torchft.checkpointing.pg_transport import PGTransport
 from torchft.manager import WorldSizeMode
 
-RANKS = int(os.environ["BENCH_RANKS"])
+RANKS, LEAST = int(os.environ["BENCH_RANKS"]), int(os.environ["BENCH_LEAST"])
 
 
 def main() -> None:
@@ -24,8 +24,9 @@ def main() -> None:
         pg=group,
         load_state_dict=trainer.restore,
         state_dict=trainer.state,
-        min_replica_size=RANKS,
-        world_size_mode=WorldSizeMode.FIXED_WITH_SPARES,
+        min_replica_size=LEAST,
+        # A fixed size cannot shrink. Otherwise a spare trains like the rest, and is only noted as a spare.
+        world_size_mode=WorldSizeMode.FIXED_WITH_SPARES if LEAST == RANKS else WorldSizeMode.DYNAMIC,
         timeout=LIMIT,
         rank=0,
         world_size=1,
@@ -55,7 +56,7 @@ def train_step(trainer: TimedTrainer, manager: Manager) -> None:
         trainer.optimizer.step()
         trainer.step = manager.current_step()
         rank = manager.participating_rank()
-        note("spare" if rank is None else "step", rank or 0, trainer.step)
+        note("spare" if rank is None or rank >= RANKS else "step", rank or 0, trainer.step)
 
 
 if __name__ == "__main__":
