@@ -10,7 +10,7 @@ _LEAST_LATE = 10.0
 _LOOK_EVERY = 2.0
 
 
-def _loses_work(job: Job) -> bool:
+def loses_work(job: Job) -> bool:
     """Whether it is known to save only by itself. A job with a signal saves when it is stopped."""
     watched = bool(job.spec.progress or job.terms.launcher or job.observed.launch)
     running = watched and job.training.step is not None and job.training.step_at >= job.run.started_at
@@ -19,12 +19,12 @@ def _loses_work(job: Job) -> bool:
 
 def unsaved_work(job: Job, now: float) -> float:
     """In seconds. 0 where nothing is known."""
-    return max(now - max(job.training.saved_at, job.run.started_at), 0.0) if _loses_work(job) else 0.0
+    return max(now - max(job.training.saved_at, job.run.started_at), 0.0) if loses_work(job) else 0.0
 
 
-def _next_save(job: Job, now: float) -> float | None:
+def next_save(job: Job, now: float) -> float | None:
     training = job.training
-    if not (_loses_work(job) and training.save_every) or training.stall or training.unseen:
+    if not (loses_work(job) and training.save_every) or training.stall or training.unseen:
         return None
     due = training.saved_at + training.save_every
     in_this_run = training.saved_at >= job.run.started_at
@@ -34,7 +34,7 @@ def _next_save(job: Job, now: float) -> float | None:
 
 def awaits_checkpoint(jobs: Sequence[Job], idle: float, most: float, now: float, outcome: Outcome) -> bool:
     """Whether to stop `jobs` at a save that is due within `most`, although `idle` nodes wait for it."""
-    saves = {job.id: at for job in jobs if (at := _next_save(job, now)) is not None}
+    saves = {job.id: at for job in jobs if (at := next_save(job, now)) is not None}
 
     def loss(at: float) -> float:
         def unsaved(job: Job) -> float:

@@ -8,6 +8,8 @@ from rackward.events import decisions as d
 from rackward.events.jobs import job_name
 from rackward.events.reasons import Reason, because
 from rackward.events.times import rough_duration
+from rackward.placement.checkpoints import next_save
+from rackward.placement.growth import loses_no_work
 from rackward.placement.outcome import Outcome
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import runs_on
@@ -15,6 +17,8 @@ from rackward.state.records import Job, Plan
 from rackward.state.sharing import fits_beside
 from rackward.state.validity import STOP_GRACE, live_moves, why_void
 from rackward.state.views import checkpoint_time, has_fault, host_name
+
+_JUST_SAVED = 120.0  # a watcher tells of a checkpoint up to a minute late
 
 
 def propose_plan(
@@ -45,10 +49,12 @@ def propose_plan(
 
 def make_move(
     cluster: Cluster, move: d.Move, cause: str, reason: Reason, defrag: bool = False
-) -> d.JobPlaced | d.NodeSwapped | d.SliceMoved:
+) -> d.JobPlaced | d.NodeSwapped | d.SliceMoved | d.JobResized:
     job = cluster.jobs[move.job]
     if move.how == "place":
         return d.JobPlaced(job.id, move.nodes, cause=cause, reason=reason)
+    if move.how == "grow":
+        return d.JobResized(job.id, len(job.nodes), (*job.nodes, *move.nodes), cause=cause, reason=reason)
     rack = cluster.nodes[move.nodes[0]].rack
     if move.how == "swap":
         old = job.node_at(move.rank)
@@ -80,6 +86,8 @@ def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list
     started = plan.started
     if (why := next(why_void(cluster, plan, now), None)) is not None:
         return [abandon(plan, why)]
+    if started.purpose == "grow" and cluster.jobs[started.job].stop is None:
+        return _grow_once_saved(cluster, plan, now, outcome) if cluster.ready else []
     stopping = [cluster.jobs[job] for job in started.stops if job not in plan.dropped]
     late = [job for job in stopping if job.occupied or not job.settled]
     if not late and cluster.ready and not any(_occupied(cluster, plan)):
@@ -111,6 +119,22 @@ def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list
     return []
 
 
+def _grow_once_saved(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list[d.Decision]:
+    """At the job's next regular checkpoint. With none in sight it carries on, or is stopped to save."""
+    started, job = plan.started, cluster.jobs[plan.started.job]
+    if job.training.saved_at >= max(plan.at, now - _JUST_SAVED):
+        return _complete(cluster, plan)
+    if (save := next_save(job, now)) is not None:
+        outcome.wake_at(save)
+        return []
+    if job.terms.carries_on:
+        return _complete(cluster, plan)
+    if not loses_no_work(job, now):
+        return [abandon(plan, because("no_checkpoint", job=job.name))]
+    due = now + checkpoint_time(cluster, job)
+    return [d.StopOrdered(job.id, started.plan, due, cause=plan.ref, reason=started.reason)]
+
+
 def _cut_saves_short(cluster: Cluster, plan: Plan, jobs: list[Job], now: float) -> Iterator[d.Decision]:
     """A job that has lost a rank to a fault cannot save, and its repair waits for the stop."""
     for job in jobs:
@@ -139,5 +163,7 @@ def _complete(cluster: Cluster, plan: Plan) -> list[d.Decision]:
     ]
     moves = sorted(live_moves(plan), key=lambda move: move.job == started.job)
     events += (make_move(cluster, move, cause, started.reason, started.purpose == "defrag") for move in moves)
-    done = because("all_stopped")
+    done = because(
+        "all_stopped" if cluster.jobs[started.job].stop or started.purpose != "grow" else "no_stop"
+    )
     return [*events, d.PlanCompleted(started.plan, started.purpose, started.job, cause=cause, reason=done)]

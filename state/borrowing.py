@@ -22,7 +22,7 @@ def may_borrow(spec: JobSpec, terms: Terms, most: int) -> bool:
         and spec.restart_safe
         and not spec.interactive
         and terms.allows_stop
-        and spec.nodes <= most
+        and spec.asked <= most
     )
 
 

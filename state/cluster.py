@@ -120,6 +120,7 @@ class Cluster:
         self.launched: set[str] = set()  # jobs whose launcher has a rank to swap, or is lost
         self.stepping: set[str] = set()  # jobs on nodes that have shown a step
         self.stalled: set[str] = set()  # jobs with a stall or a hang to answer
+        self.shrunk: set[str] = set()  # jobs that run on fewer nodes than they asked for
         self.broken: set[str] = set()  # jobs that have lost a rank
 
     @property

@@ -1,5 +1,6 @@
 """The guarantees as checks on each decision. They read the records, and use none of the placement code."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from rackward.state.records import Job, Phase
 from rackward.state.transitions import next_phase
 
 Finding = tuple[str, str]
+Grant = tuple[Event, str, int, tuple[str, ...]]  # to a job, from this rank on
 
 
 class Violation(Struct, frozen=True):
@@ -42,7 +44,9 @@ def fold_checked(cluster: Cluster, entry: Entry) -> tuple[Changes, list[Violatio
     for event, job, first, names in given:
         found += _minimal(cluster.jobs[job], event, first, names)
     for event in events:
-        if isinstance(event, d.StopOrdered) and event.job in cluster.jobs:
+        if isinstance(event, d.JobResized) and event.job in cluster.jobs and not event.by_host:
+            found += _resize(cluster.jobs[event.job], event, given)
+        elif isinstance(event, d.StopOrdered) and event.job in cluster.jobs:
             found += _stop(cluster, entry, cluster.jobs[event.job], plans.get(event.plan))
         elif isinstance(event, d.JobHung) and event.job in cluster.jobs:
             found += _hang(cluster, entry, cluster.jobs[event.job], event)
@@ -79,6 +83,8 @@ def _grant(event: Event) -> tuple[str, int, tuple[str, ...]] | None:
             return event.job, event.rank, (event.new,)
         case d.SliceMoved():
             return event.job, event.rank, event.nodes
+        case d.JobResized() if not event.by_host and len(event.nodes) > event.was:
+            return event.job, event.was, tuple(filter(None, event.nodes[event.was :]))
     return None
 
 
@@ -101,14 +107,40 @@ def _usable(cluster: Cluster, entry: Entry, job: str, names: tuple[str, ...]) ->
 
 def _minimal(job: Job, event: Event, first: int, names: tuple[str, ...]) -> Iterator[Finding]:
     if isinstance(event, d.JobPlaced):
-        if len(set(names)) != job.spec.nodes or len(names) != job.spec.nodes:
+        if len(set(names)) != len(names) or not _is_a_size(job, len(names)):
             yield "Whole", f"{job.name} needs {job.spec.nodes} nodes and is given {len(set(names))}"
+    elif isinstance(event, d.JobResized):
+        return
     elif isinstance(event, d.SliceMoved) and range(first, first + len(names)) != job.ranks_of(first):
         yield "Minimal repair", f"ranks {first} to {first + len(names) - 1} of {job.name} are not one slice"
     elif job.stop is None and isinstance(event, d.NodeSwapped) and first not in job.lost:
         yield "Minimal repair", f"rank {first} of {job.name} is swapped though it has its node"
     elif job.stop is None and not any(job.start_of(rank) == job.start_of(first) for rank in job.lost):
         yield "Minimal repair", f"rank {first} of {job.name} is moved though its slice is whole and running"
+
+
+def _is_a_size(job: Job, nodes: int) -> bool:
+    spec = job.spec
+    return nodes == spec.asked or (
+        (spec.min_nodes or spec.asked) <= nodes < spec.asked and not nodes % job.slice
+    )
+
+
+def _resize(job: Job, event: d.JobResized, given: Sequence[Grant]) -> Iterator[Finding]:
+    if not _is_a_size(job, len(event.nodes)) or event.was != len(job.nodes):
+        yield "Whole", f"{job.name} cannot go from {event.was} to {len(event.nodes)} nodes"
+    before = list(job.nodes)
+    for _, other, first, names in given:
+        if other == job.id:
+            before[first : first + len(names)] = names
+    old, new = (
+        Counter(tuple(ranks[at : at + job.slice]) for at in range(0, len(ranks), job.slice))
+        for ranks in (before, event.nodes)
+    )
+    if new - old:
+        yield "Local", f"a resize of {job.name} mixes its slices"
+    if any(None not in dropped for dropped in old - new):
+        yield "Minimal repair", f"{job.name} goes without a slice that is whole"
 
 
 def _stop(cluster: Cluster, entry: Entry, job: Job, plan: d.PlanStarted | None) -> Iterator[Finding]:
@@ -158,7 +190,7 @@ def _completes(cluster: Cluster, entry: Entry, owner: Job, plan: d.PlanStarted) 
 
     own = ranks(plan.moves)
     if owner.phase != "placed":
-        return len(own) == owner.spec.nodes
+        return _is_a_size(owner, len(own))
     filled = own.union(*(ranks(cluster.plans[other].started.moves) for other in owner.plans))
     filled |= {e.rank for e in entry.commit.events if isinstance(e, d.NodeSwapped) and e.job == owner.id}
     slices = {owner.start_of(rank) for rank in own}

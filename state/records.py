@@ -504,6 +504,10 @@ class Job(Struct, omit_defaults=True, gc=False):
         return len(self.roles) == 1 and not (terms.fixed_size or terms.launcher or terms.host_chooses)
 
     @property
+    def may_start_small(self) -> bool:
+        return self.phase != "placed" and self.resizable and self.spec.placed_by_rackward
+
+    @property
     def phase(self) -> Phase:
         return self.state.phase
 

@@ -55,6 +55,8 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
         yield because("job_changed", job=owner.name)
     if owner.exit is not None and owner.exit.outcome in ("finished", "cancelled"):
         yield because("job_changed", job=owner.name)
+    if started.purpose == "grow":
+        yield from _growth_void(cluster, plan, owner)
     if started.purpose == "drain" and not any(_must_leave(cluster, move) for move in live_moves(plan)):
         yield because("job_changed", job=owner.name)
     for job in (cluster.jobs[name] for name in started.stops):
@@ -86,6 +88,19 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
                 staying += (other.job for other in live_moves(plan) if name in other.nodes)
             if staying and not fits_beside(cluster, node, job, staying):
                 yield because("node_unusable", node=name)
+
+
+def _growth_void(cluster: Cluster, plan: Plan, job: Job) -> Iterator[Reason]:
+    """Until it stops for its growth, whatever else happens to the job comes first."""
+    stops_for_it = job.stop is not None and plan.started.plan in job.stop.plans
+    if len(job.nodes) != plan.started.moves[0].rank or not job.resizable:
+        yield because("job_changed", job=job.name)
+    elif not stops_for_it and not cluster.pools[plan.pool].acts:
+        yield because("not_acting", pool=plan.pool)
+    elif not stops_for_it and (
+        job.lost or job.stop or job.exit or not cluster.evicting.isdisjoint(job.nodes)
+    ):
+        yield because("job_changed", job=job.name)
 
 
 def _must_leave(cluster: Cluster, move: d.Move) -> bool:

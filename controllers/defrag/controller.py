@@ -19,6 +19,7 @@ from rackward.placement.queue_order import QueueOrder
 from rackward.placement.repair.choice import reserve_repairs
 from rackward.placement.room import pressing
 from rackward.state.cluster import Changes, Cluster
+from rackward.state.index.queue import need_of
 from rackward.state.records import Job, Pool
 from rackward.state.views import keeps_survivors
 
@@ -171,12 +172,12 @@ def _blocked_jobs(draft: Draft, now: float, outcome: Outcome) -> Iterator[tuple[
     if blocked is None or _advised(pool, blocked):
         return
     wait = pool.policy.defrag_after
-    if draft.rooms.free < blocked.spec.nodes:
+    if draft.rooms.free < (nodes := need_of(blocked).nodes):
         if not pool.policy.preempt:
             return
         wait = max(wait, pool.policy.hold_after)
     if outcome.due(blocked.queued_at + wait, now):
-        yield blocked, blocked.slice_starts
+        yield blocked, [first for first in blocked.slice_starts if first < nodes]
 
 
 def _first_blocked(draft: Draft, now: float, placing: bool) -> Job | None:

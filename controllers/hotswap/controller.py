@@ -29,7 +29,7 @@ from rackward.state.views import crashed_with_fault, host_name
 
 class Hotswap:
     def decide(self, cluster: Cluster, changes: Changes, now: float) -> Outcome:
-        outcome = advance_plans(cluster, ("reclaim", "drain"), now)
+        outcome = advance_plans(cluster, ("reclaim", "drain", "grow"), now)
         if cluster.stalled and not outcome.groups:
             answer_stalls(cluster, now, outcome)
         if outcome.groups or not (

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rackward.controllers.hotswap.degraded import repair_deadline
+from rackward.controllers.hotswap.shrinking import goes_without, shrink
 from rackward.events import decisions as d
 from rackward.events.groups import grouped
 from rackward.events.reasons import because
@@ -23,11 +24,14 @@ def repair_lost_ranks(repairs: RepairRound, outcome: Outcome) -> None:
     """One job's repairs go in one group, so that it restarts once."""
     cluster, pool = repairs.cluster, repairs.draft.pool
     for own in grouped((repair.job.id, repair) for repair in choose_repairs(repairs)).values():
-        outcome.add(*(_carry_out(cluster, own, repairs.now, outcome) if pool.acts else _advise(own)))
+        outcome.add(*(_carry_out(cluster, own, repairs.now, outcome) if pool.acts else _advise(cluster, own)))
 
 
 def _carry_out(cluster: Cluster, repairs: list[Repair], now: float, outcome: Outcome) -> list[d.Decision]:
     job = repairs[0].job
+    if dropped := goes_without(cluster, repairs):
+        others = (repair for repair in repairs if repair.step != "degrade")
+        return [*(step for each in others for step in _steps(cluster, each, now)), shrink(repairs, dropped)]
     stuck = [repair for repair in repairs if repair.step == "degrade"]
     if stuck and (deadline := repair_deadline(cluster, job)) and outcome.due(deadline[0], now):
         return [d.JobRequeued(job.id, front=True, cause=first_loss(job), reason=deadline[1])]
@@ -89,7 +93,8 @@ def call_off_reclaim(repairs: RepairRound, outcome: Outcome) -> None:
                 return  # one at a time, so that two never count on one node
 
 
-def _advise(repairs: list[Repair]) -> Iterator[d.Decision]:
+def _advise(cluster: Cluster, repairs: list[Repair]) -> Iterator[d.Decision]:
+    shrinks = goes_without(cluster, repairs)
     for repair in repairs:
         job = repair.job
         ranks = [*(swap.rank for swap in repair.swaps), *repair.ranks]
@@ -99,9 +104,11 @@ def _advise(repairs: list[Repair]) -> Iterator[d.Decision]:
             nodes = {name for move in moves for name in move.nodes}
             stops = tuple(other.id for other in repair.borrowers if not nodes.isdisjoint(other.nodes))
             why, lost = repair.reason, repair.alternatives
-            yield d.ActionAdvised(
+            advice = d.ActionAdvised(
                 job.id, repair.step, topics, moves, stops, cause=topics[-1], reason=why, alternatives=lost
             )
+            dropped = shrinks and repair.step == "degrade"
+            yield replace(advice, action="shrink", moves=()) if dropped else advice
 
 
 def _unadvised_swaps(repair: Repair) -> tuple[d.Move, ...]:

@@ -119,7 +119,7 @@ def _cut_as(job: Job, roles: Roles, policy: Policy, no_spares: bool = False) -> 
 
 def _may_recut(cluster: Cluster, pool: Pool, spec: JobSpec) -> bool:
     """Whether nothing but its size gave the job its slices, and the pool has that many nodes."""
-    if spec.roles or not spec.placed_by_rackward or spec.nodes > cluster.size[pool.name]:
+    if spec.roles or spec.min_nodes or not spec.placed_by_rackward or spec.nodes > cluster.size[pool.name]:
         return False
     return choose_slices(cluster.settings, pool.policy, spec)[1].code in _BY_SIZE
 
@@ -145,7 +145,7 @@ def choose_slices(settings: Settings, policy: Policy, spec: JobSpec) -> tuple[Ro
     """The job's roles, each with the slice that it would get as a job of its own. One may be unfit."""
     if not spec.roles:
         # Where the host places a job, nothing says which of its ranks the larger slices would have.
-        return _choose_cut(settings, policy, spec, alike=not spec.placed_by_rackward)
+        return _choose_cut(settings, policy, spec, alike=not spec.placed_by_rackward or bool(spec.min_nodes))
     cuts, reasons = zip(
         *(_choose_cut(settings, policy, own, alike=True) for own in _alone(spec)), strict=True
     )

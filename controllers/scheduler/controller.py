@@ -4,6 +4,7 @@ from math import inf
 
 from rackward.controllers.scheduler.admission import admit, admit_again, answer_misfits
 from rackward.controllers.scheduler.deadlines import Reprieve
+from rackward.controllers.scheduler.growth import missing_slices, plan_growth
 from rackward.controllers.scheduler.lifecycle import answer_cancels, follow_backend
 from rackward.controllers.scheduler.queue_pass import pass_over_queue
 from rackward.controllers.scheduler.reserve import keep_reserves
@@ -81,14 +82,22 @@ def _place_queue(
     cluster, pool, hold = draft.cluster, draft.pool, None
     if pool.opened and not (pool.acts and (arrivals or cluster.queues[pool.name].members)):
         outcome.add_each(open_spares(cluster, pool, {}))
-    if pool.acts and (arrivals or cluster.queues[pool.name].members):
+    if pool.acts and (arrivals or cluster.shrunk or cluster.queues[pool.name].members):
         with draft:
             reserve_repairs(draft, now)
-            result = pass_over_queue(draft, arrivals, now, reviewed.get(pool.name, -inf))
+            growing = {job.id: job for job in missing_slices(draft, now, outcome)}
+            result = pass_over_queue(
+                draft, [*arrivals, *growing.values()], now, reviewed.get(pool.name, -inf)
+            )
         outcome.wake_at(result.wake)
         outcome.add_each(open_spares(cluster, pool, result.opened))
         for job, nodes in result.placed:
+            if job.id in growing:
+                outcome.add(plan_growth(draft, cluster.jobs[job.id], nodes, result.ruled_out[job.id]))
+                continue
             why = because("packed" if job.gpus and draft.reason != "scattered" else draft.reason)
+            if len(nodes) < job.spec.nodes:
+                why = because("starts_small", nodes=len(nodes), asked=job.spec.nodes, least=job.least)
             why = result.on_spares.get(job.id, why)
             lost = tuple(result.ruled_out[job.id])
             outcome.add(d.JobPlaced(job.id, nodes, cause=job.ref, reason=why, alternatives=lost))
@@ -98,11 +107,11 @@ def _place_queue(
             if kept.reviewed:
                 reviewed[pool.name] = now
         if hold is not None and kept is not None and hold != pool.hold:
-            job = cluster.jobs[hold.job]
+            job = growing.get(hold.job) or cluster.jobs[hold.job]
             waited = rough_duration(now - (job.queued_at or job.submitted_at))
             why = because("clears_sooner" if kept.sooner else "waited", waited=waited, busy=kept.busy)
             outcome.add(d.NodesHeld(job.id, pool.name, hold.racks, hold.for_moves, cause=job.ref, reason=why))
-        if pool.hold is not None and any(job.id == pool.hold.job for job, _ in result.placed):
+        if pool.hold is not None and pool.hold.job in {job.id for job, _ in result.placed} - growing.keys():
             return  # a placement ends its job's hold
     if hold is None and pool.hold is not None:
         why = because("hold_over") if pool.acts else because("not_acting", pool=pool.name)

@@ -70,6 +70,8 @@ def _best_hold(draft: Draft, job: Job, need: Need, hold: Hold | None, now: float
     fewest = fewest_busy(draft, need)
 
     def for_moves() -> dict[str, int] | None:
+        if job.id in draft.cluster.shrunk:
+            return None  # no job is moved for its growth
         if not _defrags(draft) or min(draft.cluster.priorities.values(), default=inf) >= job.spec.priority:
             return None
         return {} if fewest_busy(draft, need, clearing.rooms_after_moves(job)).racks else None

@@ -5,6 +5,7 @@ from math import inf, nextafter
 
 from msgspec import Struct
 
+from rackward.controllers.scheduler.growth import most_that_fits
 from rackward.controllers.scheduler.holds import Kept, claim, flap_ends, keep_hold
 from rackward.controllers.scheduler.spares import ask_for_spares, take_opened, why_given
 from rackward.events.alternatives import Alternative, Code, ruled_out
@@ -37,7 +38,7 @@ class QueuePass(Struct):
 def pass_over_queue(
     draft: Draft, arrivals: Sequence[Job], now: float, reviewed_at: float = -inf
 ) -> QueuePass:
-    """Places what fits, in queue order. `arrivals` are being admitted in the same commit.
+    """Places what fits, in queue order. `arrivals` are being admitted in the same commit, or are to grow.
 
     `reviewed_at` is when the pool's hold was last weighed against other racks.
     """
@@ -60,9 +61,9 @@ def pass_over_queue(
         return draft.seen_as(asked)
 
     hold = pool.hold
-    owner = queue.members.get(hold.job) if hold else None
-    if owner:
-        held_for = in_full(cluster.jobs[owner[1][1]], owner[0])
+    owner = queue.members.get(hold.job) or fresh.members.get(hold.job) if hold else None
+    if hold and owner:
+        held_for = in_full(arrived.get(hold.job) or cluster.jobs[hold.job], owner[0])
         owner = (held_for, owner[1]) if held_for else None
     stands = (
         hold and owner and (fits_hardware(cluster, pool, owner[0]) or flap_ends(draft, owner[0], hold, now))
@@ -151,6 +152,7 @@ def pass_over_queue(
         nodes = _place_before_windows(draft, need, in_time, lost) if in_time else None
         if nodes or draft.fits(need):
             if not need.hosted:  # the host starts its own jobs
+                need = need if nodes or job.id in teams else most_that_fits(draft, job, need)
                 nodes = nodes or place_apart(job, need, lost) or draft.place(need, lost)
                 result.placed.append((job, nodes))
                 result.ruled_out[job.id] = lost

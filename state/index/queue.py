@@ -78,7 +78,7 @@ def need_of(job: Job) -> Need:
     large = job.protected or (spec.nodes >= LARGE_JOB and not job.borrower)
     parts = tuple(replace(need_of(role), large=large) for role in job.roles_alone()) if terms.roles else ()
     return Need(
-        spec.nodes,
+        job.least if spec.min_nodes and job.may_start_small else spec.nodes,
         job.slice,
         job.borrower,
         job.protected,

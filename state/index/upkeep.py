@@ -66,6 +66,7 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
     _set_member(cluster.watched, job.id, live and (job.exit or job.observed.elsewhere or timed))
     _set_member(cluster.moved, job.id, phase == "placed" and job.stop_history != StopHistory())
     _set_member(cluster.broken, job.id, job.lost)
+    _set_member(cluster.shrunk, job.id, phase == "placed" and job.spec.full_nodes)
     training = job.training
     _set_member(cluster.stepping, job.id, training.step is not None and job.observed.nodes)
     hangs = training.stall or training.mended or (job.stop and not job.stop.plans)
