@@ -97,9 +97,7 @@ def _growth_void(cluster: Cluster, plan: Plan, job: Job) -> Iterator[Reason]:
         yield because("job_changed", job=job.name)
     elif not stops_for_it and not cluster.pools[plan.pool].acts:
         yield because("not_acting", pool=plan.pool)
-    elif not stops_for_it and (
-        job.lost or job.stop or job.exit or not cluster.evicting.isdisjoint(job.nodes)
-    ):
+    elif not stops_for_it and (job.lost or job.stop or job.exit):
         yield because("job_changed", job=job.name)
 
 

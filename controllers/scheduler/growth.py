@@ -15,8 +15,6 @@ from rackward.placement.outcome import Outcome
 from rackward.state.index.queue import Need, need_of
 from rackward.state.records import Job, Queued
 
-_LOOK_EVERY = 60.0  # for a checkpoint, which wakes no controller
-
 
 def missing_slices(draft: Draft, now: float, outcome: Outcome) -> Iterator[Job]:
     """For each job that should grow now, a waiting job of the slices that fit, or else of one."""
@@ -25,7 +23,6 @@ def missing_slices(draft: Draft, now: float, outcome: Outcome) -> Iterator[Job]:
         if job.pool != draft.pool.name or not job.resizable or not _runs_undisturbed(job):
             continue
         if not loses_no_work(job, now):
-            outcome.wake_at(now + _LOOK_EVERY if job.training.step is not None else None)
             continue
         waiting = as_waiting(draft, job, job.spec.asked - job.spec.nodes, now)
         added = max(draft.capacity(need_of(waiting)), 1) * job.slice

@@ -23,7 +23,7 @@ def fold_progress(cluster: Cluster, fact: f.ProgressFact, ref: str) -> None:
         return
     training, now = job.training, cluster.time
     unseen = fact.why if isinstance(fact, f.WatchEnded) else ""
-    if unseen != training.unseen or training.step is None or job.stop is not None:
+    if unseen != training.unseen or training.step is None or job.stop is not None or job.spec.full_nodes:
         edit_job(cluster, job.id)
     training.unseen = unseen
     end_stall(cluster, job)

@@ -25,7 +25,8 @@ def shrunk(terms=CARRIES_ON, **spec):
 
 def saves(s, step, every=3600.0):
     at = f.StepAt(step, 0.0)
-    return s.tell(f.ProgressSeen("llm", at, saved=at, save_every=every))
+    launched = f.RanksLaunched("llm", "launcher", 0, "running")
+    return s.tell(launched, f.ProgressSeen("llm", at, saved=at, save_every=every))
 
 
 def test_the_last_slices_fill_the_holes():
@@ -116,7 +117,7 @@ def test_a_job_that_would_lose_work_stays_small():
 
 
 def test_the_rack_is_kept_until_the_next_regular_checkpoint():
-    s, _ = shrunk(Terms(), progress=True)
+    s, _ = shrunk(Terms())
     s.mend("a03")
     saves(s, 100)
     assert not s.wait(3599).of(d.JobResized)
@@ -128,7 +129,7 @@ def test_the_rack_is_kept_until_the_next_regular_checkpoint():
 
 
 def test_a_checkpoint_that_does_not_come_frees_the_rack():
-    s, _ = shrunk(Terms(), progress=True)
+    s, _ = shrunk(Terms())
     s.mend("a03")
     saves(s, 100)
     s.wait(1800)
@@ -139,7 +140,7 @@ def test_a_checkpoint_that_does_not_come_frees_the_rack():
 
 
 def test_a_repair_comes_before_a_growth_that_waits():
-    s, _ = shrunk(Terms(), progress=True)
+    s, _ = shrunk(Terms())
     s.mend("a03")
     saves(s, 100)
     s.wait(1800)
