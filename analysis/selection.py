@@ -86,6 +86,9 @@ class Subjects:
             case d.SliceMoved():
                 self._moves([d.Move("slice", event.job, event.rank, event.nodes)])
                 self.racks |= {event.old_rack, event.rack}
+            case d.JobResized():
+                before = self._at_ranks(event.job, range(event.was))
+                self._job_at(event.job, {*before} ^ {*event.nodes})
             case d.JobDegraded():
                 self._job_at(event.job, self._at_ranks(event.job, event.ranks))
             case d.NodesHeld():

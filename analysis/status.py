@@ -11,6 +11,7 @@ from msgspec import Struct
 from rackward.analysis.advice import Advice, advice_of
 from rackward.analysis.drift import Drift, drift_of
 from rackward.analysis.explain.deadlines import deadline_of
+from rackward.analysis.explain.growth import why_small
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.measures.quality import Quality, quality_of
 from rackward.analysis.text import time_if_any
@@ -30,7 +31,7 @@ from rackward.state.views import JobState, health_of, held_nodes, host_name, is_
 
 _ALWAYS_COUNTED = (
     *("submitted", "finished", "failed", "cancelled", "rejected"),
-    *("swaps", "reclaims", "slice_moves", "defrag_moves", "skipped"),
+    *("swaps", "reclaims", "slice_moves", "defrag_moves", "shrinks", "growths", "skipped"),
 )
 
 
@@ -66,7 +67,10 @@ class JobStatus(Struct):
     pool: str
     priority: int
     outcome: Outcome | None
-    size: int
+    size: int  # at present
+    full_size: int
+    least_size: int
+    growth: str  # what it waits for, if it has shrunk
     gpus: int | None  # if it has only part of a node
     roles: Roles  # in rank order, if it names any. `slice` is then the largest.
     slice_sizes: list[int]  # each size that its slices have, the largest first
@@ -297,6 +301,9 @@ def _job(cluster: Cluster, job: Job, waiting: Waiting) -> JobStatus:
         priority=spec.priority,
         outcome=job.outcome,
         size=spec.nodes,
+        full_size=spec.asked,
+        least_size=job.least,
+        growth=why_small(cluster, job, cluster.time),
         gpus=job.gpus or None,
         roles=job.roles if admitted and spec.roles else (),
         slice_sizes=[size for size, _ in count_slices(job.roles)] if admitted else [],

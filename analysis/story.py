@@ -298,6 +298,13 @@ class _Teller:
             case d.JobResized():
                 way = "shrinks" if len(event.nodes) < event.was else "grows"
                 return f"{called(event.job)} {way} from {event.was} to {len(event.nodes)} nodes"
+            case d.PlanStarted(purpose="grow"):
+                nodes = "nodes are" if self._brief else f"{host_list(event.moves[0].nodes)} are"
+                return f"{nodes} kept for {called(event.job)}, which is to grow"
+            case d.PlanCompleted(purpose="grow"):
+                return f"{called(event.job)} has the nodes that were kept for it"
+            case d.PlanAbandoned(purpose="grow"):
+                return f"{called(event.job)} does not grow now"
             case d.JobDegraded():
                 return f"{called(event.job)} is degraded, with no node for {ranks_listed(event.ranks)}"
             case d.JobHung():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from math import gcd
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from rackward.analysis.explain.alternatives import cause_in_words, jobs_in_words, uses_in_words
 from rackward.analysis.explain.blockers import Blocking, restriction_of
 from rackward.analysis.explain.deadlines import deadline_of
+from rackward.analysis.explain.growth import why_small
 from rackward.analysis.explain.slurm_reasons import slurm_says
 from rackward.analysis.explain.stalls import progress_told
 from rackward.analysis.explain.wait_reasons import Waiting
@@ -56,7 +58,9 @@ def of_job(cluster: Cluster, job: Job, now: float) -> Outlook:
             others = [other.name for other in tenants(cluster, node) if other is not job]
             summary = f"{called(job.id)} runs on {counted(job.gpus, 'GPU')} of {node.name}"
             summary += f", beside {jobs_listed(others, 8)}" if others else ""
-        summary = "; ".join([summary, *progress_told(cluster, job)])
+        summary = "; ".join(
+            filter(None, [summary, why_small(cluster, job, now), *progress_told(cluster, job)])
+        )
         return Outlook(state, summary, None, list(_at_a_fault(cluster, job, racks)))
     summary = f"{called(job.id)} is {state}: {Waiting(cluster).reason(job)}"
     if state != "queued":
@@ -98,7 +102,7 @@ def _for_start(cluster: Cluster, job: Job, cause: str, now: float) -> Iterator[s
         if closed := sorted(rack for rack in rooms.by_rack if cluster.racks[rack].closed):
             yield f"the end of the maintenance or incident in {host_list(closed)}"
     elif cause == "capacity":
-        short = job.spec.nodes - rooms.free
+        short = need.nodes - rooms.free
         wanted = f"at least {counted(short, 'more node')}" if short > 0 else "nodes other than spares"
         wanted = f"{counted(job.gpus, 'GPU')} of a node that it may use" if job.gpus else wanted
         yield f"{wanted} coming free"
@@ -146,7 +150,7 @@ def _slice_with_room(cluster: Cluster, job: Job) -> int:
     ):
         return 0
     rooms = [room for room in cluster.rooms[pool.name].by_rack.values() if not room.repels(need.kin)]
-    for size in (size for size in range(job.slice - 1, 0, -1) if job.spec.nodes % size == 0):
+    for size in (size for size in range(job.slice - 1, 0, -1) if gcd(job.spec.nodes, need.nodes) % size == 0):
         other = Need(need.nodes, size, need.borrower, is_protected(size, pool.policy), need.spread)
         if sum(slices_in(usable(each.shape, other), other) for each in rooms) >= other.slices:
             return size
@@ -260,7 +264,8 @@ def _at_a_fault(cluster: Cluster, job: Job, racks: list[str]) -> Iterator[str]:
         racks = []
     bare = [rack for rack in racks if not any(node.free or is_spare(cluster, node) for node in nodes[rack])]
     if bare:
-        yield f"a fault in {host_list(bare)}, which has no spare, so that slice would move or wait"
+        last = "be left out" if job.resizable and job.least < job.spec.nodes else "wait"
+        yield f"a fault in {host_list(bare)}, which has no spare, so that slice would move or {last}"
     if len(bare) < len(racks):
         where = "elsewhere" if bare else "on one of its nodes"
         how = ", after a requeue" if job.terms.repair == "requeue" else ""

@@ -82,7 +82,7 @@ class Waiting:
     def _placed(self, job: Job) -> list[str]:
         cluster = self._cluster
         plans = dict.fromkeys([*job.plans, *(job.stop.plans if job.stop else ())])
-        clauses = [self._plan(cluster.plans[plan], job) for plan in plans]
+        clauses = [told for plan in plans if (told := self._plan(cluster.plans[plan], job))]
         if hang := stopped_for_hang(job):
             clauses.append(f"{self._host} has yet to stop it, since {hang_told(hang)}")
         if job.lost:
@@ -160,6 +160,8 @@ class Waiting:
         others = [name for name in started.stops if name != job.id]
         if job.id in plan.dropped:
             return f"its {started.purpose} is being called off"
+        if started.purpose == "grow":
+            return f"it saves, and grows by {host_list(own)} {when}" if job.stop else ""
         if not others:
             ranks = (rank for rank, name in planned_ranks(cluster, job).items() if name == started.plan)
             old = host_list(map(job.node_at, ranks))

@@ -10,7 +10,15 @@ from rackward.state.cluster import Cluster
 from rackward.state.fold.plans import HOUR
 from rackward.state.views import host_name, job_state
 
-REPAIRS = (d.NodeSwapped, d.SliceMoved, d.JobDegraded, d.PlanStarted, d.JobRequeued, d.ActionAdvised)
+REPAIRS = (
+    d.NodeSwapped,
+    d.SliceMoved,
+    d.JobResized,
+    d.JobDegraded,
+    d.PlanStarted,
+    d.JobRequeued,
+    d.ActionAdvised,
+)
 _REPAIR_TYPES = {kind.__struct_config__.tag for kind in (*REPAIRS, d.JobHung)}
 
 

@@ -98,6 +98,8 @@ def outcome_of(cluster: Cluster, job: Job, event: Event) -> str:
             return "requeued with a new node" if whole and not event.by_launcher else "swapped"
         case d.SliceMoved():
             return "requeued with a slice moved" if whole else "moved"
+        case d.JobResized():
+            return f"{'shrunk' if len(event.nodes) < event.was else 'grown'} to {len(event.nodes)} nodes"
         case d.JobRequeued() if event.by_host:
             return f"taken off its nodes by {host_name(cluster)}"
         case d.JobRequeued() | d.PlacementWithdrawn():

@@ -53,6 +53,10 @@ async def submit(
     nodes: Annotated[
         int | None, Option(metavar="N", min=1, max=MAX_JOB_NODES, help="How many nodes.")
     ] = None,
+    min_nodes: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=MAX_JOB_NODES, help="It can go on with this many, in whole slices."),
+    ] = None,
     gpus: Annotated[
         int | None,
         Option(metavar="G", min=1, max=MAX_GPUS, help="With --nodes 1: only this many of the node's GPUs."),
@@ -131,10 +135,15 @@ async def submit(
         )
     if bool(nodes) == bool(role):
         raise InputError("give the job's size either with --nodes, or with a --role for each of its roles.")
+    if min_nodes and (role or min_nodes > (nodes or 0)):
+        raise InputError(
+            "--min-nodes is the job's least size: give it with --nodes, and no higher than that."
+        )
     roles = parse_roles([typed(each) for each in role or ()])
     spec = JobSpec(
         name=_word("the job's name", name),
         nodes=nodes or sum(each.nodes for each in roles),
+        min_nodes=min_nodes,
         gpus=gpus,
         roles=roles,
         slice=slice_size,

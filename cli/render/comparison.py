@@ -48,6 +48,7 @@ def _cause(cause: Cause) -> str:
     purpose = {
         "reclaim": f"to give a spare back to {cause.for_job}",
         "defrag": f"to make room for {cause.for_job}",
+        "grow": "to grow",
     }.get(cause.why, "to clear a draining node or rack")
     times = "once" if cause.times == 1 else f"{cause.times:,} times"
     return f"{'requeued' if cause.requeued else 'moved'} {times} {purpose}"

@@ -43,7 +43,7 @@ def _size(job: JobStatus) -> tuple[object, object]:
 
 def _note(job: JobStatus) -> str:
     unseen = job.unseen and f"its progress cannot be seen: {job.unseen}"
-    return job.reason or unseen or ("" if job.step is None else f"step {job.step}")
+    return job.reason or job.growth or unseen or ("" if job.step is None else f"step {job.step}")
 
 
 def job_tables(cluster: Cluster, status: Status, now: float, everything: bool) -> list[list[str]]:
@@ -115,7 +115,8 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
         why = status.backend.why and f": {status.backend.why}"
         lines.append(f"{host_name(cluster)} does not answer{why}")
     for plan in status.plans:
-        lines.append(f"a {plan.purpose} for {job_called(plan.job)} is stopping {jobs_listed(plan.stops)}")
+        if plan.purpose != "grow":  # the job's own row tells of that
+            lines.append(f"a {plan.purpose} for {job_called(plan.job)} is stopping {jobs_listed(plan.stops)}")
     if status.skipped:
         last = status.skipped[-1]
         skipped = counted(status.totals["skipped"], "malformed fact")

@@ -24,10 +24,14 @@ def missing_slices(draft: Draft, now: float, outcome: Outcome) -> Iterator[Job]:
             continue
         if not loses_no_work(job, now):
             continue
-        waiting = as_waiting(draft, job, job.spec.asked - job.spec.nodes, now)
-        added = max(draft.capacity(need_of(waiting)), 1) * job.slice
+        added = room_to_grow(draft, job, now) or job.slice
         if (due := grows_from(job, added, draft.policy, now)) is not None and outcome.due(due, now):
-            yield replace(_sized(waiting, added), queued_at=due)
+            yield as_waiting(draft, job, added, due)
+
+
+def room_to_grow(draft: Draft, job: Job, now: float) -> int:
+    """In nodes, no more than it lacks."""
+    return draft.capacity(need_of(as_waiting(draft, job, job.spec.asked - job.spec.nodes, now))) * job.slice
 
 
 def _runs_undisturbed(job: Job) -> bool:
@@ -35,7 +39,7 @@ def _runs_undisturbed(job: Job) -> bool:
     return job.settled and job.observed.whole and not (busy or job.observed.elsewhere)
 
 
-def as_waiting(draft: Draft, job: Job, nodes: int, now: float) -> Job:
+def as_waiting(draft: Draft, job: Job, nodes: int, since: float) -> Job:
     """More nodes for a job that has some, as a job of their own. No rack that it fills is held for them."""
     cluster, spec, terms = draft.cluster, job.spec, job.terms
     own = Counter(cluster.nodes[name].rack for name in job.nodes if name)
@@ -46,12 +50,10 @@ def as_waiting(draft: Draft, job: Job, nodes: int, now: float) -> Job:
     }
     kept = (name for name in job.nodes if name and cluster.nodes[name].rack in racks)
     terms = replace(terms, racks=tuple(sorted(racks)), excluded=(*terms.excluded, *kept), service=None)
-    spec = replace(spec, kind="placed", min_nodes=None, full_nodes=None)
-    return _sized(replace(job, spec=spec, terms=terms, state=Queued(), queued_at=now), nodes)
-
-
-def _sized(job: Job, nodes: int) -> Job:
-    return replace(job, spec=job.spec.resized(nodes), roles=one_role(nodes, job.slice))
+    spec = replace(spec, kind="placed", nodes=nodes, min_nodes=None, full_nodes=None)
+    return replace(
+        job, spec=spec, terms=terms, roles=one_role(nodes, job.slice), state=Queued(), queued_at=since
+    )
 
 
 def most_that_fits(draft: Draft, job: Job, need: Need) -> Need:

@@ -44,6 +44,8 @@ GAUGES = {
 # By their keys in the ledger's totals, so they count the whole log and outlive a restart.
 _TOTALS = {
     "swaps": ("swaps", "Ranks that got another node of their rack."),
+    "shrinks": ("shrinks", "Times that a job went on with fewer slices."),
+    "growths": ("growths", "Times that a shrunken job got slices back."),
     "slice_moves": ("slice_moves", "Slices that a repair moved to another rack."),
     "reclaims": ("reclaims", "Borrowers that were stopped for a spare."),
     "defrag_moves": ("defrag_moves", "Jobs that were moved to clear a rack."),

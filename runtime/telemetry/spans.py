@@ -27,6 +27,7 @@ _LOGGED = (
     d.NodeFailed
     | d.NodeSwapped
     | d.SliceMoved
+    | d.JobResized
     | d.JobDegraded
     | d.IncidentOpened
     | d.BreakerTripped

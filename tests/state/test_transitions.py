@@ -33,6 +33,7 @@ DECISIONS = [
     d.RankLost("j", 0, "n1", **WHY),
     d.NodeSwapped("j", 0, "n1", "n2", "a", **WHY),
     d.SliceMoved("j", 0, ("n2",), "a", "a", **WHY),
+    d.JobResized("j", 1, ("n1", "n2"), **WHY),
     d.JobDegraded("j", (0,), **WHY),
     d.JobRestarted("j", **WHY),
     d.JobHung("j", "learned", by_launcher=True, **WHY),

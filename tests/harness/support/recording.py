@@ -158,6 +158,7 @@ def one_of_each(text: str = "x") -> list[Event]:
         d.RankLost(job, 0, text, **why),
         d.NodeSwapped(job, 0, text, text, text, **why),
         d.SliceMoved(job, 0, (text,), text, text, **why),
+        d.JobResized(job, 2, (text,), **why),
         d.JobDegraded(job, (0, 1), **why),
         d.PlanStarted(text, "reclaim", job, moves, (job,), (job,), **why),
         d.StopOrdered(job, text, 30.0, **why),
