@@ -385,6 +385,7 @@ def _steps(stops: Sequence[str], requeues: Sequence[str]) -> str:
 def _request(spec: JobSpec) -> str:
     details = (
         counted(spec.nodes, "node"),
+        spec.min_nodes and f"at least {spec.min_nodes}",
         spec.gpus and counted(spec.gpus, "GPU"),
         spec.roles and "roles " + " ".join(map(str, spec.roles)),
         spec.slice and f"slice {spec.slice}",

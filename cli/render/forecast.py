@@ -44,6 +44,8 @@ def _verdict(spec: JobSpec, result: Forecast) -> str:
     if result.start is None:
         return f"{spec.name} would wait{where}: {result.reason}."
     nodes = host_list(result.start.nodes)
+    if len(result.start.nodes) < spec.nodes:
+        nodes = f"{len(result.start.nodes)} of its {spec.nodes} nodes, {nodes}"
     if result.kind == "placed":
         return f"{spec.name} would start now{where}, on {nodes}."
     return f"{spec.name} has room to start now{where}, such as {nodes}."

@@ -94,6 +94,7 @@ def told() -> Story:
         _queue,
         _deadlines,
         _hang,
+        _resize,
         _trust,
         _host,
         _outage,
@@ -231,6 +232,20 @@ def _hang(s):
     s.backend(f.JobStalled("stuck#19", 5.0, evidence=Evidence(), mended=True))
     s.backend(f.WatchEnded("stuck#19", "its output cannot be read"))
     s.cancel("stuck#19")
+
+
+def _resize(s):
+    """A job starts small, grows, and goes on without a slice."""
+    s.ask("first#20", 4, "a")
+    asked = job_spec(name="elastic", nodes=8, slice=4, min_nodes=4)
+    s.tell(f.JobSubmitted("elastic#21", asked, Terms(carries_on=True)))
+    s.cancel("first#20")
+    s.wait(600)
+    s.fail(*span("a", 1, 3))
+    s.host_says("elastic#21", carries_on=True, fixed_size="it is a StatefulSet")
+    s.cancel("elastic#21")
+    s.bring_back(*span("a", 1, 3))
+    s.wait(600)
 
 
 def _trust(s):
