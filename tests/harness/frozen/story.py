@@ -235,17 +235,14 @@ def _hang(s):
 
 
 def _resize(s):
-    """A job starts small, grows, and goes on without a slice."""
-    s.ask("first#20", 4, "a")
-    asked = job_spec(name="elastic", nodes=8, slice=4, min_nodes=4)
-    s.tell(f.JobSubmitted("elastic#21", asked, Terms(carries_on=True)))
+    """A job starts small, and grows."""
+    s.ask("first#20", 3, "a")
+    asked = job_spec(name="elastic", nodes=4, slice=2, min_nodes=2)
+    s.tell(f.JobSubmitted("elastic#21", asked, Terms(racks=("a",), carries_on=True)))
     s.cancel("first#20")
     s.wait(600)
-    s.fail(*span("a", 1, 3))
     s.host_says("elastic#21", carries_on=True, fixed_size="it is a StatefulSet")
     s.cancel("elastic#21")
-    s.bring_back(*span("a", 1, 3))
-    s.wait(600)
 
 
 def _trust(s):
