@@ -1,0 +1,1 @@
+"""Seeded faults against the real `rackward launch`. See docs/develop/testing.md."""
