@@ -1,9 +1,9 @@
 """Run COMMAND once for each rank, with standbys in each rack.
 
-A rank that is lost restarts alone on a standby of its rack. It watches the job's steps, and mends a
-hang. It exits with the program's status, with 75 when no standby is left, or with 76 when restarts bring no
-new step. In a Slurm allocation, --hosts and --via are not needed. --fault-window is by default the server's
-fault_window, or a minute.
+A rank that is lost restarts alone on a standby of its rack. With none left, --min-slices lets the job go on
+without that slice. It watches the job's steps, and mends a hang. It exits with the program's status, with 75
+when too few nodes are left, or with 76 when restarts bring no new step. In a Slurm allocation, --hosts and
+--via are not needed. --fault-window is by default the server's fault_window, or a minute.
 """
 
 import asyncio
@@ -42,6 +42,12 @@ def launch(
     ] = None,
     standby: Annotated[
         int | None, Option(metavar="N", min=0, max=MAX_JOB_NODES, help="Standbys in each rack.")
+    ] = None,
+    min_slices: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, max=MAX_JOB_NODES, help="Go on with this many slices or more, and grow back."
+        ),
     ] = None,
     hosts: Annotated[str | None, Option(metavar="LIST", help="The nodes, outside Slurm.")] = None,
     via: Annotated[str | None, Option(metavar="TEMPLATE", help="Reaches a node, as in 'ssh {node}'.")] = None,
@@ -92,7 +98,7 @@ def launch(
     ] = None,
     no_server: Annotated[bool, Option("--no-server", help="Do not look for a Rackward server.")] = False,
 ) -> None:
-    if job is not None and (hosts or slice or standby or topology or warm or name or no_server):
+    if job is not None and (hosts or slice or standby or min_slices or topology or warm or name or no_server):
         raise InputError(
             "--job takes its nodes from Rackward: leave out the flags that name or arrange them."
         )
@@ -121,6 +127,7 @@ def launch(
         rack_of={node: rack for rack, nodes in racks.items() for node in nodes},
         slice=slice,
         standby=standby,
+        min_slices=min_slices,
         rules=Rules(
             fault_window=seconds_of("--fault-window", fault_window),
             warm=warm,

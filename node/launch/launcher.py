@@ -4,18 +4,23 @@ import asyncio
 import math
 import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rackward.adapters.base.waiting import wait_at_most
 from rackward.events import facts as f
 from rackward.events.errors import RackwardError
 from rackward.events.jobs import Terms
 from rackward.events.progress import Culprit
+from rackward.node.launch.growth import Growth, Habits
 from rackward.node.launch.output import tell
 from rackward.node.launch.rank_table import STARTING, RankTable
+from rackward.node.launch.shape import uprooted
 from rackward.node.launch.slurm import Allocation
+from rackward.node.launch.standbys import PROBES_AT_ONCE, Standbys
 from rackward.node.launch.step_group import StepGroup
 from rackward.node.launch.watch import Hang, Watch, Watching
 
@@ -30,7 +35,6 @@ _MAX_DIALS = 10  # of connections in a row that a node drops before anything has
 _STOP_GRACE = 30.0
 _SETTLE = 0.5  # a peer can crash a moment before the loss that it crashed on shows
 _LOOK_EVERY = 2.0  # for the fault behind a crash
-_PROBES_AT_ONCE = 8  # sshd turns connections away from ten on
 _NOT_RUN = (126, 127)  # the shell could not run the command
 _ENDS_APART = 5.0  # ranks that finish together end within this of each other
 _TICK = 0.25
@@ -79,6 +83,10 @@ class Launch:
         self._was_behind_on: dict[tuple[int, str], str] = {}
         self.leaving = False  # once all have saved
         self._watch = Watch(group, table, rules.watching) if rules.watching else None
+        self._standbys = Standbys(group, table, rules.warm, refills=slurm is None)
+        self._habits = Habits(group, table, self._watch)
+        ask = None if rules.checkpoint_time is None else self._ask_before_growing
+        self._growth = Growth(group, table, self._standbys, self._habits, ask)
         table.on_change = group.wakeup.set
 
     def on_signal(self, number: int) -> None:
@@ -104,6 +112,7 @@ class Launch:
             work.cancel()
             stop.cancel()
             await asyncio.gather(work, return_exceptions=True)
+            await self._standbys.close()
             await self._group.close()
             if self._watch:
                 self._watch.end()
@@ -123,13 +132,22 @@ class Launch:
         given = (self._rules.fault_window, self._table.verdicts_due, 60.0)
         return next(seconds for seconds in given if seconds is not None)
 
+    async def _begin(self) -> None:
+        group, table = self._group, self._table
+        verdicts = {node: table.verdict(node) for node in table.ranks}
+        lost = {node: f"it has failed: {v.why}" for node, v in verdicts.items() if v and v.health == "failed"}
+        if table.shape.least is not None:  # so that no rank starts at a size that cannot last
+            lost = dict.fromkeys(await self._standbys.roll_call(), "it cannot be reached") | lost
+        by_rank = {rank: lost[node] for rank, node in enumerate(table.ranks) if node in lost}
+        if by_rank:
+            self._record(self._repaired(by_rank), by_rank)
+        group.ranks = list(table.ranks)
+        await group.start(group.ranks)
+        await self._standbys.warm_up(table.standbys)
+
     async def _work(self) -> int:
         group, table = self._group, self._table
-        verdicts = enumerate(map(table.verdict, table.ranks))
-        lost = {rank: f"it has failed: {v.why}" for rank, v in verdicts if v and v.health == "failed"}
-        self._record(lost, self._standbys_for(lost))
-        group.ranks = list(table.ranks)
-        await group.start([*group.ranks, *(table.standbys if self._rules.warm else ())])
+        await self._begin()
         while True:
             group.wakeup.clear()
             if table.cancelled:
@@ -137,12 +155,13 @@ class Launch:
             if group.finished or (self.leaving and group.has_saved):
                 return 0
             self._show()
-            self._check_standbys()
-            await self._take_back_cleared()
+            await self._standbys.keep()
             lost, cut = await self._losses()
             if lost or cut:
                 self._report_dead({rank: why for rank, why in lost.items() if self._is_gone(rank)})
                 await self._replace(lost, cut)
+            elif newcomers := self._newcomers():
+                await self._rearrange([*group.ranks, *newcomers], {}, [])
             elif hang := self._look():
                 if hang.hopeless:
                     return await self._give_up(hang)
@@ -194,6 +213,7 @@ class Launch:
         group, rank, node, behind = self._group, culprit.rank, culprit.node, culprit.sign == "behind"
         left = self._was_behind_on.get((rank, node)) if behind else None
         if left is None and self._table.standbys_for(node):
+            self._standbys.doubted.add(node)
             await self._replace({rank: why}, [])
             if behind:
                 self._was_behind_on[rank, group.ranks[rank]] = node
@@ -229,29 +249,24 @@ class Launch:
                 for rank, why in lost.items()
             )
 
-    def _check_standbys(self) -> None:
-        group, table = self._group, self._table
-        for node in list(table.standbys):
-            step, verdict = group.steps.get(node), table.verdict(node)
-            silent = step is not None and step.is_silent()
-            if silent or (verdict and verdict.health == "failed"):
-                tell(f"the standby {node} is lost: {verdict.why if verdict else 'it does not answer'}")
-                table.drop(node)
-            elif step is None or step.running:
-                continue
-            else:
-                tell(f"the command on the standby {node} has ended; it starts there again when it is needed")
-            if step is not None:
-                group.retire(node)
-                step.abandon()
+    @property
+    def carries_on(self) -> bool:
+        """Whether its processes live through a resize. Others would keep a stale NODE_RANK and NNODES."""
+        return self._table.rejoins and not self._rules.restart_all
 
-    async def _take_back_cleared(self) -> None:
-        """Not on Slurm, where the job's comment cannot say that a node which has left has a rank again."""
-        while self._table.cleared and not self._slurm:
-            if self._table.is_usable(node := self._table.cleared.pop()):
-                tell(f"{node} is a standby now")
-                self._table.add(node)
-                await self._group.start([node] if self._rules.warm else [])
+    def _newcomers(self) -> list[str]:
+        group, growth = self._group, self._growth
+        busy = self.leaving or self._crash or self._drain_by is not None
+        ready = growth.ready(free=not busy and len(group.unfinished) == len(group.ranks))
+        if growth.asked_until is not None and not ready:
+            growth.asked_until = None
+            if not self.leaving and self._drain_by is None:
+                group.ask_to_save(False)
+        return ready if growth.is_due(ready, restarts=not self.carries_on) else []
+
+    def _ask_before_growing(self) -> float:
+        self._request_checkpoint(seconds := self._rules.checkpoint_time or 0.0)
+        return seconds
 
     async def _losses(self) -> tuple[dict[int, str], list[int]]:
         """The ranks whose nodes are lost and why, and those that have only lost their connection."""
@@ -292,21 +307,19 @@ class Launch:
         return step.killed or (not step.up if self._slurm else await step.sweep())
 
     def _blamed(self, lost: dict[int, str]) -> dict[int, str]:
-        """After a crash, ranks whose nodes were taken out of service about then, if a standby is there.
+        """After a crash, ranks whose nodes were taken out of service about then, if the job can go on.
 
         Such a verdict stops no running job. But this one would end, so the swap can only save it.
         """
         group, table, blamed = self._group, self._table, dict[int, str]()
         if self._crash is None:
             return {}
-        taken = Counter(table.rack_of.get(group.ranks[rank]) for rank in lost)
         for rank, node in enumerate(group.ranks):
             verdict = table.verdict(node)
             if not verdict or verdict.health == "suspect" or rank in lost or group.steps[node].finished:
                 continue
             recent = table.judged_at[node] >= self._crash.at - self._window
-            if recent and len(table.standbys_for(node)) > taken[table.rack_of[node]]:
-                taken[table.rack_of[node]] += 1
+            if recent and self._plan({*lost, *blamed, rank}):
                 blamed[rank] = f"it went out of service when the job crashed: {verdict.why}"
         return blamed
 
@@ -334,7 +347,9 @@ class Launch:
         group = self._group
         if self._watch is None or group.saving or not all(step.running for step in group.of_ranks):
             return {}
-        return self._watch.slow.leaving(group.ranks, self._placed)
+        slow = self._watch.slow.leaving(group.ranks, self._placed)
+        self._standbys.doubted.update(group.ranks[rank] for rank in slow)
+        return slow
 
     def _request_checkpoint(self, seconds: float) -> None:
         self._group.ask_to_save()
@@ -345,34 +360,56 @@ class Launch:
     def _forward(self, number: int) -> None:
         self._group.tell(f"signal {signal.Signals(number).name.removeprefix('SIG')}", ranks_only=True)
 
-    def _standbys_for(self, lost: dict[int, str]) -> dict[int, str]:
-        """By rank. A healthy one goes first, and then one on which the command waits already."""
-        table, steps, chosen = self._table, self._group.steps, dict[int, str]()
-        for rank, why in lost.items():
-            old = table.ranks[rank]
-            if not (left := [node for node in table.standbys_for(old) if node not in chosen.values()]):
-                raise NoStandbyError(f"rank {rank} has lost {old} ({why}), and its rack has no standby left")
-            chosen[rank] = max(
-                left, key=lambda node: (not table.verdict(node), node in steps and steps[node].running)
-            )
-        return chosen
+    def _plan(self, lost: Collection[int]) -> list[str] | None:
+        """A healthy standby goes first, and then one on which the command waits already."""
+        table, steps = self._table, self._group.steps
+        standbys = sorted(
+            filter(table.is_usable, table.standbys),
+            key=lambda node: (bool(table.verdict(node)), not (node in steps and steps[node].running)),
+        )
+        # A rank that has finished can neither get another number nor go with its slice.
+        finishing = any(step.finished for step in self._group.of_ranks)
+        shape = replace(table.shape, least=None) if finishing else table.shape
+        return shape.repaired(table.ranks, lost, standbys, table.rack_of) if table.ranks else None
 
-    def _record(self, lost: dict[int, str], chosen: dict[int, str]) -> None:
-        for rank, why in lost.items():
-            tell(f"rank {rank} moves from {self._table.ranks[rank]} to {chosen[rank]}: {why}")
-            self._table.swap(rank, chosen[rank])
+    def _repaired(self, lost: Mapping[int, str]) -> list[str]:
+        if ranks := self._plan(lost):
+            return ranks
+        order, table = sorted(lost), self._table
+        rank = next(rank for at, rank in enumerate(order) if not self._plan(order[: at + 1]))
+        why = f"rank {rank} has lost {table.ranks[rank]} ({lost[rank]}), and its rack has no standby left"
+        least = table.shape.least
+        raise NoStandbyError(f"{why}. The job needs {least} nodes at least" if least else why)
+
+    def _record(self, ranks: list[str], lost: Mapping[int, str]) -> None:
+        table, nodes = self._table, [self._table.ranks[rank] for rank in lost]
+        for line in table.shape.news(table.ranks, ranks, lost):
+            tell(line)
+        table.arrange(ranks, nodes)
+        self._standbys.lose(nodes)
 
     async def _replace(self, lost: dict[int, str], cut: list[int]) -> None:
-        group, chosen = self._group, self._standbys_for(lost)
+        await self._rearrange(self._repaired(lost), lost, cut)
+
+    async def _rearrange(self, ranks: list[str], lost: dict[int, str], cut: list[int]) -> None:
+        group, table, had_ranks = self._group, self._table, set(self._group.ranks)
         for rank in cut:
-            tell(f"rank {rank} starts again on {group.ranks[rank]}, whose connection broke")
-        if self._drain_by is not None:
-            self._drain_by, group.saving = None, self.leaving
-        await self._move([chosen.get(rank, node) for rank, node in enumerate(group.ranks)], {*lost, *cut})
-        self._record(lost, chosen)
+            if group.ranks[rank] in ranks:
+                tell(f"rank {rank} starts again on {group.ranks[rank]}, whose connection broke")
+        if self._drain_by is not None or self._growth.asked_until is not None:
+            self._drain_by, self._growth.asked_until, group.saving = None, None, self.leaving
+        await self._move(ranks, {*lost, *cut})
+        self._record(ranks, lost)
+        await self._standbys.warm_up(node for node in table.standbys if node in had_ranks)
 
     async def _move(self, ranks: Sequence[str], ending: set[int]) -> None:
+        """`ending` are present ranks. `ranks` may be more or fewer; a node that is not among them ends."""
         group = self._group
+        ending = ending | uprooted(group.ranks, ranks, group.slice)
+        if len(ranks) != len(group.ranks):
+            self._growth.resizing()
+            self._was_behind_on.clear()
+            ending |= set() if self.carries_on else set(range(len(group.ranks)))
         if self._watch:
             self._watch.flush()
         self._table.show(STARTING)
@@ -432,7 +469,7 @@ class Launch:
     def _patience(self, crash: Crash) -> float:
         """A GPU's fault kills its rank first. The verdict comes later, or the node goes down."""
         table = self._table
-        of_use = self._slurm or table.verdicts_due is not None or table.standbys
+        of_use = self._slurm or table.verdicts_due is not None or table.standbys or table.shape.least
         waits = of_use and not self.leaving and crash.status not in _NOT_RUN
         return max(self._window, _SETTLE) if waits else _SETTLE
 
@@ -457,8 +494,8 @@ class Launch:
     async def _notice_shutdowns(self, nodes: list[str]) -> None:
         """A node that shuts down kills its processes first, which looks like a crash."""
         steps = [] if self._slurm else [self._group.steps[node] for node in nodes]
-        for at in range(0, len(steps), _PROBES_AT_ONCE):
-            some = steps[at : at + _PROBES_AT_ONCE]
+        for at in range(0, len(steps), PROBES_AT_ONCE):
+            some = steps[at : at + PROBES_AT_ONCE]
             for step, there in zip(some, await asyncio.gather(*(step.sweep() for step in some)), strict=True):
                 step.status = step.status if there else None  # so it counts as broken off
 

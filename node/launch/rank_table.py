@@ -1,12 +1,13 @@
 """Which node has which rank, which stand by, and what Slurm and the server say of their health."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from rackward.adapters.base.rank_layout import Layout
 from rackward.events.jobs import Terms
 from rackward.node.launch.outbox import Outbox
+from rackward.node.launch.shape import Shape
 
 # The mildest first. suspect: it may only have seen a peer's fault. doubted: by the breaker.
 # unusable: it takes no new rank. draining: work is to leave it.
@@ -22,8 +23,11 @@ STARTING = Terms(not_running="starting", why_not_running="its launcher has not s
 
 
 class RankTable:
-    def __init__(self, layout: Layout, rack_of: Mapping[str, str]) -> None:
+    def __init__(self, layout: Layout, rack_of: Mapping[str, str], shape: Shape | None = None) -> None:
         self.ranks, self.standbys, self.rack_of = list(layout.ranks), list(layout.standbys), rack_of
+        self.shape = shape or Shape(1, len(self.ranks))
+        self.away: list[str] = []  # nodes that it has lost, and that may come back
+        self.rejoins = self.saves = False  # whether its program has called `join`, and has shown a checkpoint
         self.swaps: dict[str, str] = {}  # for each node that has left, the one that has its first rank now
         self.cleared: list[str] = []  # nodes that a rank has left, and that have turned out to be sound
         self.revision = 1
@@ -35,7 +39,7 @@ class RankTable:
         self.outbox = Outbox()
         self.on_change: Callable[[], None] = lambda: None
         self.on_revise: Callable[[], None] = lambda: None
-        self._first = list(layout.ranks)
+        self._first = {node: node for node in layout.ranks}  # by the node that has that one's rank now
         self._verdicts: dict[str, Mapping[str, Verdict]] = {}
         self._changed = asyncio.Event()
 
@@ -69,18 +73,32 @@ class RankTable:
             self.readiness = readiness
             self._revise()
 
-    def swap(self, rank: int, new: str) -> None:
-        self.swaps[self.ranks[rank]] = ""
-        self.swaps[self._first[rank]], self.ranks[rank] = new, new
-        self.standbys.remove(new)
+    def learn(self, rejoins: bool = False, saves: bool = False) -> None:
+        self.rejoins, self.saves = self.rejoins or rejoins, self.saves or saves
+        self._revise()
+
+    def arrange(self, ranks: Sequence[str], lost: Collection[str]) -> None:
+        """A node that has no rank any more stands by, unless it is `lost`."""
+        self.swaps |= dict.fromkeys(lost, "")
+        if len(ranks) == len(self.ranks):
+            moves = [(old, new) for old, new in zip(self.ranks, ranks, strict=True) if old != new]
+            firsts = {new: self._first.pop(old, old) for old, new in moves}
+            self._first |= firsts
+            self.swaps |= {first: new for new, first in firsts.items()}
+        taken = {*ranks, *lost}
+        self.standbys = [node for node in (*self.standbys, *self.ranks) if node not in taken]
+        self.ranks = list(ranks)
+        self.away += lost
         self._revise()
 
     def add(self, standby: str) -> None:
         self.standbys.append(standby)
+        self.away = [node for node in self.away if node != standby]
         self._revise()
 
     def drop(self, standby: str) -> None:
         self.standbys.remove(standby)
+        self.away.append(standby)
         self.swaps[standby] = ""
         self._revise()
 

@@ -15,10 +15,13 @@ from rackward.adapters.slurm.observe.comment import read_comment
 from rackward.events.errors import InputError, RackwardError, shown
 from rackward.events.jobs import JobSpec
 from rackward.events.settings import Policy, Settings
+from rackward.events.sizes import whole_slices
 from rackward.files.hostlist import compress
 from rackward.node.launch.launcher import ENDING, PASSING, Launch, NoStandbyError, Rules
 from rackward.node.launch.output import tell
+from rackward.node.launch.racks import racks_in
 from rackward.node.launch.rank_table import RankTable
+from rackward.node.launch.shape import Shape
 from rackward.node.launch.slurm import Allocation, find_allocation
 from rackward.node.launch.step import Work
 from rackward.node.launch.step_group import StepGroup
@@ -49,6 +52,7 @@ class Request:
     rack_of: Mapping[str, str]
     slice: int | None
     standby: int | None
+    min_slices: int | None
     rules: Rules
     watch: WatchFlags | None
 
@@ -69,7 +73,7 @@ async def launch(request: Request, link: "Link | None") -> int:
             if cluster := await link.first_contact():
                 settings = cluster.settings
                 known.append({node.name: node.rack for node in cluster.nodes.values() if node.rack})
-        table, size = _make_table(request, hosts, known)
+        table = _make_table(request, hosts, known, opt_in.spec.get("min_nodes") if opt_in else None)
         # Outside a scheduler nothing else says so, and `launch` is there to start ranks again.
         words = opt_in.spec if opt_in else {"restart_safe": allocation is None}
         owners = JobSpec(
@@ -83,7 +87,8 @@ async def launch(request: Request, link: "Link | None") -> int:
             spec = JobSpec(
                 name=request.name,
                 nodes=len(table.ranks),
-                slice=size,
+                min_nodes=table.shape.least,
+                slice=table.shape.slice,
                 kind="hosted",
                 external=True,
                 labels={"user": who().partition("@")[0]},
@@ -95,7 +100,7 @@ async def launch(request: Request, link: "Link | None") -> int:
             await allocation.refresh(table)
             start(allocation.poll(table))
             start(allocation.report(table))
-        status = await _run(request, table, size, allocation, bool(opt_in and opt_in.standbys))
+        status = await _run(request, table, allocation, bool(opt_in and opt_in.standbys))
         if link is not None:
             await link.finish(status)
     return status
@@ -129,9 +134,27 @@ def _with_words(request: Request, opt_in: OptIn) -> Request:
 
 
 def _make_table(
+    request: Request, hosts: Sequence[str], known: Sequence[Mapping[str, str]], min_nodes: int | None
+) -> RankTable:
+    """`min_nodes` is that of the job's comment."""
+    layout, rack_of, size = _lay_out(request, hosts, known)
+    stated = None if min_nodes is None else whole_slices(min_nodes, size)
+    least, full = request.min_slices * size if request.min_slices else stated, len(layout.ranks)
+    if stated not in (None, least):
+        raise InputError(
+            f"--min-slices {request.min_slices} is {least} nodes, and the job's comment has "
+            f"min-nodes={min_nodes}: they must agree."
+        )
+    if least is not None and least > full:
+        word = f"--min-slices {request.min_slices}" if request.min_slices else f"min-nodes={min_nodes}"
+        raise InputError(f"{word} is more than the job has: its nodes make {full // size} of {size} ranks.")
+    return RankTable(layout, rack_of, Shape(size, full, least, request.standby or 0))
+
+
+def _lay_out(
     request: Request, hosts: Sequence[str], known: Sequence[Mapping[str, str]]
-) -> tuple[RankTable, int]:
-    """With the slice that it has."""
+) -> tuple[Layout, Mapping[str, str], int]:
+    """With each node's rack, and the slice."""
     standby = request.standby or 0
     rack_of = next((each for each in known if all(host in each for host in hosts)), None)
     if request.rack_of and rack_of is not request.rack_of:
@@ -139,18 +162,19 @@ def _make_table(
         raise InputError(f"--topology has no rack for {compress(missing)[:200]}.")
     if rack_of is None:
         row = request.slice + standby if request.slice else len(hosts)
-        if len(hosts) % row:
+        if (rack_of := racks_in(hosts, request.slice or 1, row)) is None:
             raise InputError(
                 f"{len(hosts)} hosts are not whole racks of {request.slice} ranks and {standby} standbys: "
                 f"give a multiple of {row}, or --topology."
             )
-        rack_of = {host: str(at // row) for at, host in enumerate(hosts)}
     racks = by_rack(hosts, rack_of)
-    size = request.slice or max(min(map(len, racks.values())) - standby, 0)
+    least, most = min(map(len, racks.values())), max(map(len, racks.values()))
+    # A dead node costs its rack a standby, and not every slice a rank. Slurm's adapter goes by the least.
+    usual = most if request.hosts and least >= most - standby else least
+    size = request.slice or max(usual - standby, 0)
     if not request.slice and not standby:
-        return RankTable(Layout(tuple(node for nodes in racks.values() for node in nodes), ()), rack_of), 1
+        return Layout(tuple(node for nodes in racks.values() for node in nodes), ()), rack_of, 1
     if not size or not (layout := arrange(racks, size, standby)).ranks:
-        most = max(map(len, racks.values()))
         raise InputError(
             f"no rack has a slice of {size or 1} and {standby} standbys; the fullest has {most} nodes. "
             f"On Slurm, ask for --segment={(size or 1) + standby}."
@@ -161,13 +185,13 @@ def _make_table(
             tell(f"{compress(nodes)} stay idle: their rack has fewer than {size} of the job's nodes")
         elif (left := len({*nodes} & {*layout.standbys})) < standby:
             tell(f"rack {rack} has {left} of the {standby} standbys asked for")
-    return RankTable(layout, rack_of), size
+    return layout, rack_of, size
 
 
-async def _run(
-    request: Request, table: RankTable, size: int, allocation: Allocation | None, watched: bool
-) -> int:
-    running = Launch(StepGroup(request.work, table.ranks, size), table, request.rules, allocation)
+async def _run(request: Request, table: RankTable, allocation: Allocation | None, watched: bool) -> int:
+    running = Launch(
+        StepGroup(request.work, table.ranks, table.shape.slice), table, request.rules, allocation
+    )
     try:
         status = await _with_signals(running, request.rules)
     except NoStandbyError as error:

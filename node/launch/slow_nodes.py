@@ -14,6 +14,7 @@ class SlowNodes:
         self._due: Slow | None = None
         self._leaving: tuple[int, str] | None = None
         self._stuck: set[str] = set()
+        self._size = len(table.ranks)
 
     def computed(self, rank: int, worker: int, step: int, seconds: float, now: float) -> None:
         self._judge.see(rank, worker, step, seconds, now)
@@ -47,7 +48,9 @@ class SlowNodes:
 
     def restart(self, ranks: list[str]) -> None:
         self._due = None
-        if self._leaving and ranks[self._leaving[0]] != self._leaving[1]:
+        if len(ranks) != self._size:  # each rank's number and share of the work may have changed
+            self._size, self._judge, self._leaving = len(ranks), SlowRanks(), None
+        elif self._leaving and ranks[self._leaving[0]] != self._leaving[1]:
             self._judge.moved(*self._leaving)
             self._leaving = None
         else:

@@ -106,6 +106,7 @@ class Step:
         self.left = False  # it has exited because of that, so it has neither finished nor failed
         self._gone = False  # its supervisor or a sweep has confirmed that nothing is left
         self._swept = False  # a sweep was tried
+        self.lingered = False  # the last sweep still found a process, as one that is stuck in a driver
 
     async def start(self, variables: Mapping[str, str], state: str) -> None:
         """The supervisor then waits for `go`."""
@@ -203,7 +204,7 @@ class Step:
             finally:
                 _kill(process)
             if self._token.encode() in said:
-                self._gone = True
+                self._gone, self.lingered = True, f"{self._token} left".encode() in said
                 return True
             if not self.up and _TURNED_AWAY in complaint and self._now() < until:
                 await asyncio.sleep(random.uniform(0.1, 1.0))  # out of step with the other ranks

@@ -22,6 +22,8 @@ class StepGroup:
         self.ever_up = False
         self.listener: Listener | None = None
         self._retired: list[Step] = []
+        self._last: dict[str, Step] = {}  # of each node, among the retired
+        self.lease = work.lease
 
     def _notice(self) -> None:
         self.ever_up = self.ever_up or any(step.up for step in self.steps.values())
@@ -69,11 +71,17 @@ class StepGroup:
 
     def retire(self, node: str) -> Step | None:
         if step := self.steps.pop(node, None):
+            self._last[node] = step
             self._retired = [*self._retired[-2 * len(self.ranks) :], step]
         return step
 
     async def fence(self, nodes: Iterable[str]) -> None:
         await asyncio.gather(*(step.fence() for node in list(nodes) if (step := self.retire(node))))
+
+    async def is_clear(self, node: str) -> bool:
+        """Whether a node with no step answers, and nothing of its last one was left there."""
+        step = self._last.get(node) or Step(self._work, self._stalls, node, node, self._notice, None)
+        return await step.sweep() and not step.lingered
 
     async def end_ranks(self) -> None:
         await asyncio.gather(*(step.fence() for step in self.of_ranks if step.up))

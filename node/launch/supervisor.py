@@ -136,5 +136,6 @@ def command_line(
 
 
 def sweep_line(token: str) -> str:
-    """Kills what is left of a step, and answers with its token."""
-    return f"rw_token={token}; {{ {_SWEEP.replace('SIGNAL', 'KILL')}; }} 2>/dev/null; echo $rw_token"
+    """Kills what is left of a step, and answers with its token, and `left` if there was any."""
+    sweep = _SWEEP.replace("SIGNAL", "KILL")
+    return f"rw_token={token}; f=; {{ {sweep}; }} 2>/dev/null; echo $rw_token ${{f:+left}}"

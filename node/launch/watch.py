@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ class Watch:
         self._exiting: set[Step] = set()
         self._starting_until, self._first_step = -math.inf, -1
         self._restarts, self._highest, self._hung_with = 0, -1, (-1, -1)
-        group.listener = self
+        self.on_saved: Callable[[], None] = lambda: None
 
     def printed(self, step: Step, stream: int, data: bytes) -> None:
         if self._group.rank_of(step) is not None:
@@ -103,8 +104,10 @@ class Watch:
             watcher.excuse(now)  # or the time for which it was suspended would count as a step's
         for mark in marks:
             watcher.see(mark, now)
-        if watcher.saved is not saved and self.slow.saved():
-            self._group.wakeup.set()
+        if watcher.saved is not saved:
+            self.on_saved()
+            if self.slow.saved():
+                self._group.wakeup.set()
         if marks and watcher.stepped and watcher.last:
             self._highest = max(self._highest, watcher.last.step)
             # A survivor of a swap may finish one more step, while the newcomer has yet to start.
@@ -116,6 +119,11 @@ class Watch:
     def wake(self) -> float:
         stall, wake = self._stall, self._watcher.wake_after(self._now())
         return min(wake, stall.ask_at) if stall and not stall.asking else wake
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether a job that has made steps has made none since its last restart or swap."""
+        return self._highest >= 0 and (not self._watcher.stepped or self._now() < self._starting_until)
 
     @property
     def suspended(self) -> bool:
