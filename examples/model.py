@@ -1,6 +1,7 @@
 """The small data-parallel model that train.py and plain.py train. Put your own in its place."""
 
 import argparse
+import operator
 import os
 import time
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from pathlib import Path
 import numpy
 import torch
 import torch.distributed as dist
+
+BATCH = 192  # of the whole job, at any size
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
@@ -27,25 +30,29 @@ class Trainer:
         self.options = options
         self.model = torch.nn.Sequential(torch.nn.Linear(32, 256), torch.nn.Tanh(), torch.nn.Linear(256, 1))
         self.optimizer = torch.optim.Adam(self.model.parameters())
-        # Adam would make these at its first step, and a newcomer needs them before, to receive into.
+        # Adam would make these at its first step, and `restore` needs them before, to copy into.
         for parameter in self.model.parameters():
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
             self.optimizer.state[parameter] = {"step": torch.tensor(0.0), **moments}
         self.step = 0
 
-    def train_step(self, computing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+    def train_step(
+        self,
+        computing: Callable[[], AbstractContextManager[None]] = nullcontext,
+        commit: Callable[[Callable[[], object]], object] = operator.call,
+    ) -> None:
         """Changes the state only after the last collective, so a lost peer leaves it whole."""
         rank, size = dist.get_rank(), dist.get_world_size()
         with computing():  # this rank's own work, with no collective in it
-            # The batch depends only on step and rank, so a newcomer reads what the lost rank would have.
-            inputs = torch.randn(64, 32, generator=torch.Generator().manual_seed(self.step * size + rank))
-            loss = (self.model(inputs) - inputs.sin().sum(1, keepdim=True)).square().mean()
+            # The batch depends only on the step, so the job reads the same data at any size.
+            inputs = torch.randn(BATCH, 32, generator=torch.Generator().manual_seed(self.step))[rank::size]
+            loss = (self.model(inputs) - inputs.sin().sum(1, keepdim=True)).square().sum() / BATCH
             time.sleep(self.options.pause)
             self.optimizer.zero_grad()
-            (loss / size).backward()
+            loss.backward()
         for parameter in self.model.parameters():
             dist.all_reduce(parameter.grad)
-        self.optimizer.step()
+        commit(self.optimizer.step)
         self.step += 1
         print(f"rank {rank} pid {os.getpid()} step {self.step} loss {loss.item():.4f}", flush=True)
 

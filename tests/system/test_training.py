@@ -118,8 +118,8 @@ def processes(nodes):
         ),
         pytest.param(
             ["--warm"],
-            ["n1:train_step:20", "n0:broadcast:25"],  # the state is 17 tensors
-            [2, 2, 1],
+            ["n1:train_step:20", "n2:isend:9"],  # the state is 18 pieces
+            [1, 2, 2],
             id="then the source in mid-transfer",
         ),
     ],

@@ -159,8 +159,9 @@ def _serve() -> NoReturn:
     import rackward
     from rackward.cli.main import app
 
+    slow = ("rackward.adapters.cloud.", "rackward.node.training.")  # the SDKs and torch take seconds
     for module in pkgutil.walk_packages(rackward.__path__, "rackward."):
-        if not module.name.startswith("rackward.adapters.cloud."):  # their SDKs take seconds
+        if not module.name.startswith(slow):
             importlib.import_module(module.name)
     typer.main.get_command = cache(typer.main.get_command)  # which reads the signature of every command
     list(typer.main.get_command(app).commands.values())

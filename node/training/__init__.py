@@ -1,0 +1,1 @@
+"""Keeps a PyTorch loop training through swaps and resizes. Start at `elastic`. Nothing else imports torch."""
