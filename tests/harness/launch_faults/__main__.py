@@ -1,4 +1,4 @@
-"""Injects seeded faults into real runs of `rackward launch`, and checks that no two processes act as one rank."""
+"""Injects seeded faults into real runs of `rackward launch`. No two processes may act as one rank."""
 
 import argparse
 import shutil

@@ -1,7 +1,7 @@
 """Judges what the ranks of one job have noted. It imports nothing from Rackward.
 
-A holder is one process, as one rank, in one generation of one run of `launch`. The holders of a rank are in
-the order of run, generation and first act. A holder is replaced from the first act of any later holder that
+A holder is one process, as one rank, in one generation. The holders of a rank are in the order in which
+their first checks began. A holder is replaced from the first act of any later holder that
 is another process. After that moment:
 
 - It must note nothing at all, unless its node was frozen at that moment.
@@ -19,7 +19,6 @@ class Act(NamedTuple):
     kind: str  # step, join or confirm; or run, which has no check and only shows that the process runs
     process: str
     node: str
-    run: int
     generation: int
     rank: int
     size: int
@@ -51,10 +50,10 @@ class Findings:
 def check(acts, freezes, found=None):
     found, ranks = found or Findings(), defaultdict(lambda: defaultdict(list))
     for act in sorted(acts, key=lambda act: act.at):
-        ranks[act.rank][act.run, act.generation, act.process].append(act)
+        ranks[act.rank][act.generation, act.process].append(act)
         found.acts += act.kind != "run"
     for holders in ranks.values():
-        ordered = sorted(holders.values(), key=lambda own: (own[0].run, own[0].generation, own[0].at))
+        ordered = sorted(holders.values(), key=lambda own: own[0].began)
         for at, own in enumerate(ordered):
             later = [other[0] for other in ordered[at + 1 :]]
             if others := [first for first in later if first.process != own[0].process]:
@@ -81,11 +80,8 @@ def _judge(own, successor, freezes, found):
         )
 
 
-def stepping_size(acts, since):
-    """The job's size, if every rank of its newest generation has begun a step after `since`. Else 0."""
+def stepping(acts, since):
+    """The last step of each rank, if all of the latest step's generation have begun one after `since`."""
     steps = [act for act in acts if act.kind == "step" and act.began > since]
-    if not steps:
-        return 0
-    newest = max(steps, key=lambda act: (act.run, act.generation))
-    ranks = {act.rank for act in steps if (act.run, act.generation) == (newest.run, newest.generation)}
-    return newest.size if ranks == set(range(newest.size)) else 0
+    ranks = {act.rank: act for act in steps if act.generation == steps[-1].generation}
+    return [ranks[rank] for rank in sorted(ranks)] if steps and len(ranks) == steps[-1].size else []

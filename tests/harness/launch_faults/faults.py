@@ -16,20 +16,19 @@ _LENGTHS = [(0.1, 0.8), (0.8, 1.3), (1.3, 1.8), (1.8, 2.4), (1.8, 2.4)]
 _SECOND_FAULTS = 0.5  # of the rounds
 
 
-def _ranks_on(job, node):
-    return [p for p in processes.find(job.home, node) if processes.command_of(p).split(" ")[1:2] == ["-P"]]
-
-
 async def kill_rank(job, node, seconds):
     """With no fault of a node behind it, this is a crash, which may end the job."""
     job.excused.add(128 + signal.SIGKILL)
-    send(pids := _ranks_on(job, node), signal.SIGKILL)
+    send(pids := job.rank_processes(node), signal.SIGKILL)
     return bool(pids)
 
 
 async def kill_supervisor(job, node, seconds):
     on_node = processes.find(job.home, node)
-    send(pids := [p for p in map(processes.parent_of, _ranks_on(job, node)) if p in on_node], signal.SIGKILL)
+    send(
+        pids := [p for p in map(processes.parent_of, job.rank_processes(node)) if p in on_node],
+        signal.SIGKILL,
+    )
     return bool(pids)
 
 
@@ -75,7 +74,7 @@ async def freeze_node(job, node, seconds):
     with job.network.cut(node):
         job.frozen.add(node)
         stopped, since = processes.stop(job.home, node), time.monotonic()
-        ranks = _ranks_on(job, node)
+        ranks = job.rank_processes(node)
         await asyncio.sleep(seconds)
         job.freezes.append(Freeze(node, since, time.monotonic()))
         still = [pid for pid in processes.find(job.home, node) if pid in stopped]
@@ -169,6 +168,7 @@ async def _inject(job, kind, choice, seconds, nodes):
     if target is None:
         return False
     job.note(f"{kind}: {getattr(target, 'name', target)}, {seconds:.2f} s")
+    job.struck_at = time.monotonic()
     hit = await KINDS[kind](job, target, seconds)
     job.hits[kind] += hit
     return hit
@@ -178,7 +178,7 @@ async def play_round(job, kinds):
     """One fault, and often a second, when a launcher opens a connection to mend the first."""
     first, second, rng = _draw(job, kinds), _draw(job, kinds), job.rng
     twice, delay, at_newcomer = rng.random() < _SECOND_FAULTS, rng.uniform(0, 0.3), rng.random() < 0.5
-    ranks, dialled = [act.node for act in job.holders()], job.network.dialled
+    ranks, dialled = job.ranks, job.network.dialled
 
     async def follow():
         with suppress(TimeoutError):

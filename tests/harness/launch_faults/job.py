@@ -1,6 +1,7 @@
 """One job under `rackward launch`, with its own nodes and network, and an owner who keeps it running."""
 
 import asyncio
+import math
 import shlex
 import signal
 import subprocess
@@ -20,7 +21,10 @@ PATIENCE = 60.0  # only a failing run waits this long
 MOST_RACKS = 3
 _SHAPES = [(2, 2), (3, 1)]  # racks, and the ranks of a slice. Each rack has one standby.
 _NO_STANDBY = 75
+_OVER = "has ended under another launcher"
+_NEWS = {"takeovers": "taking the job over", "returns of nodes": "is a standby now"}  # only for the report
 _HERE = Path(__file__).parent
+_RANK = (sys.executable, "-P", str(_HERE / "rank.py"))
 
 
 class FailedError(Exception):
@@ -49,7 +53,7 @@ class Job:
         self.name, self.rng, self.lease, self._storm = f"job{number}", rng, storm.lease, storm
         self.home = storm.folder / self.name
         self.home.mkdir()
-        self.has_server, self._warm = number % 2 == 1, number % 3 == 2
+        self.has_server, self._warm, self._shrinks = number % 2 == 1, number % 3 == 2, number % 5 != 4
         racks, self._slice = _SHAPES[number // 2 % len(_SHAPES)]
         first = number * MOST_RACKS + 1
         self.nodes = [
@@ -57,7 +61,8 @@ class Job:
         ]
         self.network = Network(self.home)
         self.launchers, self._started = [], 0
-        self.run = 0
+        self.ranks = []  # the node of each, when the job last settled
+        self.struck_at = -math.inf  # when the last fault began
         self.acts, self.freezes, self.frozen = [], [], set()
         self.hits, self.seen = Counter(), Counter()
         self.excused = set()  # statuses with which the faults of this round may end the job
@@ -81,7 +86,8 @@ class Job:
         }
         words = [f"--{flag}={value}" for flag, value in flags.items()]
         words += [f"--nats={relay.url}" if relay else "--no-server", *["--warm"] * self._warm]
-        return ["launch", *words, "--", sys.executable, "-P", str(_HERE / "rank.py"), str(self.run)]
+        words += ["--min-slices=1"] * self._shrinks
+        return ["launch", *words, "--", *_RANK]
 
     async def _start_launcher(self):
         self._started += 1
@@ -95,7 +101,7 @@ class Job:
             else:
                 process = fork_server.start(arguments, self.home, env, output, output)
         self.launchers.append(Launcher(name, process, relay, path))
-        self.note(f"{name} starts, in run {self.run}")
+        self.note(f"{name} starts")
 
     async def _bury_launchers(self):
         for launcher in [each for each in self.launchers if each.process.poll() is not None]:
@@ -104,10 +110,12 @@ class Job:
             self.note(f"{launcher.name} has ended with {status}")
             if launcher.relay:
                 await launcher.relay.close()
-            if "Traceback" in said or not (launcher.killed or status in {_NO_STANDBY, *self.excused}):
+            self.seen.update({what: said.count(words) for what, words in _NEWS.items()})
+            expected = launcher.killed or status in {_NO_STANDBY, *self.excused} or _OVER in said
+            if "Traceback" in said or not expected:
                 raise FailedError(f"{launcher.name} has ended with {status}: {said[-600:]}")
-            if launcher.killed and not self.launchers:
-                await self._nothing_left()
+            if launcher.killed and not self.has_server:  # the next one would not wait for them
+                await self._no_rank_left()
 
     @property
     def launcher(self):
@@ -121,32 +129,32 @@ class Job:
             lines = file.read().split(b"\n")[:-1]
         self._read += sum(len(line) + 1 for line in lines)
         self.acts += (checker.Act.parse(line.decode()) for line in lines)
-        return self.acts[-500:]
-
-    def holders(self):
-        """The last act of each rank of the newest generation."""
-        acts = self.read_acts()
-        newest = max((act.run, act.generation) for act in acts)
-        return sorted(
-            {a.rank: a for a in acts if (a.run, a.generation) == newest}.values(), key=lambda a: a.rank
-        )
+        return self.acts[-200:]
 
     async def settle(self):
-        """Returns once every rank makes steps. A job that has ended is started again, as by a requeue."""
-        since = time.monotonic()
-        while True:
+        """Returns once every rank makes steps that a lease from before the last fault cannot explain.
+
+        A job that has ended is started again, as by a requeue, and one with a server gets a backup.
+        """
+        since = max(time.monotonic(), self.struck_at + self.lease)
+        while not (steps := checker.stepping(self.read_acts(), max(since, time.monotonic() - 1))):
+            if time.monotonic() > since + PATIENCE:
+                raise FailedError("the job makes no progress")
             await self._bury_launchers()
             if not self.launchers:
                 await self._storm.return_nodes(self)
-                self.seen["runs"] += 1
-                self.run += 1
+                self.seen["starts of a job"] += 1
+                self.ranks = []
+            while len(self.launchers) < 1 + self.has_server:
                 await self._start_launcher()
-            acts = [act for act in self.read_acts() if act.run == self.run]
-            if checker.stepping_size(acts, max(since, time.monotonic() - 1)):
-                return
-            if time.monotonic() > since + PATIENCE:
-                raise FailedError("the job makes no progress")
             await asyncio.sleep(0.1)
+        before, self.ranks = self.ranks, [step.node for step in steps]
+        if before and len(before) != len(self.ranks):
+            self.seen["shrinks" if len(self.ranks) < len(before) else "growths"] += 1
+        if {*before} - {*self.ranks}:
+            await self._storm.return_nodes(self)
+        await self._bury_launchers()
+        self.excused.clear()
 
     async def end(self):
         """As its owner would. Nothing may be left then."""
@@ -155,14 +163,25 @@ class Job:
         self.excused.add(128 + signal.SIGTERM)
         await until(lambda: not self.launcher, "the launchers to end")
         await self._bury_launchers()
-        await self._nothing_left()
+        await self._no_rank_left()
+        for connection in self.network.connections:  # TCP's keepalive ends those that are half open
+            connection.reset(tell_node=True)
+        await self._none_left(lambda: processes.find(self.home))
 
-    async def _nothing_left(self):
+    def rank_processes(self, node=None):
+        found = processes.find(self.home, node)
+        return [pid for pid in found if processes.command_of(pid).startswith(" ".join(_RANK))]
+
+    async def _no_rank_left(self):
+        await self._none_left(self.rank_processes)
+
+    async def _none_left(self, find):
         try:
-            await until(lambda: not processes.find(self.home), "every process to end", 10 * self.lease)
+            await until(lambda: not find(), "processes to end", 10 * self.lease)
         except FailedError:
-            left = [processes.command_of(pid)[:80] for pid in processes.find(self.home)]
-            raise FailedError(f"processes are left: {left}") from None
+            raise FailedError(
+                f"processes are left: {[processes.command_of(p)[:80] for p in find()]}"
+            ) from None
 
     async def clear_up(self):
         send([each.process.pid for each in self.launchers if each.process.poll() is None], signal.SIGKILL)

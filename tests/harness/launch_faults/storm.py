@@ -47,7 +47,6 @@ class Storm:
             await job.settle()
             while self.hits.total() < self._faults:
                 await play_round(job, self._kinds)
-                await self.return_nodes(job)
                 await job.settle()
             await job.end()
         except FailedError as error:
@@ -61,7 +60,7 @@ class Storm:
             network.result()
 
     async def return_nodes(self, job):
-        """The server keeps a node that a launcher has reported out of service, until an operator returns it."""
+        """A node that a launcher has reported stays out of service until an operator returns it."""
         if job.has_server:
             await asyncio.to_thread(self.cli.run, "node", "return", *job.nodes)
 

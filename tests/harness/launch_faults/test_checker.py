@@ -2,11 +2,11 @@
 
 import pytest
 
-from launch_faults.checker import Act, Freeze, check, stepping_size
+from launch_faults.checker import Act, Freeze, check, stepping
 
 
-def act(process, at, kind="step", generation=0, rank=0, run=1, began=None):
-    return Act(kind, process, f"node-{process}", run, generation, rank, 2, began or at - 0.01, at)
+def act(process, at, kind="step", generation=0, rank=0, began=None):
+    return Act(kind, process, f"node-{process}", generation, rank, 2, began or at - 0.01, at)
 
 
 HANDOVER = [act("a", 1), act("b", 5, "join", generation=1), act("b", 9, generation=1)]
@@ -26,8 +26,8 @@ def test_anything_that_a_replaced_process_does_is_found(kind):
 
 @pytest.mark.parametrize(
     "late",
-    [act("c", 6), act("c", 6, generation=1), act("c", 6, generation=7, run=0), act("a", 6, generation=1)],
-    ids=["begins late", "same generation", "earlier run", "learns the new generation"],
+    [act("c", 6), act("c", 6, generation=1), act("c", 6, generation=7), act("a", 6, generation=1)],
+    ids=["begins late", "same generation", "later generation", "learns the new generation"],
 )
 def test_a_second_holder_is_found_however_it_came_about(late):
     assert check([*HANDOVER, late], []).violations
@@ -51,7 +51,7 @@ def test_a_freeze_at_another_time_or_place_excuses_nothing(freeze):
 
 def test_progress_is_a_new_step_of_every_rank_of_the_newest_generation():
     both = [act("a", 2), act("b", 3, rank=1)]
-    assert stepping_size(both, since=1) == 2
-    assert stepping_size(both, since=2) == 0
-    assert stepping_size([*both, act("a", 4, generation=1)], since=1) == 0
-    assert stepping_size([both[0], act("b", 3, "run", rank=1)], since=1) == 0
+    assert stepping(both, since=1) == both
+    assert stepping(both, since=2) == []
+    assert stepping([*both, act("a", 4, generation=1)], since=1) == []
+    assert stepping([both[0], act("b", 3, "run", rank=1)], since=1) == []
