@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # torch is large, so only `test-full` and `bench` install it. With `EXAMPLE=` they skip what needs it.
 EXAMPLE ?= setup-example
 
-.PHONY: demo test test-full before-tests collect inject chaos everyday bad-weeks bench docs lint setup setup-example setup-peers constraints
+.PHONY: demo test test-full before-tests collect inject chaos launch-faults everyday bad-weeks bench docs lint setup setup-example setup-peers constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/rackward up --demo
@@ -36,6 +36,10 @@ inject: setup
 # Faults on a real three-server NATS cluster; `make chaos ARGS=--help` lists the options.
 chaos: setup
 	PYTHONPATH=tests/harness $(BIN)/python -m chaos $(ARGS)
+
+# Seeded faults against real runs of `launch`; `make launch-faults ARGS=--help` lists the options.
+launch-faults: setup
+	PYTHONPATH=tests/harness $(BIN)/python -m launch_faults $(ARGS)
 
 # Ordinary acts on real Slurm or Kubernetes, with Rackward and without; `make everyday ARGS=--help` lists the options.
 everyday: setup
