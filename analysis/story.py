@@ -267,6 +267,14 @@ class _Teller:
                 when = f"in {rough_duration(wait)}" if wait >= 1 else "at once"
                 without = f", without {host_list(event.avoid)}" if event.avoid else ""
                 return f"{called(event.job)} gives up its nodes, and tries again {when}{without}"
+            case d.JobRequeued() if event.keeps:
+                kept = f"keeps {counted(len(event.keeps), 'node')}"
+                then = (
+                    f"to start with {counted(event.size, 'rank')}"
+                    if event.size
+                    else "while it waits for more"
+                )
+                return f"{called(event.job)} is in the queue, and {kept} {then}"
             case d.JobRequeued() if event.reason.code in ("host_requeued", "retry"):
                 return f"{called(event.job)} waits for nodes again"
             case d.JobRequeued():

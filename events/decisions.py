@@ -295,11 +295,16 @@ class PlacementWithdrawn(BaseDecision, frozen=True):
 
 
 class JobRequeued(BaseDecision, frozen=True):
-    """The job gives up its nodes and waits in its old place, or with `front` ahead of the queue."""
+    """The job gives up its nodes and waits in its old place, or with `front` ahead of the queue.
+
+    No other job gets the nodes that it `keeps`. With a `size`, its host can start so many ranks on them.
+    """
 
     job: str
     front: bool = False
     by_host: bool = False  # the host has done it already, so the backend is told nothing
+    keeps: tuple[str, ...] = ()
+    size: NodeCount | None = None
 
 
 class NodesHeld(BaseDecision, frozen=True):

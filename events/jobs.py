@@ -12,6 +12,7 @@ MAX_ROLES = 16
 MAX_ROLE_NAME = 63
 MAX_SECONDS = 100 * 365 * 86_400
 MAX_PRIORITY = 2**32
+NO_ROOM_FOR_STANDBYS = "a lack of room for its standbys"
 SLURM_REASON = "Slurm's "  # in `Terms.blocked_by`, it marks Slurm's own code. Logs hold it, so it is fixed.
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -183,7 +184,9 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repair: Repair = "rank"
     standbys: tuple[str, ...] = ()
     launcher: Literal["", "present", "lost"] = ""  # `launch` runs its ranks, and swaps them by itself
-    requeues: bool = False  # the backend can start it afresh where its launcher cannot swap
+    standbys_a_slice: Annotated[int, Meta(ge=0, le=MAX_JOB_NODES)] = 0  # that its host starts it with
+    min_nodes: NodeCount | None = None  # the least size that its launcher states, where its spec has none
+    requeues: bool = False  # its host can start it afresh, on nodes that are kept for it
     carries_on: bool = False  # its ranks keep their state through a resize, so it is not stopped for one
     # Why the host keeps a job pending. With another word than "resources", it gets no nodes, hold or defrag.
     blocked_by: str = ""

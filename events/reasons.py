@@ -171,6 +171,8 @@ _SENTENCES = {
     "launcher_silent": "its launcher has not been heard from for {timeout}",
     "launcher_lost": "its launcher has gone down with the node that ran the batch script",
     "no_standby": "it has no standby left in {rack}",
+    "kept_too_long": "it has not started within {timeout}, so its nodes are kept no longer",
+    "nodes_changed": "the nodes that it can have are no longer the same",
     "not_swapped": "its launcher has not swapped the lost rank within {window}",
     "reclaim": "{job} needs the spares of {rack} back",
     "drain": "{node} is draining",

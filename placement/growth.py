@@ -19,7 +19,7 @@ def loses_no_work(job: Job, now: float) -> bool:
     """Whether it carries on, will soon save by itself, or has consented to a stop that lets it save."""
     if job.terms.carries_on:
         return True
-    if not job.terms.allows_stop:
+    if not (job.terms.allows_stop or (job.terms.launcher and job.terms.requeues)):
         return False
     if loses_work(job):
         return next_save(job, now) is not None

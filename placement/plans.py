@@ -11,6 +11,7 @@ from rackward.events.times import rough_duration
 from rackward.placement.checkpoints import next_save
 from rackward.placement.growth import loses_no_work
 from rackward.placement.outcome import Outcome
+from rackward.placement.segments import requeue_keeping
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import runs_on
 from rackward.state.records import Job, Plan
@@ -49,10 +50,12 @@ def propose_plan(
 
 def make_move(
     cluster: Cluster, move: d.Move, cause: str, reason: Reason, defrag: bool = False
-) -> d.JobPlaced | d.NodeSwapped | d.SliceMoved | d.JobResized:
+) -> d.JobPlaced | d.NodeSwapped | d.SliceMoved | d.JobResized | d.JobRequeued:
     job = cluster.jobs[move.job]
     if move.how == "place":
         return d.JobPlaced(job.id, move.nodes, cause=cause, reason=reason)
+    if move.how == "grow" and job.terms.launcher:
+        return requeue_keeping(cluster, job, cause, reason)
     if move.how == "grow":
         return d.JobResized(job.id, len(job.nodes), (*job.nodes, *move.nodes), cause=cause, reason=reason)
     rack = cluster.nodes[move.nodes[0]].rack

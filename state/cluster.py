@@ -121,6 +121,7 @@ class Cluster:
         self.stepping: set[str] = set()  # jobs on nodes that have shown a step
         self.stalled: set[str] = set()  # jobs with a stall or a hang to answer
         self.shrunk: set[str] = set()  # jobs that run on fewer nodes than they asked for
+        self.to_size: set[str] = set()  # the host's jobs that keep nodes, or may restart at another size
         self.broken: set[str] = set()  # jobs that have lost a rank
 
     @property

@@ -98,7 +98,9 @@ def fence_of(cluster: Cluster, name: str) -> RackFence:
         job = _next_to_start(cluster, node) if node.sharers else cluster.jobs.get(node.job)
         if job is not None and (job.observed.elsewhere or (job.awaits_verdict and job.lost)):
             job = None  # it is about to lose these nodes, or other work is taking them already
-        if node.health == "suspect" and job is not None and not node.planned_for:
+        if node.health in ("healthy", "suspect") and (keeper := _keeper(cluster, node)):
+            held[node.name] = keeper
+        elif node.health == "suspect" and job is not None and not node.planned_for:
             # One fault makes all its peers suspect, and their job must restart there.
             held[node.name] = job.id
         elif node.health in ("failed", "draining", "suspect", "proving") or (rack.incident and not node.job):
@@ -156,6 +158,11 @@ def kept_spares(cluster: Cluster, name: str) -> set[str]:
         for node in spares
         if node.name in fenced or (node.tenant and node.name in cluster.jobs[node.tenant].terms.standbys)
     }
+
+
+def _keeper(cluster: Cluster, node: Node) -> str:
+    """The waiting job that keeps the node."""
+    return next((job for job in node.occupants if node.name in cluster.jobs[job].kept), "")
 
 
 def _next_to_start(cluster: Cluster, node: Node) -> Job:

@@ -318,6 +318,8 @@ class Queued(Struct, tag=True, omit_defaults=True, gc=False):
     phase: ClassVar[Phase] = "queued"
     front: bool = False
     not_before: float | None = None  # after a placement that did not start
+    kept: tuple[str, ...] = ()  # the nodes that it occupies until its host starts it
+    ready_at: float | None = None  # since when those are enough for it
 
 
 class Placed(Struct, tag=True, omit_defaults=True, gc=False):
@@ -504,6 +506,12 @@ class Job(Struct, omit_defaults=True, gc=False):
         return len(self.roles) == 1 and not (terms.fixed_size or terms.launcher or terms.host_chooses)
 
     @property
+    def resizes_by_requeue(self) -> bool:
+        """Whether its host can start it at a size that Rackward chooses, with any standbys."""
+        spec, terms = self.spec, self.terms
+        return bool(spec.min_nodes) and spec.hosted and terms.requeues and not terms.fixed_size
+
+    @property
     def may_start_small(self) -> bool:
         return self.phase != "placed" and self.resizable and self.spec.placed_by_rackward
 
@@ -531,6 +539,10 @@ class Job(Struct, omit_defaults=True, gc=False):
     @property
     def stop(self) -> Stop | None:
         return self.state.stop if type(self.state) is Placed else None
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return self.state.kept if type(self.state) is Queued else ()
 
     @property
     def not_before(self) -> float | None:

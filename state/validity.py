@@ -93,7 +93,7 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
 def _growth_void(cluster: Cluster, plan: Plan, job: Job) -> Iterator[Reason]:
     """Until it stops for its growth, whatever else happens to the job comes first."""
     stops_for_it = job.stop is not None and plan.started.plan in job.stop.plans
-    if len(job.nodes) != plan.started.moves[0].rank or not job.resizable:
+    if len(job.nodes) != plan.started.moves[0].rank or not (job.resizable or job.resizes_by_requeue):
         yield because("job_changed", job=job.name)
     elif not stops_for_it and not cluster.pools[plan.pool].acts:
         yield because("not_acting", pool=plan.pool)

@@ -145,7 +145,7 @@ class Driver:
 
     def _unfenced(self, cluster: Cluster, intent: JobIntent) -> bool:
         """A hosted job is left alone until its nodes are fenced, or waiting rivals would take them."""
-        if not intent.spec.hosted or intent.want not in ("run", "stop"):
+        if not intent.spec.hosted or intent.want == "end":
             return False
         for name in filter(None, intent.nodes):
             rack = cluster.nodes[name].rack

@@ -23,7 +23,7 @@ def intent_of(cluster: Cluster, job: Job) -> JobIntent:
         reason = f"{which} failed" if job.lost else f"restarted because {which} failed"
     elif job.intent.restarted == job.intent.generation:
         reason = "restarted, since it crashed with a fault on one of its nodes"
-    nodes = list(job.nodes)
+    nodes = [*job.nodes, *job.kept]
     for rank, name in kept_ranks(cluster, job).items():
         nodes[rank] = name
     return JobIntent(

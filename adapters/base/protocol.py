@@ -22,6 +22,7 @@ class JobIntent(Struct, frozen=True, kw_only=True):
     `spec.min_nodes`, they may be fewer or more than before, by whole slices.
     stop: saved and off its nodes by `due`, or with `force` at once, and held until the next intent.
     queue: off its nodes; a hosted job goes back to the host's queue with nothing of Rackward's on it.
+    With `Terms.requeues`, it waits there at the size of `spec`, and any `nodes` are kept for it.
     end: cancelled.
 
     Leave the job as it is, and report it, if this generation or a later one is carried out, if it has exited

@@ -8,6 +8,7 @@ from rackward.controllers.scheduler.growth import missing_slices, plan_growth
 from rackward.controllers.scheduler.lifecycle import answer_cancels, follow_backend
 from rackward.controllers.scheduler.queue_pass import pass_over_queue
 from rackward.controllers.scheduler.reserve import keep_reserves
+from rackward.controllers.scheduler.restarts import size_hosts_jobs
 from rackward.controllers.scheduler.spares import open_spares
 from rackward.events import decisions as d
 from rackward.events.reasons import because
@@ -49,6 +50,8 @@ class Scheduler:
             own = [job for job in arrivals if job.pool == pool.name]
             if own or changes.has_pool(pool.name):
                 _place_queue(self._placer(cluster, pool), own, self._reviewed, now, outcome)
+                if cluster.to_size and not outcome.groups:
+                    size_hosts_jobs(cluster, pool, now, outcome)
         return outcome
 
 
@@ -93,7 +96,9 @@ def _place_queue(
         outcome.add_each(open_spares(cluster, pool, result.opened))
         for job, nodes in result.placed:
             if job.id in growing:
-                outcome.add(plan_growth(draft, cluster.jobs[job.id], nodes, result.ruled_out[job.id]))
+                outcome.add(
+                    plan_growth(cluster, cluster.jobs[job.id], nodes, len(nodes), result.ruled_out[job.id])
+                )
                 continue
             why = because("packed" if job.gpus and draft.reason != "scattered" else draft.reason)
             if len(nodes) < job.spec.nodes:

@@ -1,7 +1,7 @@
 """A shrunken job waits in the queue for the slices that it lacks. It takes only nodes that are free."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from rackward.events.roles import one_role
 from rackward.placement.draft import Draft
 from rackward.placement.growth import grows_from, loses_no_work
 from rackward.placement.outcome import Outcome
+from rackward.state.cluster import Cluster
 from rackward.state.index.queue import Need, need_of
 from rackward.state.records import Job, Queued
 
@@ -20,7 +21,7 @@ def missing_slices(draft: Draft, now: float, outcome: Outcome) -> Iterator[Job]:
     """For each job that should grow now, a waiting job of the slices that fit, or else of one."""
     cluster = draft.cluster
     for job in cluster.in_order(cluster.shrunk):
-        if job.pool != draft.pool.name or not job.resizable or not _runs_undisturbed(job):
+        if job.pool != draft.pool.name or not job.resizable or not runs_undisturbed(job):
             continue
         if not loses_no_work(job, now):
             continue
@@ -34,7 +35,7 @@ def room_to_grow(draft: Draft, job: Job, now: float) -> int:
     return draft.capacity(need_of(as_waiting(draft, job, job.spec.asked - job.spec.nodes, now))) * job.slice
 
 
-def _runs_undisturbed(job: Job) -> bool:
+def runs_undisturbed(job: Job) -> bool:
     busy = job.lost or job.stop or job.plans or job.exit or job.training.stall or job.terms.not_running
     return job.settled and job.observed.whole and not (busy or job.observed.elsewhere)
 
@@ -63,10 +64,12 @@ def most_that_fits(draft: Draft, job: Job, need: Need) -> Need:
     return replace(need, nodes=draft.capacity(replace(need, nodes=job.spec.nodes)) * need.slice)
 
 
-def plan_growth(draft: Draft, job: Job, nodes: tuple[str, ...], lost: list[Alternative]) -> d.PlanStarted:
+def plan_growth(
+    cluster: Cluster, job: Job, nodes: tuple[str, ...], added: int, lost: Sequence[Alternative] = ()
+) -> d.PlanStarted:
     """It keeps the nodes until the job has saved. No stop is ordered yet, and most jobs need none."""
-    why = because("room_to_grow", added=len(nodes), missing=job.spec.asked - job.spec.nodes)
-    name, moves = f"{draft.cluster.seq}-{nodes[0]}", (d.Move("grow", job.id, job.spec.nodes, nodes),)
+    why = because("room_to_grow", added=added, missing=job.spec.asked - job.spec.nodes)
+    name, moves = f"{cluster.seq}-{nodes[0]}", (d.Move("grow", job.id, job.spec.nodes, nodes),)
     return d.PlanStarted(
         name, "grow", job.id, moves, (job.id,), cause=job.observed.ref, reason=why, alternatives=tuple(lost)
     )

@@ -115,6 +115,8 @@ def _terms(cluster: Cluster, fact: f.JobChanged) -> None:
     if fact.terms.not_running != job.terms.not_running:
         end_stall(cluster, job)
     job.terms, job.terms_revision = fact.terms, fact.revision
+    if fact.terms.min_nodes and not (job.spec.min_nodes or job.spec.roles):
+        job.spec = replace(job.spec, min_nodes=min(fact.terms.min_nodes, job.spec.nodes))
     classify(job, cluster.pool_of(job).policy)
     _time_missing_ranks(cluster, job)
     cluster.changes.nodes.update(job.occupied, filter(None, job.nodes))

@@ -57,6 +57,7 @@ def occupy(cluster: Cluster, job: Job, names: Iterable[str | None]) -> None:
 def occupy_only(cluster: Cluster, job: Job, names: Sequence[str | None]) -> None:
     if names and job.terms.standbys:
         names = [*names, *job.terms.standbys]
+    names = names or job.kept
     occupied, nodes, job_id = job.occupied, cluster.nodes, job.id
     if left := occupied.keys() - names:
         cluster.changes.nodes |= left

@@ -17,6 +17,7 @@ from rackward.state.fold.intent import (
     expire_avoided,
     lose,
     lose_rank,
+    occupy,
     occupy_only,
     raise_generation,
     rearrange,
@@ -41,6 +42,8 @@ def fold_job(cluster: Cluster, event: d.JobDecision, ref: str) -> None:
         if type(before) is not Submitted:  # which holds nothing yet
             vacate(cluster, job)
         job.state = _new_record(phase, before, event)
+        if isinstance(before, Queued) and before.kept and job.settled:
+            occupy_only(cluster, job, job.observed.nodes)
     match event:
         case d.JobAdmitted():
             _admit(cluster, job, before, event, ref)
@@ -174,7 +177,10 @@ def _requeue(
         # The report of its start may have come just ahead of this decision.
         job.observed.elsewhere |= job.settled and job.observed.whole
     expire_avoided(cluster, job)
-    _set_size(cluster, job, job.spec.asked)
+    size = event.size if isinstance(event, d.JobRequeued) else None
+    if size and size != job.spec.nodes and isinstance(before, Placed):
+        cluster.count("shrinks" if size < job.spec.nodes else "growths")
+    _set_size(cluster, job, size or job.spec.asked)
     if job.exit is not None and job.exit.outcome in ("requeued", "failed" if may_crash else ""):
         job.exit = None
     cluster.changes.fleet = True  # racks may have gone while it ran
@@ -184,6 +190,12 @@ def _requeue(
             raise_generation(cluster, job)
         if may_crash:
             job.intent.restarted = job.intent.generation
+    if isinstance(event, d.JobRequeued) and event.keeps:
+        job.state = Queued(front=job.at_front, kept=event.keeps, ready_at=cluster.time if size else None)
+        occupy(cluster, job, event.keeps)
+        cluster.changes.nodes.update(event.keeps)
+        if not isinstance(before, Placed):
+            raise_generation(cluster, job)
 
 
 def _end(cluster: Cluster, job: Job, event: d.JobEnded | d.JobRejected) -> None:

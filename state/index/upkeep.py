@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rackward.events.jobs import Kin
+from rackward.events.jobs import NO_ROOM_FOR_STANDBYS, Kin
 from rackward.state.cluster import Changes, Cluster
 from rackward.state.index.queue import need_of
 from rackward.state.index.rooms import Room, Seat
@@ -67,6 +67,7 @@ def _index_job(cluster: Cluster, job: Job, changes: Changes) -> None:
     _set_member(cluster.moved, job.id, phase == "placed" and job.stop_history != StopHistory())
     _set_member(cluster.broken, job.id, job.lost)
     _set_member(cluster.shrunk, job.id, phase == "placed" and job.spec.full_nodes)
+    _set_member(cluster.to_size, job.id, job.kept or (job.terms.requeues and _seeks_other_size(job)))
     training = job.training
     _set_member(cluster.stepping, job.id, training.step is not None and job.observed.nodes)
     hangs = training.stall or training.mended or (job.stop and not job.stop.plans)
@@ -102,9 +103,15 @@ def _index_replica(cluster: Cluster, job: Job) -> None:
         cluster.services.setdefault(name, set()).add(job.id)
 
 
+def _seeks_other_size(job: Job) -> bool:
+    if job.phase == "queued":
+        return job.resizes_by_requeue and job.terms.blocked_by in ("resources", NO_ROOM_FOR_STANDBYS)
+    return job.resizes_by_requeue and bool(job.nodes and job.terms.launcher and job.spec.full_nodes)
+
+
 def _waits(job: Job) -> bool:
     """Whether a queued job is in line for nodes now."""
-    if job.plans or job.exit or job.observed.elsewhere or job.not_before is not None:
+    if job.plans or job.exit or job.observed.elsewhere or job.not_before is not None or job.kept:
         return False
     return job.wants_nodes and (job.spec.placed_by_rackward or job.settled)
 
