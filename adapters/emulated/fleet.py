@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rackward.adapters.base.watching import REPEAT_EVERY
 from rackward.adapters.emulated.memos import duration_of, keeps_state
 from rackward.adapters.emulated.physics import Physics, Showing
-from rackward.adapters.emulated.watcher import next_report, stall_reports, steps_until
+from rackward.adapters.emulated.watcher import launcher_mends, next_report, stall_reports, steps_until
 from rackward.adapters.emulated.workload import Hang, Workload
 from rackward.events.facts import (
     Fact,
@@ -45,6 +45,7 @@ class Fleet:
         self.faults_hit_foreign_jobs = True
         self.reports_stalls = True
         self.resizes = True  # False: a job keeps the size that it starts at, until it is requeued
+        self.acting_pools: set[str] = set()  # where a job's launcher may mend a hang
         self.memos: dict[str, Memo] = {}  # the log's, as far as their hangs have been played
         self.needed_slices: dict[str, Roles] = {}  # by job, where it runs best on other slices than it has
         self.jobs: dict[str, Workload] = {}
@@ -202,6 +203,9 @@ class Fleet:
             if not job.saving:
                 self.proceed(job, now)
                 self._watch_at(now + 1 / job.rate, job)  # a step ends the stall, so it is told at once
+        elif job.pool in self.acting_pools and launcher_mends(job, hang.reports[0][1]):
+            self.outbox.append(replace(hang.reports[0][1], mended=True))
+            self.put_on(job, job.nodes, now)
         else:
             self.outbox.append(report := hang.reports.pop(0)[1])
             if not hang.reports:

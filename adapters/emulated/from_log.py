@@ -23,6 +23,7 @@ def follow_log(host: Host, cluster: Cluster, changes: Changes, now: float) -> No
         fleet.pool_of_rack = dict(cluster.pool_of_rack)
         fleet.restart_times = {name: pool.policy.restart_time for name, pool in cluster.pools.items()}
         fleet.gpus_per_node = {name: pool.policy.gpus_per_node for name, pool in cluster.pools.items()}
+    fleet.acting_pools = {name for name, pool in cluster.pools.items() if pool.acts}
     # An operator's verdict is the fault itself here.
     judged = [
         name for name in changes.nodes if (cluster.nodes[name].pinned == "failed") != (name in fleet.down)

@@ -183,11 +183,11 @@ class Host:
 
     def _obstacles(self, job: Workload, intent: JobIntent) -> dict[str, str]:
         """The nodes that do not take the job, and why."""
-        found = {}
+        found, own = {}, set(job.nodes)
         for node in filter(None, intent.nodes):
-            if not self.fleet.has_room(job, node):
+            if self.fleet.on_node.get(node) != (job,) and not self.fleet.has_room(job, node):
                 found[node] = f"{node} is in use"
-            elif node not in job.nodes and (node in self.fleet.down or node not in self.fleet.rack_of):
+            elif node not in own and (node in self.fleet.down or node not in self.fleet.rack_of):
                 found[node] = f"{node} is down"
         return found
 

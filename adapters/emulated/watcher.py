@@ -2,11 +2,11 @@
 
 from math import ceil
 
-from rackward.adapters.emulated.memos import checkpoint_interval_of
+from rackward.adapters.emulated.memos import checkpoint_interval_of, keeps_state
 from rackward.adapters.emulated.physics import Physics
 from rackward.adapters.emulated.workload import Hang, Workload
 from rackward.events.facts import JobStalled, ProgressSeen
-from rackward.events.progress import Culprit, Evidence, Passed, StepAt
+from rackward.events.progress import Culprit, Evidence, Passed, StepAt, hang_reason
 
 _LEAST_GAP = 60.0  # between reports of checkpoints, in steps
 _JUST_BEFORE = 0.001  # a step that ends as the job is interrupted must not seem to come after that
@@ -74,6 +74,14 @@ def stall_reports(job: Workload, hang: Hang, physics: Physics) -> list[tuple[flo
         reports.append(JobStalled(job.id, seen, evidence=Evidence(culprit)))
     reports.append(JobStalled(job.id, limit, passed=passed, evidence=Evidence(culprit)))
     return [(hang.since + report.ago, report) for report in reports]
+
+
+def launcher_mends(job: Workload, report: JobStalled) -> bool:
+    """A job that keeps its state runs under `launch`, which restarts the culprit of a hang and no other."""
+    named = report.evidence is not None and report.evidence.culprit is not None
+    if not (named and keeps_state(job.spec) and job.terms.repair == "rank") or job.saving:
+        return False
+    return hang_reason(report.passed, report.evidence, job.spec.restart_safe, job.saved > 0) is not None
 
 
 def _step(work: float) -> int:
