@@ -10,6 +10,7 @@ from benchmarks.lab import LabError
 from benchmarks.parts import (
     agent,
     backlog,
+    carry_on,
     churn,
     crowd,
     defrag,
@@ -43,6 +44,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "churn": churn.measure,
     "defrag": defrag.measure,
     "goodput": goodput.measure,
+    "carry-on": carry_on.measure,
     "risk": risk.measure,
     "growth": growth.measure,
     "speed": speed.measure,
@@ -76,7 +78,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
             rows.append(row if options.length == 1 else replace(row, met=None))
     print(render(rows))
     print()
-    if {"backlog", "week", "weeks", "churn", "defrag", "goodput", "risk", "growth", "speed"} & set(parts):
+    simulated = (
+        "backlog",
+        "week",
+        "weeks",
+        "churn",
+        "defrag",
+        "goodput",
+        "carry-on",
+        "risk",
+        "growth",
+        "speed",
+    )
+    if set(simulated) & set(parts):
         print("The rows that name a scenario are simulated.")
     if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "agent"} & set(parts):
         print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
