@@ -7,6 +7,8 @@ import json
 from collections import defaultdict
 from math import inf
 
+_END_A_HOLD = ("job_placed", "job_adopted", "job_resized", "job_requeued", "job_ended", "job_rejected")
+
 
 class BrokenError(AssertionError):
     pass
@@ -54,7 +56,11 @@ class Checker:
                 users[node].append(job)
         for node, jobs in users.items():
             require(self.may_share(jobs), "Exclusive", f"{node} is given to {jobs}")
-        for job, rank in given:
+        self.are_local(given)
+
+    def are_local(self, given):
+        while given:
+            job, rank = given.pop()
             ranks = [self.nodes[job][each] for each in self.slice_with(job, rank)]
             require(len({self.rack[node] for node in ranks if node}) == 1, "Local", f"{job} has {ranks}")
 
@@ -72,9 +78,16 @@ class Checker:
     def slice_with(self, job, rank):
         return next(ranks for ranks in self.slices(job) if rank in ranks)
 
+    def sizes(self, job):
+        """The numbers of nodes that it may be given."""
+        spec = self.specs[job]
+        less = range(spec["min_nodes"], spec["nodes"]) if "min_nodes" in spec else ()
+        return [*(size for size in less if size % spec["slice"] == 0), spec["nodes"]]
+
     def fits(self, job, room):
-        """By the largest slice first, which is enough to show that it does."""
-        for size in sorted(map(len, self.slices(job)), reverse=True):
+        """At its least size, and by the largest slice first, which is enough to show that it does."""
+        least = (ranks for ranks in self.slices(job) if ranks.start < self.sizes(job)[0])
+        for size in sorted(map(len, least), reverse=True):
             if (rack := next((at for at, nodes in enumerate(room) if nodes >= size), None)) is None:
                 return False
             room = [nodes - size * (at == rack) for at, nodes in enumerate(room)]
@@ -97,6 +110,9 @@ class Checker:
             self.proofs.decision(event, self.mode == "enforce" and not (self.ever_let_go or has_job))
         if kind in ("job_placed", "node_swapped", "slice_moved"):
             given += self.grant(event, seen, stopped)
+        elif kind == "job_resized" and not event.get("by_host"):
+            self.are_local(given)  # before its ranks are numbered afresh
+            given += self.resize(event, seen, stopped)
         elif kind == "policy_set":
             self.ever_let_go |= self.mode == "enforce" != event["settings"]["mode"]
             self.policy, self.mode = event["settings"]["policy"], event["settings"]["mode"]
@@ -133,13 +149,13 @@ class Checker:
             self.specs[job] |= {
                 key: event[key] for key in ("kind", "slice", "priority", "restart_safe") if key in event
             }
-        elif kind == "job_adopted":
+        elif kind in ("job_adopted", "job_resized"):
             self.nodes[job] = [None if name in self.failed else name for name in event["nodes"]]
             if None in self.nodes[job]:
                 self.hit.add(job)  # the verdict came before the job was seen
         elif kind in ("job_ended", "job_rejected", "job_requeued", "placement_withdrawn"):
             self.vacate(event)
-        elif kind == "job_hung":
+        elif kind == "job_hung" and not event.get("by_launcher"):
             acts = self.mode == "enforce" and not self.paused and self.specs[job]["kind"] != "foreign"
             require(acts, "Hands off", f"{job} is stopped for a hang")
             self.hung.add(job)
@@ -160,7 +176,7 @@ class Checker:
             self.reserve = event["racks"]
         elif kind in ("nodes_held", "hold_released"):
             self.hold = job if kind == "nodes_held" else None
-        if kind in ("job_placed", "job_adopted", "job_ended", "job_rejected") and self.hold == job:
+        if kind in _END_A_HOLD and self.hold == job:
             self.hold = None
 
     def stopped(self):
@@ -185,20 +201,42 @@ class Checker:
                 self.specs[job].get("kind", "placed") == "placed", "Hosted", f"{job} is the host's to reject"
             )
 
-    def grant(self, event, seen, stopped):
-        job, first = event["job"], event.get("rank", 0)
-        spec, names = self.specs[job], event.get("nodes") or [event["new"]]
+    def may_have(self, job, names, seen, stopped):
+        spec = self.specs[job]
         require(self.mode == "enforce" and spec["kind"] != "foreign", "Hands off", f"{job} is given nodes")
         require(not self.paused or job in stopped, "Pause", f"{job} is given nodes during a pause")
         for name in names:
             require(name not in self.unhealthy and not self.silent, "Healthy", f"{job} is given {name}")
             there = {other.id for other in self.fleet.on_node.get(name, ()) if self.was_known(other, seen)}
             require(self.may_share({job, *there}), "Exclusive", f"{job} is given {name}, which runs {there}")
+
+    def resize(self, event, seen, stopped):
+        job, new = event["job"], list(event["nodes"])
+        old = self.nodes.get(job, [])
+        require(0 < len(old) == event["was"] != len(new), "Size", f"{job} has {old}: {event}")
+        require(len(new) in self.sizes(job), "Size", f"{job} is resized to {new}")
+        self.may_have(job, new[len(old) :], seen, stopped)
+        before, after = (
+            [own[r.start : r.stop] for r in self.slices(job) if r.start < len(own)] for own in (old, new)
+        )
+        if len(new) > len(old):
+            require(new[: len(old)] == old and all(new), "Size", f"{job} grows from {old} to {new}")
+        else:
+            require(all(ranks in before for ranks in after), "Size", f"{job} shrinks from {old} to {new}")
+            dropped = [ranks for ranks in before if ranks not in after]
+            require(not any(map(all, dropped)), "Minimal repair", f"{job} loses a whole slice of {dropped}")
+        self.nodes[job] = new
+        return [(job, rank) for rank in range(len(old), len(new))]
+
+    def grant(self, event, seen, stopped):
+        job, first = event["job"], event.get("rank", 0)
+        spec, names = self.specs[job], event.get("nodes") or [event["new"]]
+        self.may_have(job, names, seen, stopped)
         if event["type"] == "job_placed":
             require(job not in self.nodes and job not in self.ended, "Once", f"{job} is placed again")
-            require(len(set(names)) == spec["nodes"], "Whole", f"{job} is given {names}")
+            require(len(set(names)) == len(names) in self.sizes(job), "Whole", f"{job} is given {names}")
             self.nodes[job] = list(names)
-            small = spec.get("restart_safe") and spec["nodes"] <= self.policy["spares"]
+            small = spec.get("restart_safe") and len(names) <= self.policy["spares"]
             on_reserve = not stopped and any(self.rack[name] in self.reserve for name in names)
             require(small or not on_reserve, "Reserve", f"{job} is no borrower, and is given {names}")
         else:
@@ -222,8 +260,11 @@ class Checker:
         self.plans[event["plan"]] = event
         owner = self.specs[event["job"]]
         own = sum(len(move["nodes"]) for move in event["moves"] if move["job"] == event["job"])
-        enough = own > 0 if event["job"] in self.nodes else own == owner["nodes"]
+        enough = own > 0 if event["job"] in self.nodes else own in self.sizes(event["job"])
         require(enough, "Purpose", f"the plan does not start or repair {event['job']}")
+        if event["purpose"] == "grow" or any(move["how"] == "grow" for move in event["moves"]):
+            others = {*event["stops"], *(move["job"] for move in event["moves"])} - {event["job"]}
+            require(not others, "Growth", f"{event['job']} grows at the cost of {others}")
         for job in event["stops"]:
             spec = self.specs[job]
             if job != event["job"] or event["purpose"] == "drain":
@@ -234,7 +275,9 @@ class Checker:
                     spec.get("priority", 0) <= owner.get("priority", 0), "Consent", f"{job} outranks the plan"
                 )
             if event["purpose"] == "reclaim":
-                require(spec["nodes"] <= self.policy["spares"], "Consent", f"{job} is no borrower")
+                require(
+                    len(self.nodes.get(job, ())) <= self.policy["spares"], "Consent", f"{job} is no borrower"
+                )
         for move in event["moves"] if event["purpose"] == "reclaim" else ():
             tenants = {job for job, nodes in self.nodes.items() if move["nodes"][0] in nodes}
             require(tenants <= {*event["stops"]}, "Purpose", f"a reclaim stops only some of {tenants}")
@@ -277,10 +320,19 @@ class Checker:
                     yield f"{job} has nodes and makes no progress"
                 if spec.get("kind") != "foreign" and on != self.nodes.get(job):
                     yield f"{job} is on {on}, and meant to be on {self.nodes.get(job)}"
+                if len(on) < spec["nodes"] and self.may_grow(work) and spec["slice"] <= max(room, default=0):
+                    yield f"{job} has {len(on)} nodes, and does not grow"
             elif job in self.nodes or (work and work.state == "held" and spec.get("kind") == "hosted"):
                 yield f"{job} is held"
             elif spec.get("kind", "placed") == "placed" and self.mode == "enforce" and self.fits(job, room):
                 yield f"{job} fits and does not run"
+
+    def may_grow(self, work):
+        """Whether it can without losing work: it carries on, or it may be stopped and will have saved."""
+        spec = self.specs[work.id]
+        if "min_nodes" not in spec or self.mode != "enforce" or spec["kind"] == "foreign":
+            return False
+        return work.terms.carries_on or (work.terms.stoppable and spec.get("restart_safe"))
 
     def leftovers(self):
         yield from self.unrest()

@@ -12,6 +12,7 @@ from support.scenario import job_spec
 
 SHAPES = [(1, 1), (1, 1), (1, 1), (2, 2), (2, 1), (3, 3), (4, 4), (4, 4), (4, 4), (4, 2), (8, 4)]
 ROLES = [((1, 1), (4, 4)), ((2, 2), (4, 4)), ((3, 3), (2, 1)), ((4, 4), (2, 2), (1, 1))]
+LEAST_SIZES = {(8, 4): 4, (12, 4): 4, (16, 4): 5, (6, 3): 3, (6, 2): 2, (8, 2): 5, (4, 1): 2}
 WEIGHTS = {
     "submit": 30,
     "submit_parts_of_a_node": 10,
@@ -41,6 +42,7 @@ WEIGHTS_WITH_A_TEST = {
     "operator_tests": 3,
     "rack_is_maintained": 2,
 }
+WEIGHTS_WITH_LEAST_SIZES = {"submit": 15, "submit_with_a_least_size": 12, "slice_is_lost": 16}
 
 
 class Mishaps:
@@ -53,6 +55,9 @@ class Mishaps:
         self.weights = {name: weight * self.random.choice([0, 1, 1, 2]) for name, weight in WEIGHTS.items()}
         self.weights["submit"] = WEIGHTS["submit"]
         self.weights |= WEIGHTS_WITH_A_TEST if run.table else {}
+        self.weights |= WEIGHTS_WITH_LEAST_SIZES if run.has_least_sizes else {}
+        if run.has_least_sizes:
+            self.submit_with_a_least_size()  # while it can still start at its full size
 
     def happen(self):
         self.run.machine.flush()
@@ -67,7 +72,22 @@ class Mishaps:
         for _ in range(self.random.randint(1, 4)):
             self.submit(shape=(1, 1), gpus=self.random.choice([1, 1, 1, 2, 3]))
 
-    def submit(self, kind=None, shape=None, gpus=None):
+    def submit_with_a_least_size(self):
+        shape, least = self.random.choice(list(LEAST_SIZES.items()))
+        figures = {"checkpoint_interval": 60.0, "keeps_state": self.random.choice([0.0, 1.0])}
+        figures |= self.random.choice([{"duration": 900.0}, {}])
+        self.submit(shape=shape, min_nodes=least, emulated=figures)
+
+    def slice_is_lost(self):
+        """More of a rack than its spares can mend, and often too little for an incident."""
+        jobs = [job for job in self.fleet.jobs.values() if job.spec.min_nodes and any(job.nodes)]
+        for job in self.random.sample(jobs, min(len(jobs), 1)):
+            own = self.random.choice([node for node in job.nodes if node])
+            spares = [node for node in self.fleet.racks[self.fleet.rack_of[own]] if node not in job.nodes]
+            for node in [*spares[: self.random.choice([1, 2])], own]:
+                self.node_breaks(node)
+
+    def submit(self, kind=None, shape=None, gpus=None, **more):
         random, kind = self.random, kind or self.random.choice(self.kinds)
         parts = [shape] if shape else random.choice([*([each] for each in SHAPES), *ROLES])
         roles = tuple(Role(f"r{number}", *part) for number, part in enumerate(parts))
@@ -87,6 +107,7 @@ class Mishaps:
             checkpoint_interval=60,
             progress=random.random() < 0.5,
         )
+        spec = replace(spec, **more)
         self.jobs.append(job_id(name, str(len(self.jobs))))
         if kind == "placed":
             self.run.ask(f.JobSubmitted(self.jobs[-1], spec))

@@ -82,6 +82,7 @@ class Run:
         self.settings = Settings(mode="observe" if random.random() < 0.1 else "enforce", policy=policy)
         self.test, self.table = HostileTest(seed, weather, fleet), TABLE if seed % 4 == 3 else None
         self.settings = replace(self.settings, validation=self.table and self.table.settings)
+        self.has_least_sizes = seed % 3 == 1
         self.checker = Checker(host, ProofChecker(self.test))
         self.machine = HostileHost(host, weather, lambda intent: self.judge(self.checker.intent, intent))
         self.store = Store(weather, self.stored)
