@@ -196,12 +196,14 @@ class JobExited(JobReport, frozen=True):
 
 
 class RanksLaunched(BaseFact, frozen=True):
-    """`launch --job` has carried out this generation. The last launcher to speak has the job."""
+    """`launch` has carried out this generation. The first launcher in the highest epoch has the job."""
 
     job: JobId
     launcher: Name
     generation: Counter
     state: LaunchState
+    epoch: Counter = 0  # it rises with each takeover. In epoch 0, the last launcher to speak has the job.
+    command: Annotated[str, Meta(max_length=64)] = ""  # a digest, which a launcher needs to take over
 
 
 class ProgressSeen(BaseFact, frozen=True):

@@ -94,7 +94,11 @@ def launch(
     ] = 3,
     name: Annotated[
         str | None,
-        Option("--name", metavar="NAME", help="The job's name in the log. By default, launch-PID."),
+        Option(
+            "--name",
+            metavar="NAME",
+            help="The job's name in the log, by default launch-PID. Run it twice for a backup.",
+        ),
     ] = None,
     no_server: Annotated[bool, Option("--no-server", help="Do not look for a Rackward server.")] = False,
 ) -> None:
@@ -136,15 +140,12 @@ def launch(
             checkpoint_time=Policy().checkpoint_time if saves_on and saves_in is None else saves_in,
         ),
         watch=_watch(progress, hang_after, max_restarts),
+        named=name is not None,
     )
     if job is not None:
         raise typer.Exit(asyncio.run(setup.follow(request, server.find)))
-    link = None
-    if not no_server and _has_server(server):
-        from rackward.node.launch.server import Link  # NATS takes a while to import
-
-        link = Link(server.find)
-    raise typer.Exit(asyncio.run(setup.launch(request, link)))
+    find = server.find if not no_server and _has_server(server) else None
+    raise typer.Exit(asyncio.run(setup.launch(request, find)))
 
 
 def _watch(progress: str | None, hang_after: str | None, max_restarts: int) -> setup.WatchFlags | None:

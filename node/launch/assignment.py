@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 from collections.abc import Callable
 
 from rackward.adapters.base.waiting import wait_at_most
@@ -13,19 +12,22 @@ from rackward.node.launch.log_connection import keep_following
 from rackward.node.launch.outbox import Outbox
 from rackward.node.launch.rank_table import STARTING
 from rackward.node.launch.server import SOURCE
+from rackward.node.launch.tenure import Tenure
 from rackward.runtime.log.client import FindServer
 from rackward.runtime.log.follower import Log
 from rackward.runtime.log.requests import who
+from rackward.state.cluster import Changes
 from rackward.state.records import Job
 
 _WRITE_TIME = 10.0
 
 
 class Assignment:
-    def __init__(self, find: FindServer, log: Log, job: str, beat: float) -> None:
+    def __init__(self, find: FindServer, log: Log, tenure: Tenure, beat: float) -> None:
         """It repeats its last answer after `beat` seconds, or the backend would count it as dead."""
-        self._find, self.log, self.id, self._beat = find, log, job, beat
-        self.token = secrets.token_hex(8)
+        self._find, self.log, self.id, self._beat = find, log, tenure.job, beat
+        self._tenure, tenure.log = tenure, lambda: self.log
+        self.may_wait = True  # for a server that is away before it has taken a report
         self.on_change: Callable[[], None] = lambda: None
         self._now = asyncio.get_running_loop().time
         self._unsent: list[f.Fact] = []
@@ -44,11 +46,6 @@ class Assignment:
         return self._sent_at > -math.inf
 
     @property
-    def taken_over(self) -> bool:
-        launch = self.job.observed.launch if self.job else None
-        return self._claimed and launch is not None and launch.launcher != self.token
-
-    @property
     def in_touch(self) -> bool:
         """If not, its nodes may have gone to another job, whose ranks a new step would kill."""
         return self._now() < self._sent_at + self._beat + _WRITE_TIME
@@ -56,8 +53,12 @@ class Assignment:
     def send_from(self, outbox: Outbox) -> None:
         self._outbox, outbox.on_urgent = outbox, self._to_send.set
 
+    @property
+    def is_anothers(self) -> bool:
+        return bool(self._tenure.lost)
+
     def answer(self, generation: int, state: f.LaunchState) -> None:
-        self._answer = f.RanksLaunched(self.id, self.token, generation, state)
+        self._answer = self._tenure.launched(generation, state)
         self._unsent.append(self._answer)
         self._sent.clear()
         self._to_send.set()
@@ -77,12 +78,18 @@ class Assignment:
 
     async def _on_connect(self, log: Log) -> None:
         self.log = log
-        log.listen(lambda changes: self.on_change() if self.id in changes.jobs else None)
+        log.listen(self._notice)
         self.on_change()
         await self._send(log)
 
+    def _notice(self, changes: Changes) -> None:
+        if self.id in changes.jobs:
+            if self._answer is not None:
+                self._tenure.is_named_in(self.log.cluster)
+            self.on_change()
+
     def _on_disconnect(self, error: RackwardError) -> None:
-        if not self._claimed:
+        if not (self._claimed or self.may_wait):
             raise error
 
     def _new_terms(self) -> list[f.Fact]:
@@ -96,7 +103,7 @@ class Assignment:
         while True:
             self._to_send.clear()
             facts = list(self._unsent)
-            if self._answer is not None and not self.taken_over:
+            if self._answer is not None and await self._tenure.may_report(log):
                 repeated = [] if self._answer in facts else [self._answer]
                 with self._outbox.taken(self.id) as progress:
                     await log.report(SOURCE, [*progress, *self._new_terms(), *facts, *repeated], who())

@@ -22,10 +22,13 @@ from rackward.node.launch.shape import uprooted
 from rackward.node.launch.slurm import Allocation
 from rackward.node.launch.standbys import PROBES_AT_ONCE, Standbys
 from rackward.node.launch.step_group import StepGroup
+from rackward.node.launch.succession import Succession, Turn
 from rackward.node.launch.watch import Hang, Watch, Watching
+from rackward.runtime.tasks import tasks
 
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 PASSING = (signal.SIGUSR1, signal.SIGUSR2)
+NO_STANDBY = 75  # EX_TEMPFAIL: the same command may work on other nodes
 NO_PROGRESS = 76
 
 _UNREACHABLE = "launch:unreachable"
@@ -87,7 +90,24 @@ class Launch:
         self._habits = Habits(group, table, self._watch)
         ask = None if rules.checkpoint_time is None else self._ask_before_growing
         self._growth = Growth(group, table, self._standbys, self._habits, ask)
+        self._succession: Succession | None = None
         table.on_change = group.wakeup.set
+
+    async def run_turn(self, turn: Turn) -> int:
+        """As `run`, for a job that other launchers may have too. It raises if it is taken over."""
+        self._succession = Succession(turn, self._group, self._table, lambda: self.leaving)
+        async with tasks() as start:
+            start(self._succession.keep())
+            return await self.run()
+
+    async def _inherit(self) -> bool:
+        """Whether it has taken over from an earlier launcher."""
+        if not self._succession or not (note := await self._succession.inherit()):
+            return False
+        self.leaving |= note.leaving
+        self._habits.joined.update(self._group.steps.values())
+        self._watch_start()
+        return True
 
     def on_signal(self, number: int) -> None:
         if number == self._rules.checkpoint_signal and not self.leaving:
@@ -107,6 +127,7 @@ class Launch:
             if not self._signals:
                 return work.result()
             work.cancel()
+            self._group.conclude(128 + self._signals[0])
             return await self._wait_for_ranks(128 + self._signals[0])
         finally:
             work.cancel()
@@ -122,8 +143,10 @@ class Launch:
         try:
             status = await self._work()
         except NoStandbyError:
+            self._group.conclude(NO_STANDBY)
             await self._group.end_ranks()
             raise
+        self._group.conclude(status)
         await self._group.end_ranks()
         return status
 
@@ -147,7 +170,8 @@ class Launch:
 
     async def _work(self) -> int:
         group, table = self._group, self._table
-        await self._begin()
+        if not await self._inherit():
+            await self._begin()
         while True:
             group.wakeup.clear()
             if table.cancelled:
@@ -231,7 +255,6 @@ class Launch:
     async def _give_up(self, hang: Hang) -> int:
         """Its ranks get no time to end, since they hang."""
         tell(f"the job hangs ({hang.why}) and has used up --max-restarts with no new step, so it ends")
-        await self._group.end_ranks()
         return NO_PROGRESS
 
     def _is_gone(self, rank: int) -> bool:

@@ -15,7 +15,7 @@ from rackward.node.launch.supervisor import LONGEST_MESSAGE, MARK
 _CHUNK = 64 * 1024
 _LINGER = 0.5  # how long a part of a line waits for its end; with labels, this is only for progress bars
 _MESSAGES = (
-    rb"alive [0-9]{1,12}\.[0-9]{2}|woke|saved|killed|exit [0-9]{1,3}"
+    rb"alive [0-9]{1,12}\.[0-9]{2}|woke|saved|killed|deposed|exit [0-9]{1,3}"
     rb"|told [^\r\n]{0,80}|found [0-9]{1,9} [A-Za-z0-9+/=]{0,800}"
 )
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")

@@ -37,19 +37,24 @@ class PlacedLaunch(Launch):
             status = await super().run()
             return status
         finally:
-            self._assignment.answer(max(self._answered, 0), "failed" if status else "finished")
-            await wait_at_most(_LAST_REPORT, self._assignment.sent())
+            if not self._assignment.is_anothers:
+                self._assignment.answer(max(self._answered, 0), "failed" if status else "finished")
+                await wait_at_most(_LAST_REPORT, self._assignment.sent())
 
     async def _work(self) -> int:
         group, assignment = self._group, self._assignment
-        # Before anything runs, so that the backend waits for this launcher from the first process on.
-        assignment.answer(0, "stopped")
-        await assignment.sent()
+        last = assignment.job.observed.launch if assignment.job else None
+        if self._succession and self._succession.inherits:
+            assignment.answer(last.generation if last else 0, "running")
+            await self._inherit()
+        else:
+            # Before anything runs, so that the backend waits for this launcher from the first process on.
+            assignment.may_wait = False
+            assignment.answer(0, "stopped")
+            await assignment.sent()
         while True:
             group.wakeup.clear()
             job, cluster = assignment.job, assignment.log.cluster
-            if assignment.taken_over:
-                return await self._stop("another launcher has taken the job over", 1)
             if job is None or job.phase == "ended":
                 status = await self._stop(
                     f"the job has ended: {job.reason if job else ''}", 128 + signal.SIGTERM

@@ -91,6 +91,13 @@ class RankTable:
         self.away += lost
         self._revise()
 
+    def restore(self, ranks: Sequence[str], standbys: Sequence[str]) -> None:
+        """As an earlier launcher has left it."""
+        kept = {*ranks, *standbys}
+        self.away = [node for node in (*self.nodes, *self.away) if node not in kept]
+        self.ranks, self.standbys = list(ranks), list(standbys)
+        self._revise()
+
     def add(self, standby: str) -> None:
         self.standbys.append(standby)
         self.away = [node for node in self.away if node != standby]

@@ -14,6 +14,7 @@ from rackward.events.jobs import JobSpec, job_id
 from rackward.node.launch.log_connection import keep_following
 from rackward.node.launch.output import tell
 from rackward.node.launch.rank_table import Health, RankTable, Verdict
+from rackward.node.launch.tenure import Tenure
 from rackward.runtime.log.client import FindServer
 from rackward.runtime.log.follower import Log
 from rackward.runtime.log.requests import who
@@ -24,6 +25,7 @@ from rackward.state.records import Node
 SOURCE = "launch"
 BEAT = 40.0  # the longest that a launcher which has a job in the log is silent: 90 commits an hour
 
+_EPOCH = 10**9  # revisions, so that the log ignores the reports of a launcher that has been taken over
 _FIRST_CONTACT = 5.0
 _LAST_REPORT = 3.0
 _SELF_REPAIRING = {"stoppable": False, "repair": "none", "launcher": "present"}
@@ -36,6 +38,7 @@ class Link:
         self._tried, self._serving = asyncio.Event(), asyncio.Event()
         self._table: RankTable | None = None
         self._spec: JobSpec | None = None
+        self._tenure: Tenure | None = None
         self._hosted = ""
         self._news, self._sending = asyncio.Event(), asyncio.Lock()
         self._job, self._token = "", secrets.token_hex(8)
@@ -62,12 +65,15 @@ class Link:
         await wait_at_most(_FIRST_CONTACT, self._tried.wait())
         return self.log.cluster if self.log else None
 
-    def serve(self, table: RankTable, job: JobSpec | str) -> None:
+    def serve(self, table: RankTable, job: JobSpec | str, tenure: Tenure | None = None) -> None:
         """With a spec, no backend has the job, so it is reported from here. Else it is Slurm's name."""
         spec, self._hosted = (None, job) if isinstance(job, str) else (job, "")
         self._table, self._spec = table, spec
         table.outbox.on_urgent = table.on_revise = self._news.set
         self._job = job_id(spec.name, secrets.token_hex(4)) if spec else ""
+        if tenure:
+            self._tenure, self._job = tenure, tenure.job
+            table.revision += (tenure.keeper.epoch - 1) * _EPOCH
         self._notice(Changes(everything=True))
         self._serving.set()
 
@@ -75,6 +81,8 @@ class Link:
         if self.log is None or (table := self._table) is None:
             return
         cluster = self.log.cluster
+        if self._tenure:
+            self._tenure.is_named_in(cluster)
         job = cluster.jobs.get(self._job) if self._spec else None
         if job and job.outcome == "cancelled" and not table.cancelled:
             table.cancelled = job.reason
@@ -107,6 +115,8 @@ class Link:
             self._job = job.id if job and job.phase != "ended" else ""
         elif self._spec and (known := cluster.jobs.get(self._job)) and known.outcome == "failed":
             self._job = job_id(self._spec.name, secrets.token_hex(4))  # it was cut off, and taken for dead
+            if self._tenure:
+                self._tenure.job = self._job
         return self._job
 
     async def _report(self, log: Log) -> None:
@@ -124,6 +134,8 @@ class Link:
     async def _send(self, log: Log, status: int | None = None) -> None:
         """With `status`, for the last time."""
         async with self._sending:
+            if (tenure := self._tenure) and not await tenure.may_report(log):
+                return
             table, spec, job = self._table, self._spec, self._id_in(log.cluster)
             if table is None or not job or self._exited:
                 return
@@ -140,6 +152,7 @@ class Link:
                         seen,
                     ]
                     beat = f.RanksLaunched(job, self._token, 0, "running")
+                    beat = tenure.launched(0, "running") if tenure else beat
                     facts = [*new_facts(log.cluster, known), *facts, beat]
                 if facts:
                     await log.report(SOURCE, facts, who())

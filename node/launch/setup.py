@@ -1,6 +1,7 @@
 """Builds a launch from the command's flags and from the Slurm allocation or the list of hosts."""
 
 import asyncio
+import os
 import resource
 import signal
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from rackward.events.jobs import JobSpec
 from rackward.events.settings import Policy, Settings
 from rackward.events.sizes import whole_slices
 from rackward.files.hostlist import compress
-from rackward.node.launch.launcher import ENDING, PASSING, Launch, NoStandbyError, Rules
+from rackward.node.launch.launcher import ENDING, NO_STANDBY, PASSING, Launch, NoStandbyError, Rules
 from rackward.node.launch.output import tell
 from rackward.node.launch.racks import racks_in
 from rackward.node.launch.rank_table import RankTable
@@ -25,15 +26,17 @@ from rackward.node.launch.shape import Shape
 from rackward.node.launch.slurm import Allocation, find_allocation
 from rackward.node.launch.step import Work
 from rackward.node.launch.step_group import StepGroup
+from rackward.node.launch.succession import Turn
+from rackward.node.launch.tenure import Tenure
 from rackward.node.launch.watch import Watching
 from rackward.progress.formats import Formats, known_formats
 from rackward.runtime.tasks import tasks
 
 if TYPE_CHECKING:
+    from rackward.node.launch.backup import Backup
     from rackward.node.launch.server import Link
     from rackward.runtime.log.client import FindServer
 
-NO_STANDBY = 75  # EX_TEMPFAIL: the same command may work on other nodes
 _BEAT_IN_LEASES = 4 / 3  # a short lease goes with a short `launcher_timeout`
 
 
@@ -55,10 +58,35 @@ class Request:
     min_slices: int | None
     rules: Rules
     watch: WatchFlags | None
+    named: bool = False  # by its owner, so that a second launcher can ask for the same job
 
 
-async def launch(request: Request, link: "Link | None") -> int:
+async def launch(request: Request, find: "FindServer | None") -> int:
     """The exit status."""
+    _allow_many_files()
+    if find is None:
+        return await _launch(request, None, None)
+    from rackward.node.launch.backup import Backup  # NATS takes a while to import
+    from rackward.node.launch.server import BEAT, Link
+
+    if not request.named or request.hosts is None:
+        return await _launch(request, Link(find), None)
+    backup = Backup(request.name, request.hosts, BEAT)
+    return await backup.take_turns(lambda: _launch(request, Link(find), backup))
+
+
+def _tenure_of(request: Request, job: str) -> Tenure:
+    from rackward.node.launch.backup import key_of
+
+    work, shape = request.work, (request.hosts, request.slice, request.standby, request.min_slices)
+    return Tenure(
+        key_of(job, os.getcwd(), list(work.command), work.lease, work.master_port, *shape),
+        work.lease,
+        work.reach,
+    )
+
+
+async def _launch(request: Request, link: "Link | None", backup: "Backup | None") -> int:
     allocation = await find_allocation() if request.hosts is None else None
     hosts = request.hosts or (allocation.nodes if allocation else ())
     if not hosts:
@@ -79,7 +107,14 @@ async def launch(request: Request, link: "Link | None") -> int:
         owners = JobSpec(
             name=allocation.name if allocation else request.name, nodes=len(table.ranks), **words
         )
-        request = _watched(request, owners, settings)
+        request, turn = _watched(request, owners, settings), None
+        if link is not None and backup is not None:
+            tenure = _tenure_of(request, request.name)
+            tenure.log = lambda: link.log
+            request, turn = (
+                replace(request, work=replace(request.work, tenure=tenure)),
+                await backup.wait(tenure),
+            )
         if link is not None:
             from rackward.runtime.log.requests import who
 
@@ -95,12 +130,14 @@ async def launch(request: Request, link: "Link | None") -> int:
                 progress=watching is not None,
                 hang_after=watching.hang_after if watching else None,
             )
-            link.serve(table, allocation.name if allocation else spec)
+            if turn and turn.note:
+                table.restore(turn.note.ranks, turn.note.standbys)
+            link.serve(table, allocation.name if allocation else spec, request.work.tenure)
         if allocation is not None:
             await allocation.refresh(table)
             start(allocation.poll(table))
             start(allocation.report(table))
-        status = await _run(request, table, allocation, bool(opt_in and opt_in.standbys))
+        status = await _run(request, table, allocation, bool(opt_in and opt_in.standbys), turn)
         if link is not None:
             await link.finish(status)
     return status
@@ -188,12 +225,14 @@ def _lay_out(
     return layout, rack_of, size
 
 
-async def _run(request: Request, table: RankTable, allocation: Allocation | None, watched: bool) -> int:
+async def _run(
+    request: Request, table: RankTable, allocation: Allocation | None, watched: bool, turn: Turn | None
+) -> int:
     running = Launch(
         StepGroup(request.work, table.ranks, table.shape.slice), table, request.rules, allocation
     )
     try:
-        status = await _with_signals(running, request.rules)
+        status = await _with_signals(running, request.rules, turn)
     except NoStandbyError as error:
         tell(f"{error}; {'the job goes back to the queue' if allocation else 'the job has stopped'}")
         if allocation is not None:
@@ -209,6 +248,7 @@ async def _run(request: Request, table: RankTable, allocation: Allocation | None
 async def follow(request: Request, find: "FindServer") -> int:
     """Runs the job of the request's name, on the nodes that Rackward gives it."""
     from rackward.node.launch.assignment import Assignment
+    from rackward.node.launch.backup import Backup
     from rackward.node.launch.placed_job import PlacedLaunch
     from rackward.node.launch.server import BEAT
     from rackward.runtime.log.client import following
@@ -222,23 +262,36 @@ async def follow(request: Request, find: "FindServer") -> int:
     if source is None or source.name not in CLOUDS or job.spec.external:
         raise InputError(f"--job is for a job that was submitted to a fleet on {' or '.join(CLOUDS)}.")
     request = _watched(request, job.spec, log.cluster.settings)
-    assignment = Assignment(find, log, job.id, min(request.work.lease * _BEAT_IN_LEASES, BEAT))
-    running = PlacedLaunch(replace(request.work, fleet=log.stream.cluster), request.rules, assignment)
-    async with tasks() as start:
-        start(assignment.run())
-        return await _with_signals(running, request.rules)
+    beat = min(request.work.lease * _BEAT_IN_LEASES, BEAT)
+    backup = Backup(request.name, None, beat)
+
+    async def take_turn() -> int:
+        tenure = _tenure_of(request, job.id)
+        tenure.job = job.id
+        assignment = Assignment(find, log, tenure, beat)
+        async with tasks() as start:
+            start(assignment.run())
+            turn = await backup.wait(tenure)
+            work = replace(request.work, fleet=log.stream.cluster, tenure=tenure)
+            return await _with_signals(PlacedLaunch(work, request.rules, assignment), request.rules, turn)
+
+    _allow_many_files()
+    return await backup.take_turns(take_turn)
 
 
-async def _with_signals(running: Launch, rules: Rules) -> int:
+def _allow_many_files() -> None:
     with suppress(ValueError, OSError):  # three pipes for each node
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
+async def _with_signals(running: Launch, rules: Rules, turn: Turn | None) -> int:
     loop, numbers = asyncio.get_running_loop(), {*ENDING, *PASSING, *filter(None, [rules.checkpoint_signal])}
     # As under nohup, a signal that was ignored stays so.
     caught = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     for number in caught:
         loop.add_signal_handler(number, running.on_signal, number)
     try:
-        return await running.run()
+        return await (running.run_turn(turn) if turn else running.run())
     finally:
         for number in caught:
             loop.remove_signal_handler(number)

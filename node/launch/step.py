@@ -7,7 +7,6 @@ import math
 import os
 import random
 import secrets
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,20 +15,19 @@ from hashlib import sha256
 from typing import Protocol
 
 from rackward.adapters.base.waiting import wait_at_most
-from rackward.events.errors import InputError
 from rackward.node.launch import supervisor
+from rackward.node.launch.connection import TURNED_AWAY, ask, kill, spawn
 from rackward.node.launch.output import STDERR, STDOUT, Relay
 from rackward.node.launch.slurm import srun
+from rackward.node.launch.tenure import Tenure
 from rackward.progress.probe import PROBE_SECONDS, probe_script
 
-_PIPE = asyncio.subprocess.PIPE
 _DRIFT = 0.001  # the most by which a node's clock runs slower than this one
 _DRAIN = 2.0
 _QUIET = 5.0  # with no heartbeat. Alone that proves nothing, but it does while the job stalls.
 _HELD_UP = 0.5
 _PROBE_TIMEOUT = 10.0
 _PROBE_PAUSES = (0.05, 0.15)
-_TURNED_AWAY = b"kex_exchange_identification"  # what OpenSSH says when sshd is past MaxStartups
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class Work:
     master_address: str  # where the ranks meet, with {node} for that of rank 0
     master_port: int
     fleet: str = ""  # where Rackward gives out the nodes, a step first ends any other's on its node
+    tenure: Tenure | None = None  # where another launcher may take over
 
     def reach(self, node: str) -> list[str]:
         return srun(node) if self.via is None else [word.replace("{node}", node) for word in self.via]
@@ -82,10 +81,12 @@ class Step:
         label: str,
         changed: Callable[[], None],
         listener: Listener | None,
+        token: str = "",
     ) -> None:
+        """With `token`, it is one that an earlier launcher has started."""
         self._stalls, self._listener = stalls, listener
         self._work, self._changed, self.node, self.label = work, changed, node, label
-        self._token, self._now = secrets.token_hex(8), asyncio.get_running_loop().time
+        self._token, self._now = token or secrets.token_hex(8), asyncio.get_running_loop().time
         self._process: asyncio.subprocess.Process | None = None
         self._task: asyncio.Task[None] | None = None
         self._relays = [
@@ -93,11 +94,12 @@ class Step:
             for stream, outlet in enumerate((STDOUT, STDERR))
         ]
         self._probes, self._found, self._probed = 0, list[str](), asyncio.Event()
-        self._woke_at = -math.inf
+        self._woke_at, self._stopped = -math.inf, False
         self._ended = asyncio.Event()  # its supervisor has said so, or its connection has closed
         self._lead = -math.inf  # the node's uptime is at least this far ahead of the clock here
         self.up = False
         self.heard_at = self._beat_at = self._now()
+        self.said_at = -math.inf  # when its latest sign of life was sent
         self.status: int | None = None  # of the command itself
         self.killed = False  # by its watchdog, for a closed connection or a silent launcher
         self.saved = False
@@ -112,20 +114,47 @@ class Step:
         """The supervisor then waits for `go`."""
         work = self._work
         seat = work.fleet and sha256(f"{work.fleet} {self.node}".encode()).hexdigest()[:16]
-        line = supervisor.command_line(self._token, work.lease, variables, os.getcwd(), work.command, seat)
-        self._process = await _spawn([*work.reach(self.node), line])
-        self._task = asyncio.create_task(self._follow(self._process))
+        keeper = work.tenure.keeper if work.tenure else None
+        words = supervisor.supervised(self._token, work.lease, work.command, keeper.tick if keeper else None)
+        words = keeper.start(self.node, self._token, words) if keeper else words
+        await self._connect(supervisor.command_line(words, variables, os.getcwd(), seat))
         if work.exports:
             self.send(f"export {supervisor.assignments(work.exports)}")
         self.send(f"state {state}")
+
+    async def attach(self) -> None:
+        assert self._work.tenure
+        self.up = True
+        await self._connect(self._work.tenure.keeper.attach(self.node, self._token))
+        self.send("ping")
+
+    def stand_for_absent(self, reached: bool, ended: tuple[int, bool] | None) -> None:
+        """For a step of an earlier launcher that is no longer running. `ended` has its status and `left`."""
+        self.up, self._gone, self.heard_at, self._beat_at = True, True, -math.inf, -math.inf
+        if ended:
+            self.status, self.left = ended
+        if ended or reached:
+            self.killed = not ended
+            self._ended.set()
+
+    async def _connect(self, line: str) -> None:
+        self._process = await spawn([*self._work.reach(self.node), line])
+        self._task = asyncio.create_task(self._follow(self._process))
 
     def go(self) -> None:
         self.heard_at = self._beat_at = self._now()
         self.send("go")
 
     def send(self, line: str) -> None:
+        if self._work.tenure and self._work.tenure.lost:
+            return
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(os.fsencode(f"{line}\n"))
+
+    @property
+    def dialled(self) -> bool:
+        """Until then, what is sent is lost."""
+        return self._process is not None
 
     @property
     def running(self) -> bool:
@@ -176,8 +205,10 @@ class Step:
         A connection that has closed, and a new one that is refused, prove nothing: a firewall, a jump host
         or a signal to the client does the same, and the node sees none of it.
         """
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
+        if self._work.tenure and self._work.tenure.lost:
+            self.abandon()
+            return
+        self.hang_up()
         # With no heartbeat after this, the watchdog on a node that is cut off ends it by then.
         dead_by = self._beat_at + supervisor.dead_after(self._work.lease)
         with suppress(TimeoutError):
@@ -190,28 +221,36 @@ class Step:
         if self.status is None:
             self.abandon()
 
+    def hang_up(self) -> None:
+        """A step that another launcher may take over ends only if it is told to."""
+        self.send("closed")
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+
     async def sweep(self) -> bool:
         """Whether a new connection reaches the node. If so, nothing of this step is left there."""
         self._swept, patience = True, min(_PROBE_TIMEOUT, self._work.lease)
         pauses, until = iter(_PROBE_PAUSES), self._now() + patience
-        while True:
-            process = await _spawn([*self._work.reach(self.node), supervisor.sweep_line(self._token)])
+        line, tenure = supervisor.sweep_line(self._token), self._work.tenure
+        line = tenure.keeper.sweep(self.node, self._token) if tenure else line
+        while not (tenure and tenure.lost):
             try:
                 async with asyncio.timeout(patience):
-                    said, complaint = await process.communicate(b"")
+                    said, complaint = await ask([*self._work.reach(self.node), line])
             except TimeoutError:
                 return False
-            finally:
-                _kill(process)
+            if tenure and tenure.is_refused_in(said):
+                return False
             if self._token.encode() in said:
                 self._gone, self.lingered = True, f"{self._token} left".encode() in said
                 return True
-            if not self.up and _TURNED_AWAY in complaint and self._now() < until:
+            if not self.up and TURNED_AWAY in complaint and self._now() < until:
                 await asyncio.sleep(random.uniform(0.1, 1.0))  # out of step with the other ranks
             elif pause := next(pauses, None):
                 await asyncio.sleep(pause)
             else:
-                return False
+                break
+        return False
 
     async def drained(self) -> None:
         """Returns once its output has been passed on."""
@@ -227,9 +266,8 @@ class Step:
 
     def abandon(self) -> None:
         if self._process is not None:
-            if self._process.stdin:
-                self._process.stdin.close()
-            _kill(self._process)
+            self.hang_up()
+            kill(self._process)
         self._ended.set()
 
     def _prefix(self) -> str:
@@ -241,7 +279,10 @@ class Step:
 
     def _hear(self, message: str) -> None:
         verb, _, rest = message.partition(" ")
-        if verb == "told":
+        if verb == "deposed":
+            if self._work.tenure:
+                self._work.tenure.lose()
+        elif verb == "told":
             if self._listener:
                 self._listener.told(self, rest)
         elif verb == "found":
@@ -258,14 +299,9 @@ class Step:
         self._lead -= _DRIFT * (self.heard_at - before)
         if verb == "alive" and rest:
             self._lead = max(self._lead, float(rest) - self.heard_at)
+            self.said_at = max(self.said_at, float(rest) - self._lead)
         if verb in ("alive", "woke"):
-            # Only ever in answer, so that a node which is not heard does not hear either.
-            if self._process and self._process.stdin and not self._process.stdin.is_closing():
-                self._beat_at = self.heard_at
-                self.send(f"beat {int((self.heard_at + self._lead) * 100)}")
-                if verb == "woke":
-                    self._woke_at = self.heard_at
-                    self.send("resume")
+            self._beat(woke=verb == "woke")
             if self.up:
                 return
         self.up = True
@@ -278,9 +314,23 @@ class Step:
                 self.knows_of_save and self.asked_until is not None and self.heard_at <= self.asked_until
             )
             self._ended.set()
-            if self._process and self._process.stdin:
-                self._process.stdin.close()
+            if not self._work.tenure:  # else its node keeps the status until it is told not to
+                self.hang_up()
         self._changed()
+
+    def _beat(self, woke: bool) -> None:
+        """Only ever in answer, so that a node which is not heard does not hear either."""
+        if not self._process or not self._process.stdin or self._process.stdin.is_closing():
+            return
+        self._beat_at, tenure = self.heard_at, self._work.tenure
+        dated = min(self.heard_at, tenure.held_at) if tenure else self.heard_at
+        if dated + self._lead > -math.inf:
+            self.send(f"beat {int((dated + self._lead) * 100)}")
+        if woke:
+            self._woke_at, self._stopped = self.heard_at, True
+        if self._stopped and dated >= self.heard_at - self._work.lease / 2:
+            self._stopped = False
+            self.send("resume")
 
     async def _follow(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stderr
@@ -301,19 +351,3 @@ class Step:
             relay.cancel()
         self._ended.set()
         self._changed()
-
-
-async def _spawn(arguments: list[str]) -> asyncio.subprocess.Process:
-    """In a session of its own, so that a terminal's Ctrl-C reaches the ranks and not their connections."""
-    try:
-        return await asyncio.create_subprocess_exec(
-            *arguments, stdin=_PIPE, stdout=_PIPE, stderr=_PIPE, start_new_session=True
-        )
-    except OSError as error:
-        raise InputError(f"cannot run {arguments[0]}: {error.strerror}. Check --via and PATH.") from None
-
-
-def _kill(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rackward.node.launch.step import Listener, StallDetector, Step, Work
+from rackward.node.launch.tenure import DeposedError
 
 _PORTS = 1000  # a port that the last generation still holds must not be used again
 _CLOSE_SECONDS = 5.0
@@ -21,6 +22,7 @@ class StepGroup:
         self.wakeup = asyncio.Event()
         self.ever_up = False
         self.listener: Listener | None = None
+        self.on_announce: Callable[[], None] = lambda: None
         self._retired: list[Step] = []
         self._last: dict[str, Step] = {}  # of each node, among the retired
         self.lease = work.lease
@@ -40,19 +42,40 @@ class StepGroup:
 
     async def start(self, nodes: Iterable[str], held: bool = False) -> None:
         """On a node with no rank, the command starts as a standby. A step that is `held` only connects."""
+        if not (nodes := list(nodes)):
+            return
+        if not held:
+            await self._confirm()
         (address, port), state = self._master(), self._state()
         rank_of = self._rank_of
         for node in nodes:
             own = {"NODE_RANK": rank_of[node]} if node in rank_of else {"RACKWARD_STANDBY": 1}
             shared = {"NNODES": len(self.ranks), "MASTER_ADDR": address, "MASTER_PORT": port}
             variables = {"RACKWARD_NODE": node, "RACKWARD_GENERATION": self.generation, **own, **shared}
-            self.retire(node)
-            step = self.steps[node] = Step(
-                self._work, self._stalls, node, str(rank_of.get(node, node)), self._notice, self.listener
-            )
+            step = self.add(node)
             await step.start({name: str(value) for name, value in variables.items()}, state)
             if not held:
                 step.go()
+                self.on_announce()
+
+    def add(self, node: str, token: str = "") -> Step:
+        self.retire(node)
+        label = str(self._rank_of.get(node, node))
+        step = self.steps[node] = Step(
+            self._work, self._stalls, node, label, self._notice, self.listener, token
+        )
+        return step
+
+    async def _confirm(self) -> None:
+        if self._work.tenure:
+            await self._work.tenure.confirm()
+
+    def conclude(self, status: int) -> None:
+        """Tells the nodes that the job is over, so that no backup starts it again."""
+        if tenure := self._work.tenure:
+            if tenure.lost:
+                raise DeposedError(tenure.lost)
+            self.tell(f"end {status}")
 
     async def reassign(self, ranks: Sequence[str], ending: Iterable[str]) -> None:
         """Starts the next generation on these nodes, once nothing can be running on `ending`."""
@@ -64,6 +87,7 @@ class StepGroup:
             await fenced
         finally:
             fenced.cancel()
+        await self._confirm()
         for node in fresh:
             self.steps[node].go()
         self.announce()
@@ -72,6 +96,8 @@ class StepGroup:
     def retire(self, node: str) -> Step | None:
         if step := self.steps.pop(node, None):
             self._last[node] = step
+            if not step.running:
+                step.hang_up()
             self._retired = [*self._retired[-2 * len(self.ranks) :], step]
         return step
 
@@ -87,6 +113,7 @@ class StepGroup:
         await asyncio.gather(*(step.fence() for step in self.of_ranks if step.up))
 
     def announce(self) -> None:
+        self.on_announce()
         self.tell(f"state {self._state()}")
         for rank, node in enumerate(self.ranks):
             if node in self.steps:
@@ -158,6 +185,7 @@ class StepGroup:
         for task in fences:
             task.cancel()
         for step in steps:
+            step.hang_up()
             if step.status is None:
                 step.abandon()
         await asyncio.gather(*(step.drained() for step in steps))

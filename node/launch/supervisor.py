@@ -1,13 +1,13 @@
 """What runs around a rank on its node. It is POSIX sh, so that the node needs no Python and no Rackward.
 
 From the launcher, on standard input: `export ASSIGNMENTS`, `state JSON`, `go`, `beat UPTIME`, `ping`,
-`signal NAME`, `resume`, `probe NUMBER SCRIPT`. To the launcher, on standard error behind a mark:
+`signal NAME`, `resume`, `probe NUMBER SCRIPT`, `closed`. To the launcher, on standard error behind a mark:
 `alive UPTIME`, `woke`, `saved`, `killed`, `exit STATUS`, `told LINE` from `rejoin`, and a probe's output as
 `found NUMBER PART`, until a PART is empty. A probe and its output travel in base64.
 
 The command starts at the first `beat`, so never unknown to the launcher. The lease counts from when a beat
 was sent, by the node's clock, so one that was held up on its way does not lengthen it. The lease and a
-`beat` are in hundredths of a second.
+`beat` are in hundredths of a second, as is the file `until`, by which `rejoin` knows the end of the lease.
 """
 
 import math
@@ -18,20 +18,26 @@ MARK = b"\x1e"
 LONGEST_MESSAGE = 900  # well within what a pipe or srun passes on in one piece
 _KILL_TIME = 0.5
 
-# By the variable that they inherit, since torchrun's workers leave the command's process group.
-_SWEEP = """for f in $(grep -las "RACKWARD_STEP=$rw_token" /proc/[0-9]*/environ); do
-f=${f#/proc/}; kill "-SIGNAL" "${f%/environ}"; done"""
+
+def kill_by_variable(assignment: str, signal: str = "KILL") -> str:
+    """By a variable that they inherit, since torchrun's workers leave the command's process group."""
+    return f"""for f in $(grep -las "{assignment}" /proc/[0-9]*/environ); do
+f=${{f#/proc/}}; kill "-{signal}" "${{f%/environ}}"; done"""
+
 
 # Its variables have a prefix, since assigning to one that the node exports changes it for the command too.
 # The command runs in the foreground: in the background it would start with SIGINT ignored.
 # A watchdog that was itself stopped for the lease cannot tell a suspended job from a frozen node that has
 # been replaced. So it stops the command, and lets it go on only when the launcher says so.
 _SCRIPT = r"""
-rw_token=$1 rw_lease=$2 rw_tick=$3; shift 3
+rw_token=$1 rw_lease=$2 rw_tick=$3 rw_kept=$RACKWARD_KEPT; shift 3; unset RACKWARD_KEPT
 exec 4>&2 5<&0 6>&1 2>/dev/null </dev/null >/dev/null
 ignore() { trap '' HUP INT QUIT TERM USR1 USR2 PIPE; }
 trap : HUP INT QUIT TERM USR1 USR2 PIPE
 say() { printf '\036%s %s\n' "$rw_token" "$*" >&4; }
+note() { [ -z "$rw_kept" ] || printf '\036%s %s\n' "$rw_token" "$2" >>"$rw_kept/$1"; }
+last() { note last "$*"; say "$*"; }
+lease() { echo $(($1 + rw_lease)) >"$rw_dir/until"; }
 alive() { read -r rw_up rw_rest </proc/uptime; say alive "$rw_up"; }
 clock() { read -r rw_up rw_idle </proc/uptime; rw_now=${rw_up%.*}${rw_up#*.}; }
 put() { printf '%s\n' "$1" >"$rw_dir/new" && mv "$rw_dir/new" "$rw_dir/state"; }
@@ -48,15 +54,15 @@ rw_dir=$(mktemp -d 2>&4) && mkfifo "$rw_dir/in" "$rw_dir/progress" 2>&4 || exit 
 exec 3<>"$rw_dir/in" 7<>"$rw_dir/progress"
 rw_verb= rw_exports=
 while [ "$rw_verb" != beat ]; do
-  read -r rw_verb rw_rest <&5 || { rm -rf "$rw_dir"; exit 1; }
+  read -r rw_verb rw_rest <&5 && [ "$rw_verb" != closed ] || { rm -rf "$rw_dir"; exit 1; }
   case $rw_verb in
     export) rw_exports=$rw_rest;;
     state) printf '%s\n' "$rw_rest" >"$rw_dir/state";;
     go) alive;;
   esac
 done
-rw_heard=$rw_rest; clock
-[ $((rw_now - rw_heard)) -le "$rw_lease" ] || { rm -rf "$rw_dir"; say killed; say exit 137; exit; }
+rw_heard=$rw_rest; clock; lease "$rw_heard"
+[ $((rw_now - rw_heard)) -le "$rw_lease" ] || { rm -rf "$rw_dir"; last killed; last exit 137; exit; }
 ( ignore; while read -r rw_verb rw_rest; do
     case $rw_verb in
       state) put "$rw_rest";;
@@ -71,7 +77,7 @@ rw_helpers="$rw_helpers $!"
 rw_helpers="$rw_helpers $!"
 ( ignore; while read -r line; do printf '\036%s told %.80s\n' "$rw_token" "$line" >&4; done ) <&7 5<&- 6>&- &
 rw_helpers="$rw_helpers $!"
-( ignore; heard=$rw_heard why=
+( ignore; heard=$rw_heard beat=$rw_heard why=
   while read -r rw_verb rw_rest; do
     ran=$rw_now; clock
     if [ $((rw_now - heard)) -gt "$rw_lease" ]; then
@@ -79,15 +85,17 @@ rw_helpers="$rw_helpers $!"
       else why=${why:-expired}; fi
     fi
     case $rw_verb in
-      beat) [ "$rw_rest" -le "$heard" ] || heard=$((rw_rest < rw_now ? rw_rest : rw_now));;
-      resume) sweep CONT;;
+      beat) [ -n "$why" ] || [ "$rw_rest" -le "$beat" ] || {
+        beat=$((rw_rest < rw_now ? rw_rest : rw_now)); heard=$((beat > heard ? beat : heard))
+        lease "$beat"; };;
+      resume) [ $((rw_now - beat)) -gt "$rw_lease" ] || sweep CONT;;
       ping) alive &;;
-      saved) say saved &;;
+      saved) note saved saved; say saved &;;
       probed) found "$rw_rest" &;;
       signal) read -r pid <"$rw_dir/pid" && kill "-$rw_rest" "-$pid";;
       closed) why=${why:-closed};;
     esac
-    [ -z "$why" ] || { : >"$rw_dir/$why"; sweep; }
+    [ -z "$why" ] || { : >"$rw_dir/$why"; echo 0 >"$rw_dir/until"; sweep; }
     kill -0 $$ || { sweep; rm -rf "$rw_dir"; kill -KILL 0; }
   done ) <&3 5<&- 6>&- &
 rw_helpers="$rw_helpers $!"
@@ -98,10 +106,10 @@ RACKWARD_STEP=$rw_token RACKWARD_CONTROL=$rw_dir RACKWARD_EXPORTS=$rw_exports se
 status=$?
 sweep
 kill -KILL $rw_helpers
-[ -e "$rw_dir/expired" ] || [ -e "$rw_dir/closed" ] && say killed
+[ -e "$rw_dir/expired" ] || [ -e "$rw_dir/closed" ] && last killed
 rm -rf "$rw_dir"
-say exit $status
-""".replace("SWEEP", _SWEEP.replace("SIGNAL", "${1:-KILL}"))
+last exit $status
+""".replace("SWEEP", kill_by_variable("RACKWARD_STEP=$rw_token", "${1:-KILL}"))
 
 
 def dead_after(lease: float) -> float:
@@ -118,24 +126,21 @@ def assignments(variables: Mapping[str, str]) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
 
 
-def command_line(
-    token: str,
-    lease: float,
-    variables: Mapping[str, str],
-    folder: str,
-    command: Sequence[str],
-    seat: str = "",
-) -> str:
-    """It has a session of its own, so that whatever kills the connection's processes leaves the watchdog."""
-    times = str(math.floor(lease * 100)), f"{_tick(lease):.2f}"
-    supervised = shlex.join(["setsid", "-w", "sh", "-c", _SCRIPT, "rackward", token, *times, *command])
+def supervised(token: str, lease: float, command: Sequence[str], tick: float | None = None) -> list[str]:
+    times = str(math.floor(lease * 100)), f"{tick or _tick(lease):.2f}"
+    return ["sh", "-c", _SCRIPT, "rackward", token, *times, *command]
+
+
+def command_line(words: Sequence[str], variables: Mapping[str, str], folder: str, seat: str = "") -> str:
+    """`words` get a session of their own, so that the watchdog outlives the connection's processes."""
+    detached = shlex.join(["setsid", "-w", *words])
     # A launcher that is cut off from the log keeps its ranks running on nodes that have gone to others.
-    others = _SWEEP.replace("SIGNAL", "KILL").replace("STEP=$rw_token", f"SEAT={seat}")
+    others = kill_by_variable(f"RACKWARD_SEAT={seat}")
     claim = seat and f"{{ {others}; }} 2>/dev/null; export RACKWARD_SEAT={seat}; "
-    return f"{claim}cd {shlex.quote(folder)} 2>/dev/null; export {assignments(variables)}; exec {supervised}"
+    return f"{claim}cd {shlex.quote(folder)} 2>/dev/null; export {assignments(variables)}; exec {detached}"
 
 
 def sweep_line(token: str) -> str:
     """Kills what is left of a step, and answers with its token, and `left` if there was any."""
-    sweep = _SWEEP.replace("SIGNAL", "KILL")
+    sweep = kill_by_variable("RACKWARD_STEP=$rw_token")
     return f"rw_token={token}; f=; {{ {sweep}; }} 2>/dev/null; echo $rw_token ${{f:+left}}"

@@ -51,7 +51,7 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
                 node.place, node.seen_ref = fact, ref
                 node.seen_switch = node.listed_switch or "".join(fact.switches[:1])
         case f.RanksLaunched():
-            if fact.job in cluster.jobs:
+            if fact.job in cluster.jobs and _has_the_job(fact, cluster.jobs[fact.job].observed.launch):
                 launched = edit_job(cluster, fact.job)
                 launched.observed.launch, launched.observed.launch_at = fact, cluster.time
         case f.CliqueSeen():
@@ -105,6 +105,10 @@ def _is_resized_replica(cluster: Cluster, new: Job) -> bool:
         return False
     alike = (old for old in cluster.jobs.values() if old.spec.name == new.spec.name)
     return any(old.nodes and len(old.nodes) != new.spec.nodes for old in alike)
+
+
+def _has_the_job(new: f.RanksLaunched, last: f.RanksLaunched | None) -> bool:
+    return last is None or not last.epoch or new.epoch > last.epoch or new.launcher == last.launcher
 
 
 def _terms(cluster: Cluster, fact: f.JobChanged) -> None:

@@ -35,11 +35,12 @@ def main(folder: str, node: str, line: str) -> int:
             probes.write("\n")
     (far_in, near_in), (near_out, far_out), (near_err, far_err) = os.pipe(), os.pipe(), os.pipe()
     far = (far_in, far_out, far_err)
+    os.makedirs(temporary := f"{folder}/{node}.tmp", exist_ok=True)
     os.chdir("/")
     pid = os.posix_spawn(
         "/bin/sh",
         ["sh", "-c", line],
-        {"PATH": os.environ["PATH"], "TEST_SITE": folder, "TEST_NODE": node},
+        {"PATH": os.environ["PATH"], "TMPDIR": temporary, "TEST_SITE": folder, "TEST_NODE": node},
         file_actions=[(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(far)],
         setsid=True,
         setsigdef=[13, 25],  # Python ignores SIGPIPE and SIGXFSZ

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import contextmanager, suppress
 
-from rackward.node.launch.supervisor import command_line
+from rackward.node.launch.supervisor import command_line, supervised
 
 LEASE = 2
 
@@ -12,7 +12,7 @@ LEASE = 2
 def told_to_go(folder):
     """The supervisor, and the node's uptime, in hundredths of a second, in its first sign of life."""
     command = ["sh", "-c", "touch ran; exec sleep 600"]
-    line = command_line(folder.name, LEASE, {"TMPDIR": str(folder)}, str(folder), command)
+    line = command_line(supervised(folder.name, LEASE, command), {"TMPDIR": str(folder)}, str(folder))
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", line], bufsize=0, **pipes) as process:
         process.stdin.write(b"go\n")
