@@ -5,6 +5,7 @@ It needs only the standard library.
 
 import atexit
 import json
+import math
 import os
 import sys
 import time
@@ -119,15 +120,35 @@ def _folder() -> Path:
         raise RuntimeError("this process was not started by `rackward launch`") from None
 
 
-def _state() -> dict[str, Any]:
+def _await_lease(until: float = math.inf) -> None:
+    """Past its lease, this rank may have a successor. Only a job that was suspended gets a new one."""
+    while True:
+        try:
+            lease = (_folder() / "until").read_bytes()  # empty while it is written
+        except FileNotFoundError:  # an older launcher
+            return
+        if lease == b"0\n":
+            raise PermissionError("`rackward launch` has ended this rank, so it must not act")
+        if lease and float(Path("/proc/uptime").read_bytes().split()[0]) * 100 <= int(lease):
+            return
+        if lease and time.monotonic() >= until:
+            raise TimeoutError("this rank's lease has run out, and no launcher has renewed it")
+        time.sleep(_POLL)
+
+
+def _state(until: float = math.inf) -> dict[str, Any]:
+    _await_lease(until)
     state: dict[str, Any] = json.loads((_folder() / "state").read_bytes())
     return state
 
 
 def current() -> Generation | None:
-    """The newest generation, or None on a standby."""
-    state, node = _state(), os.environ["RACKWARD_NODE"]
-    hosts = tuple(state["hosts"])
+    """The newest generation, or None on a standby. Past the lease it waits for a new one."""
+    return _generation(_state())
+
+
+def _generation(state: dict[str, Any]) -> Generation | None:
+    node, hosts = os.environ["RACKWARD_NODE"], tuple(state["hosts"])
     if node not in hosts:
         return None
     master = state["master_addr"], state["master_port"]
@@ -140,7 +161,10 @@ def join(after: int | None = None, timeout: float | None = None) -> Generation:
     _reporter().begin_again()
     with suppress(OSError):
         _say("progress", "joined")  # so `launch` knows that the program rejoins, and that a standby is ready
-    while (generation := current()) is None or (after is not None and generation.number <= after):
+    until = math.inf if timeout is None else began + timeout
+    while not (generation := _generation(_state(until))) or (
+        after is not None and generation.number <= after
+    ):
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:
             raise TimeoutError(f"no new generation has come within {timeout:g} s")
@@ -155,6 +179,7 @@ def checkpoint_requested() -> bool:
 
 def confirm_checkpoint() -> None:
     """Says that this node has saved. Once every rank has, a requested stop goes ahead."""
+    _await_lease()
     _say("in", "saved")
 
 

@@ -63,6 +63,35 @@ def test_joining_is_said_before_any_wait(said, tmp_path, node, status):
     assert said(code, status=status) == [["joined"]]
 
 
+@pytest.mark.parametrize("call", ["current", "join", "checkpoint_requested", "confirm_checkpoint"])
+@pytest.mark.parametrize(("then", "outcome"), [(2**62, "allowed"), (0, "PermissionError")])
+def test_past_the_lease_a_call_waits_for_the_supervisors_word(tmp_path, call, then, outcome):
+    state = {"generation": 3, "hosts": ["a"], "master_addr": "a", "master_port": 1, "save": True}
+    (tmp_path / "state").write_text(json.dumps(state))
+    (tmp_path / "until").write_text("1\n")
+    (tmp_path / "in").touch()
+    code = f"""
+import pathlib, time
+from rackward.node import rejoin
+try:
+    rejoin.join(timeout=0)
+except TimeoutError:
+    time.sleep = lambda _: (print("waited"), pathlib.Path("until").write_text("{then}\\n"))
+try:
+    rejoin.{call}()
+    print("allowed")
+except OSError as error:
+    print(type(error).__name__)
+"""
+    env = {"RACKWARD_CONTROL": str(tmp_path), "RACKWARD_NODE": "a"}
+    ended = subprocess.run(
+        [sys.executable, "-c", code], env=env, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert ended.stdout.split() == ["waited", outcome], ended.stderr
+    confirmed = call == "confirm_checkpoint" and outcome == "allowed"
+    assert (tmp_path / "in").read_text() == "saved\n" * confirmed
+
+
 def test_a_crash_is_not_called_an_exit(said):
     lines = said("sys.excepthook = lambda *_: None; progress(1); 1 / 0", status=1)
     assert [line[0] for line in lines] == ["step"]
