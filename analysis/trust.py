@@ -9,7 +9,7 @@ from rackward.state.cluster import Cluster
 from rackward.state.faults import incident_ends
 from rackward.state.quarantine import quarantine_ends
 from rackward.state.records import Node, Pool, Tested
-from rackward.state.validation import awaits_rack_test
+from rackward.state.validation import awaits_rack_test, tests_since_out
 from rackward.state.views import host_name
 
 PROVING = "proving: a node takes work once its test has passed, which `rackward status` shows"
@@ -89,7 +89,7 @@ def _state_of_test(cluster: Cluster, node: Node) -> str:
     if awaits_rack_test(cluster, node) and (own := cluster.racks[node.rack].test):
         due, sooner = max(own.not_before, retry_at(own.tests)), ""
     else:
-        due, sooner = retry_at(node.tests), ", or now with `node test`"
+        due, sooner = retry_at(tests_since_out(node)), ", or now with `node test`"
     return f"{test} will be run again" + (f" at {to_the_second(due)}{sooner}" if due > cluster.time else "")
 
 
@@ -116,7 +116,7 @@ def _awaits_mended_test(cluster: Cluster, node: Node) -> bool:
 def _fruitless(cluster: Cluster, node: Node) -> list[Tested]:
     """The latest runs of the test that it waits for that were inconclusive, the newest first."""
     of_rack = cluster.racks[node.rack].test if awaits_rack_test(cluster, node) else None
-    since_out = [test for test in (of_rack or node).tests if test.at >= node.out_since]
+    since_out = [t for t in of_rack.tests if t.at >= node.out_since] if of_rack else tests_since_out(node)
     return since_out[::-1][: inconclusive_in_a_row(since_out)]
 
 

@@ -99,6 +99,22 @@ def test_a_test_that_keeps_proving_nothing_is_stuck_and_says_how_to_skip_it(stat
     assert "the test waits until `rackward resume`" in status(s)
 
 
+def test_the_time_of_a_retry_is_the_one_at_which_it_comes(status):
+    s = proving()
+    answer(s, "inconclusive", "no dcgmi")
+    s.wait(60)
+    answer(s, "inconclusive", "no dcgmi")
+    s.wait(1)
+    s.fail("a01")
+    s.wait(1)
+    s.bring_back("a01")
+    answer(s, "inconclusive", "no dcgmi")
+
+    assert f"will be run again at {to_the_second(s.world.now + 60)}" in status(s)
+    s.wait(60)
+    assert s.cluster.nodes["a01"].test
+
+
 def test_a_stuck_rack_test_says_why_its_nodes_stay_out(status):
     s = Recording("a b", settings=Settings(validation=ValidationSettings(tests_racks=True)))
     s.tell(f.MaintenanceRequested("a"))
