@@ -73,3 +73,9 @@ def _write(path: Path, pieces: Iterable[bytes | bytearray]) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems refuse it
+            os.fsync(folder)  # the new name must be on disk before the checkpoint before it goes
+    finally:
+        os.close(folder)

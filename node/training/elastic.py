@@ -12,6 +12,7 @@ def train(job: elastic.Job) -> None:
 elastic.run(train, checkpoints="/shared/llm", save_every=100, sharded=True)
 """
 
+import gc
 import os
 import signal
 import sys
@@ -46,13 +47,9 @@ class Job:
     ) -> None:
         self.rank: int = group.rank  # of this process; a resize may change it
         self.size: int = group.size  # in processes
-        self._group, self._memory, self._checkpoints, self._save_every = (
-            group,
-            memory,
-            checkpoints,
-            save_every,
-        )
-        self._step, self._asked_to_save = 0, False
+        self._group, self._memory = group, memory
+        self._checkpoints, self._save_every = checkpoints, save_every
+        self._step, self._in_step, self._asked_to_save = 0, False, False
 
     @property
     def mesh(self) -> DeviceMesh:
@@ -64,13 +61,15 @@ class Job:
     def steps(self, last: int, /, **state: Stateful) -> Iterator[int]:
         """Brings `state` up to date, then yields the steps that are left of 1 to `last`. Commit each."""
         self._step = self._resume(state)
+        gc.collect()  # FSDP's cycles would keep the last generation's model in memory
         while self._step < last:
             every = self._save_every
             if self._asked_to_save or (every and self._memory.saved // every < self._step // every):
                 self._save(state)
-            yield (step := self._step + 1)
-            if self._step != step:
-                raise ValueError(f"step {step} must call job.commit exactly once")
+            self._in_step = True
+            yield self._step + 1
+            if self._in_step:
+                raise ValueError(f"step {self._step + 1} has ended without job.commit")
         if self._asked_to_save or self._memory.saved < self._step:
             self._save(state)
 
@@ -84,6 +83,8 @@ class Job:
         Only they may change the state, and they must not communicate. A process that is cut off in here calls
         them in the next generation if any other has, so that all shards reach the same step.
         """
+        if not self._in_step:
+            raise ValueError("call job.commit once in each step of job.steps")
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self._group.check()  # an aborted NCCL collective returns, with wrong numbers
@@ -91,7 +92,7 @@ class Job:
         # A request reaches the nodes at different moments, and they must save at the same step.
         dist.all_reduce(requests := torch.tensor(int(rejoin.checkpoint_requested())))
         self._memory.apply()
-        self._step, self._asked_to_save = self._step + 1, bool(requests)
+        self._step, self._in_step, self._asked_to_save = self._step + 1, False, bool(requests)
         rejoin.progress(self._step)
 
     def _resume(self, state: State) -> int:
@@ -100,6 +101,7 @@ class Job:
         if group.mesh is None and next(shards_in(state), None) is not None:
             raise ValueError("the state is sharded: pass sharded=True to elastic.run, and use job.mesh")
         if (step := memory.restore(state, group)) is not None:
+            dist.all_reduce(torch.zeros(1))  # another shard's transfer may still break off
             self._say(f"goes on from step {step}, which it had in memory")
             return step
         step = memory.saved = self._checkpoints.load(state)
@@ -152,6 +154,7 @@ def run(
     if signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # `launch` passes on its checkpoint signal
     import_module("torch._dynamo")  # the first optimizer would, which takes a newcomer seconds
+    gc.freeze()  # so that the collection in each generation need not go through torch's modules
     if processes > 1:
         fork(processes)
     memory, generation = Memory(), rejoin.join()

@@ -83,6 +83,8 @@ class Group:
         sys.excepthook = self._excepthook
         if broken:  # a model still refers to its groups, so destroying them would leave the peers waiting
             self._break_off()
+        if self.mesh is not None:
+            self.mesh._pg_registry.clear()  # torch caches the mesh, and so its groups' threads and files
         if dist.is_initialized():
             dist.destroy_process_group()
         # torch 2.13 counts a failed init_process_group, and would then use other store keys than a newcomer.
