@@ -4,59 +4,16 @@ import os
 import re
 import signal
 import sys
-from importlib.util import find_spec
 
 import pytest
 
 from benchmarks.loopback import EXAMPLES, PATIENCE, TORCHRUN, nodes_in
+from support.generations import NEEDS_TORCH, TRAPPED
 
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(
-        not (find_spec("torch") and find_spec("numpy")),
-        reason="needs torch and numpy, which `make setup-example` installs",
-    ),
-]
+pytestmark = [pytest.mark.full, NEEDS_TORCH]
 
 RANKS, STEPS = 3, 40
 LEASE = "--lease=6"  # what each crash costs
-
-# Runs an example unchanged, but for each NODE:FUNCTION:N that node hangs before its Nth call of the
-# function. So a crash meets the very moment that a test is about. A rank that unpickles fails.
-HANGING = """
-import itertools, os, pathlib, runpy, sys, threading
-
-hangs, *sys.argv = sys.argv[1:]
-sys.path.insert(0, os.path.dirname(sys.argv[0]))
-import model, torch
-
-def refuse_pickles(event, arguments):
-    if event == "pickle.find_class":
-        pathlib.Path("unpickled").write_text(repr(arguments))
-        os._exit(1)
-
-sys.addaudithook(refuse_pickles)
-torch.load = torch.distributed.distributed_c10d._unpickler = lambda *_, **__: refuse_pickles(
-    "pickle.find_class", "by torch"
-)
-
-def hang_in(owner, name, count):
-    real, calls = getattr(owner, name), itertools.count(1)
-
-    def call(*arguments, **options):
-        if next(calls) == int(count):
-            pathlib.Path(os.environ["RACKWARD_NODE"] + ".hangs").touch()
-            threading.Event().wait()
-        return real(*arguments, **options)
-
-    setattr(owner, name, call)
-
-for node, name, count in (hang.split(":") for hang in hangs.split()):
-    if node == os.environ["RACKWARD_NODE"]:
-        owners = {"train_step": model.Trainer, "backward": torch.Tensor}
-        hang_in(owners.get(name, torch.distributed), name, count)
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 
 @pytest.fixture
@@ -72,9 +29,8 @@ def undisturbed(tmp_path_factory):
         return weights(nodes)
 
 
-def hanging(nodes, hangs, example):
-    (nodes.folder / "hanging.py").write_text(HANGING)
-    return nodes.folder / "hanging.py", " ".join(hangs), EXAMPLES / example, f"--steps={STEPS}"
+def hanging(hangs, example):
+    return TRAPPED, " ".join(hangs), EXAMPLES / example, f"--steps={STEPS}"
 
 
 def crash_in_turn(nodes, hangs):
@@ -128,7 +84,7 @@ def test_losing_ranks_changes_neither_the_weights_nor_the_survivors(
     nodes, undisturbed, flags, hangs, expected
 ):
     launcher = nodes.launch(
-        RANKS, len(hangs), LEASE, *flags, "--", sys.executable, *hanging(nodes, hangs, "train.py")
+        RANKS, len(hangs), LEASE, *flags, "--", sys.executable, *hanging(hangs, "train.py")
     )
     crash_in_turn(nodes, hangs)
     finish(nodes, launcher)
@@ -145,7 +101,7 @@ def test_a_frozen_rank_one_stuck_in_its_own_code_and_a_lost_node_are_each_replac
     def wait_for_step(number):
         nodes.wait_for(lambda: any(step.number >= number for step in nodes.steps()), f"step {number}")
 
-    program = (*hanging(nodes, ["n2:backward:18"], "train.py"), "--pause=0.1")
+    program = (*hanging(["n2:backward:18"], "train.py"), "--pause=0.1")
     launcher = nodes.launch(RANKS, 3, LEASE, "--warm", "--hang-after=5s", "--", sys.executable, *program)
     wait_for_step(6)
     os.kill(next(step.pid for step in nodes.steps() if step.rank == 1), signal.SIGSTOP)
@@ -185,7 +141,7 @@ def test_torchrun_under_launch_restarts_from_the_checkpoint(nodes, undisturbed):
         f"exec {TORCHRUN} --nnodes=$NNODES --node-rank=$NODE_RANK --nproc-per-node=1 "
         '--master-addr=$MASTER_ADDR --master-port=$MASTER_PORT "$@"'
     )
-    program = (*hanging(nodes, hangs, "plain.py"), "--save-every=10")
+    program = (*hanging(hangs, "plain.py"), "--save-every=10")
     launcher = nodes.launch(RANKS, 1, LEASE, "--restart-all", "--", "sh", "-c", torchrun, "sh", *program)
     crash_in_turn(nodes, hangs)
     finish(nodes, launcher)

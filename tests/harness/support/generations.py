@@ -5,9 +5,18 @@ import os
 import re
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 from benchmarks.loopback import Nodes, free_ports
+
+TRAPPED = Path(__file__).with_name("trapped.py")
+NEEDS_TORCH = pytest.mark.skipif(
+    not (find_spec("torch") and find_spec("numpy")),
+    reason="needs torch and numpy, which `make setup-example` installs",
+)
 
 
 @dataclass
