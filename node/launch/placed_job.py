@@ -2,6 +2,8 @@
 
 import signal
 
+from msgspec.structs import replace
+
 from rackward.adapters.base.intents import intent_of
 from rackward.adapters.base.protocol import JobIntent
 from rackward.adapters.base.rank_layout import Layout
@@ -44,6 +46,7 @@ class PlacedLaunch(Launch):
     async def _work(self) -> int:
         group, assignment = self._group, self._assignment
         last = assignment.job.observed.launch if assignment.job else None
+        group.slice = assignment.job.slice if assignment.job else 1
         if self._succession and self._succession.inherits:
             assignment.answer(last.generation if last else 0, "running")
             await self._inherit()
@@ -62,7 +65,7 @@ class PlacedLaunch(Launch):
                 await group.fence(group.steps)
                 assignment.answer(job.intent.generation if job else 0, "stopped")
                 return status
-            pool = cluster.pool_of(job)
+            pool, group.slice = cluster.pool_of(job), job.slice
             self._table.verdicts_due, self._table.acts = (
                 pool.policy.fault_window,
                 pool.acts and assignment.in_touch,
@@ -81,7 +84,7 @@ class PlacedLaunch(Launch):
 
     def _show(self) -> None:
         super()._show()
-        self._assignment.show(self._table.readiness)
+        self._assignment.show(replace(self._table.readiness, carries_on=self.carries_on))
 
     def _pass_on_notice(self, job: Job) -> None:
         """The launcher's output is where the owner of a cloud's job looks."""
@@ -138,13 +141,15 @@ class PlacedLaunch(Launch):
             await group.start(ranks)
             self._watch_start()
             return
-        ending = set()
-        for rank, (old, new) in enumerate(zip(group.ranks, ranks, strict=True)):
-            if old != new:
+        had, resized = set(group.ranks), len(ranks) != len(group.ranks)
+        for rank, (old, new) in enumerate(zip(group.ranks, ranks, strict=False)):
+            if new not in had:
                 tell(f"rank {rank} moves from {old} to {new}")
-            if old != new or old in self._given_up or old not in group.steps:
-                ending.add(rank)
-        if ending:
+        if resized:
+            tell(f"the job goes from {len(group.ranks)} to {len(ranks)} nodes")
+        gone = self._given_up | (had - group.steps.keys())
+        ending = {rank for rank, node in enumerate(group.ranks) if node in gone}
+        if ending or ranks != group.ranks:
             self._given_up = set()
             await self._move(ranks, ending)
 

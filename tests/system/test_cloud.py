@@ -3,7 +3,9 @@
 import json
 import os
 import secrets
+import shlex
 import signal
+import sys
 import time
 from contextlib import ExitStack
 from itertools import cycle
@@ -319,6 +321,71 @@ def test_a_crash_is_a_swap_when_the_provider_later_finds_its_instance_or_a_peers
     after = fleet.ranks(4 if faulty == 1 else 5)
     assert [at for at in range(3) if after[at].node != before[at].node] == [faulty] and after[0] == before[0]
     fleet.wait_for_job("train", after)
+
+
+REJOINING = """
+import os
+from rackward.node import rejoin
+
+number = None
+while True:
+    now = rejoin.join(after=number)
+    number = now.number
+    with open("joined", "a") as file:
+        file.write(f"{number} {now.rank} {os.getpid()} {len(now.hosts)} {now.slice}\\n")
+"""
+
+
+def lose_the_first_slice(fleet, command):
+    """Of two, with no other node in service."""
+    fleet.up(resize_time=1)
+    flags = ("--slice", 2, "--min-nodes", 2)
+    before = fleet.start("train", 4, *flags, command=command)
+    fleet.cli.run("node", "drain", ",".join(fleet.rack_of.keys() - {rank.node for rank in before}))
+    return before, lambda: fleet.cloud.impair(before[0].node)
+
+
+@pytest.mark.full
+@ON_AWS
+def test_a_program_that_rejoins_lives_through_a_shrink_and_a_growth(fleet):
+    before, lose = lose_the_first_slice(fleet, shell(f"exec {sys.executable} -c {shlex.quote(REJOINING)}"))
+    fleet.lines("joined", 4)
+
+    lose()
+
+    assert sorted(fleet.lines("joined", 6)[4:]) == [f"1 {at} {before[2 + at].pid} 2 2" for at in (0, 1)]
+    fleet.wait_for_job("train", before[2:])
+    assert not alive(before[1].pid)
+
+    spare = fleet.idle_beside(before)[0]
+    fleet.cli.run("node", "return", spare)
+
+    grown = sorted(fleet.lines("joined", 10)[6:])
+    assert grown[:2] == [f"2 {at} {before[2 + at].pid} 4 2" for at in (0, 1)]
+    newcomers = sorted(fleet.starts(6)[4:])
+    assert {each.node for each in newcomers} == {before[1].node, spare}
+    fleet.wait_for_job("train", [*before[2:], *newcomers])
+
+
+@pytest.mark.full
+@ON_AWS
+def test_any_other_program_starts_again_at_each_size(fleet):
+    before, lose = lose_the_first_slice(fleet, IDLE)
+
+    lose()
+
+    small = sorted(fleet.starts(6)[4:])
+    assert [(each.rank, each.node, each.size) for each in small] == [
+        (at, before[2 + at].node, 2) for at in (0, 1)
+    ]
+    assert not any(alive(rank.pid) for rank in before)
+    fleet.wait_for_job("train", small)
+
+    fleet.cli.run("node", "return", fleet.idle_beside(before)[0])
+
+    grown = sorted(fleet.starts(10)[6:])
+    assert [each.size for each in grown] == [4] * 4 and not any(alive(rank.pid) for rank in small)
+    fleet.wait_for_job("train", grown)
 
 
 @pytest.mark.full
