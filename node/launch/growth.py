@@ -81,12 +81,13 @@ class Growth:
         """The slices that it could take. `free`: nothing else is going on with the job."""
         table, steps, now = self._table, self._group.steps, self._now()
         if self._began is not None and not self._habits.is_starting:
-            self._began, self._resized_at, self._cost = None, now, now - self._began
+            self._resized_at, self._cost = now, now - self._began
+            self._began = None
         if not free or self._began is not None or len(table.ranks) >= table.shape.full:
             return []
         # Nobody is to wait for an import on a warm standby.
         loading = {node for node, step in steps.items() if table.rejoins and step not in self._habits.joined}
-        ready = [node for node in table.standbys if not table.verdict(node) and node not in loading]
+        ready = [node for node in self._standbys.for_growth if node not in loading]
         return table.shape.newcomers(len(table.ranks), ready, table.rack_of)
 
     def is_due(self, nodes: list[str], restarts: bool) -> bool:

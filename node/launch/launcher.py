@@ -412,6 +412,7 @@ class Launch:
         self._standbys.lose(nodes)
 
     async def _replace(self, lost: dict[int, str], cut: list[int]) -> None:
+        await self._standbys.refill_for(self._group.ranks[rank] for rank in lost)
         await self._rearrange(self._repaired(lost), lost, cut)
 
     async def _rearrange(self, ranks: list[str], lost: dict[int, str], cut: list[int]) -> None:

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from rackward.adapters.base.rank_layout import Layout
 from rackward.events.jobs import Terms
 from rackward.node.launch.outbox import Outbox
 from rackward.node.launch.shape import Shape
+
+if TYPE_CHECKING:
+    from rackward.node.launch.free_nodes import FreeNodes
 
 # The mildest first. suspect: it may only have seen a peer's fault. doubted: by the breaker.
 # unusable: it takes no new rank. draining: work is to leave it.
@@ -26,6 +29,8 @@ class RankTable:
     def __init__(self, layout: Layout, rack_of: Mapping[str, str], shape: Shape | None = None) -> None:
         self.ranks, self.standbys, self.rack_of = list(layout.ranks), list(layout.standbys), rack_of
         self.shape = shape or Shape(1, len(self.ranks))
+        self.listed = frozenset(self.nodes)  # those that its owner gave it
+        self.supply: FreeNodes | None = None  # of others
         self.away: list[str] = []  # nodes that it has lost, and that may come back
         self.rejoins = self.saves = False  # whether its program has called `join`, and has shown a checkpoint
         self.swaps: dict[str, str] = {}  # for each node that has left, the one that has its first rank now
@@ -93,6 +98,13 @@ class RankTable:
 
     def restore(self, ranks: Sequence[str], standbys: Sequence[str]) -> None:
         """As an earlier launcher has left it."""
+        if unknown := {*ranks} - self.rack_of.keys():  # free nodes of a server that this one has not reached
+            racks, size = dict(self.rack_of), self.shape.slice
+            for nodes in (ranks[first : first + size] for first in range(0, len(ranks), size)):
+                rack = next((racks[node] for node in nodes if node in racks), nodes[0])
+                racks |= dict.fromkeys(unknown.intersection(nodes), rack)
+            self.rack_of = racks
+        standbys = [node for node in standbys if node in self.rack_of]
         kept = {*ranks, *standbys}
         self.away = [node for node in (*self.nodes, *self.away) if node not in kept]
         self.ranks, self.standbys = list(ranks), list(standbys)
@@ -107,6 +119,10 @@ class RankTable:
         self.standbys.remove(standby)
         self.away.append(standby)
         self.swaps[standby] = ""
+        self._revise()
+
+    def release(self, standby: str) -> None:
+        self.standbys.remove(standby)
         self._revise()
 
     def _revise(self) -> None:

@@ -11,6 +11,7 @@ from rackward.adapters.base.waiting import wait_at_most
 from rackward.events import facts as f
 from rackward.events.errors import RackwardError
 from rackward.events.jobs import JobSpec, job_id
+from rackward.node.launch.free_nodes import FreeNodes
 from rackward.node.launch.log_connection import keep_following
 from rackward.node.launch.output import tell
 from rackward.node.launch.rank_table import Health, RankTable, Verdict
@@ -69,6 +70,7 @@ class Link:
         """With a spec, no backend has the job, so it is reported from here. Else it is Slurm's name."""
         spec, self._hosted = (None, job) if isinstance(job, str) else (job, "")
         self._table, self._spec = table, spec
+        table.supply = FreeNodes(table, self._view) if spec else None
         table.outbox.on_urgent = table.on_revise = self._news.set
         self._job = job_id(spec.name, secrets.token_hex(4)) if spec else ""
         if tenure:
@@ -108,6 +110,10 @@ class Link:
             if any(other != self._job for other in node.occupants):
                 verdicts[node.name] = Verdict("unusable", "another job has it")
         table.judge("server", verdicts)
+
+    def _view(self) -> tuple[Cluster, str] | None:
+        job = self.log.cluster.jobs.get(self._job) if self.log else None
+        return (self.log.cluster, job.id) if self.log and job and job.phase != "ended" else None
 
     def _id_in(self, cluster: Cluster) -> str:
         if self._hosted:

@@ -1,5 +1,6 @@
 """Where the ranks of a launch go when nodes are lost or come back. It is pure."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -48,6 +49,28 @@ class Shape(Struct, frozen=True):
         """The whole slices by which a job of this many `nodes` can grow."""
         room = self._slices_in(by_rack(standbys, rack_of))
         return [node for each in room for node in each][: self.full - nodes]
+
+    def quotas(
+        self,
+        ranks: Sequence[str],
+        standbys: Sequence[str],
+        offers: Sequence[str],
+        rack_of: Mapping[str, str],
+        grows: bool,
+    ) -> dict[str, int]:
+        """How many standbys it has a use for, by rack. If it `grows`, that includes its missing slices."""
+        quotas = dict.fromkeys((rack_of.get(node, "") for node in ranks), self.standby)
+        had = Counter(rack_of.get(node, "") for node in standbys)
+        room = had + Counter(rack_of[node] for node in offers)
+        # Where it has to take the fewest nodes, and so where it has begun to.
+        slices = sorted(
+            (size - had[rack], rack)
+            for rack, count in room.items()
+            for size in range(self.slice, count + 1, self.slice)
+        )
+        for _, rack in slices[: (self.full - len(ranks)) // self.slice if grows else 0]:
+            quotas[rack] = quotas.get(rack, self.standby) + self.slice
+        return quotas
 
     def news(self, old: Sequence[str], new: Sequence[str], lost: Mapping[int, str]) -> Iterator[str]:
         """What the change means, for the job's owner."""

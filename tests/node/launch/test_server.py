@@ -260,7 +260,9 @@ def test_a_node_that_a_hang_has_cleared_is_taken_back_unless_it_is_out_of_servic
     if drained:
         site.cli.run("node", "drain", "r001-n02")
     assert status_of(launcher) == 0 and "has followed rank 1" in launcher.stderr
-    assert ("r001-n02 is a standby now" in launcher.stderr) != drained
+    events = map(json.loads, site.cli.run("export", "-").stdout.splitlines())
+    standbys = [each["terms"].get("standbys", ()) for each in events if each.get("type") == "job_changed"]
+    assert ("r001-n02" in standbys[-1]) != drained
 
 
 def test_in_a_paused_pool_a_hang_is_only_reported_until_it_resumes(site, server):
