@@ -241,11 +241,17 @@ class Kubernetes:
             intent = self._surges.without_lead_time(intent)
         if record.begun < intent.generation:
             nodes = intent.nodes if intent.want == "run" and not gang.suspended else ()
-            begun = replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes)
+            begun = replace(record, pool=intent.pool, begun=intent.generation, nodes=nodes, restoring=False)
+            if intent.spec.min_nodes and nodes:
+                if len(nodes) != gang.size and gang.succeeded:
+                    raise RefusedError("some of its ranks have finished, so it keeps its size")
+                begun = replace(begun, slice=intent.roles[0].slice)
             due = [writes.save(cache, begun)]
             if said := self._owners.begin(observed, gang, intent, record.nodes):
                 due += [writes.emit_event(cache, gang, said.reason, said.message, f"{job} {begun.begun}")]
             await asyncio.gather(*due)
+            if begun.slice and nodes and len(nodes) != gang.size:
+                return "waiting"  # the next view has the gang at its new size
         # The pods of a job that has lost a peer to a fault cannot save.
         known = self._runtime.cluster.jobs.get(job)
         hurry = intent.want == "end" or known is None or has_fault(self._runtime.cluster, known)

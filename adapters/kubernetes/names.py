@@ -17,6 +17,7 @@ PREEMPTIBLE = f"{PREFIX}preemptible"
 INJECTED = f"{PREFIX}gate"  # by the chart's admission policy
 PINNED = f"{PREFIX}job"  # the gang's name within its namespace
 INDEX = f"{PREFIX}index"  # within its role, on a pod that has none of its own
+SIZE = f"{PREFIX}size"  # how many ranks a gang with MIN_NODES had when the pod started
 OWN_HOSTNAME = f"{PREFIX}own-hostname"  # the pod had a selector for its node already
 BLOCKED = f"{PREFIX}blocked"  # the type of a pod's condition
 RETIRED = f"{PREFIX}retired"

@@ -9,6 +9,7 @@ from rackward.adapters.kubernetes.api.objects import Node, Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.capacity import Capacity
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_live
+from rackward.adapters.kubernetes.observe.sizes import outsized
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.observe.workloads.kinds import KINDS
 
@@ -58,7 +59,8 @@ def split_by_capacity(
     goes, stays = list[Gang](), list[Gang]()
     for gang in sorted(gated, key=lambda gang: -gang.gated[0].spec.priority):
         pods = [*gang.gated, *_to_come(gang)]
-        may = gang.is_wanted and (gang.name in begun or room.take(pods) or (len(pods) == 1 and not promised))
+        ready = gang.is_wanted and not (gang.restoring or outsized(observed, gang))
+        may = ready and (gang.name in begun or room.take(pods) or (len(pods) == 1 and not promised))
         promised |= may and gang.name not in begun and gang.missing > 0
         (goes if may else stays).append(gang)
     return goes, stays

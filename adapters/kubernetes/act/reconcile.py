@@ -17,8 +17,16 @@ from rackward.adapters.kubernetes.api.objects import Pod
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.exclusive import anchors, left_behind
 from rackward.adapters.kubernetes.observe.fleet import is_silent
-from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_leaving, is_over, unschedulable
+from rackward.adapters.kubernetes.observe.gangs import (
+    Gang,
+    has_gate,
+    is_leaving,
+    is_live,
+    is_over,
+    unschedulable,
+)
 from rackward.adapters.kubernetes.observe.shares import shortage_on
+from rackward.adapters.kubernetes.observe.sizes import outsized
 from rackward.adapters.kubernetes.observe.validation import tests_on
 from rackward.adapters.kubernetes.observe.view import KubeView
 
@@ -59,7 +67,12 @@ class GangReconciler:
     @cached_property
     def _leaving(self) -> list[Pod]:
         """A pod that is deleted at once can linger for a finalizer, with nothing of it running."""
-        pods = (*(pod for _, pod in self.gang.pods), *self.observed.pods.leftovers.get(self.gang.name, ()))
+        gang = self.gang
+        pods = (
+            *(pod for _, pod in gang.pods),
+            *gang.surplus,
+            *self.observed.pods.leftovers.get(gang.name, ()),
+        )
         leaving = (pod for pod in pods if is_leaving(pod) and not is_over(pod))
         return [pod for pod in leaving if pod.metadata.deletion_grace_period_seconds != 0]
 
@@ -148,15 +161,26 @@ class GangReconciler:
         live = sorted(gang.live, key=lambda each: each[0])
         misplaced = [pod for rank, pod in live if not has_gate(pod) and not self._is_for(pod, nodes[rank])]
         misplaced += left_behind(gang, nodes, self.observed.nodes)
+        # A program reads its size as it starts, so a resize starts every rank again.
+        resized = {
+            id(pod): pod for pod in (*outsized(self.observed, gang), *gang.surplus) if not has_gate(pod)
+        }
+        misplaced = [
+            *(pod for pod in misplaced if id(pod) not in resized),
+            *filter(is_live, resized.values()),
+        ]
         if misplaced and not gang.replaced:
             raise RefusedError(f"Rackward does not delete pod {misplaced[0].metadata.name}: {gang.fragile}")
         # No rank is started while its old pod may still write. A pod that another has deleted keeps its
         # grace, unless its rank is to move.
         moving = {id(pod) for rank, pod in gang.pods if not self._is_for(pod, nodes[rank])}
         moving |= {id(pod) for pod in self._leaving if names.RETIRED in pod.metadata.labels}
+        moving |= resized.keys()
         ours = [pod for pod in self._leaving if id(pod) in moving]
         others = [pod for pod in self._leaving if id(pod) not in moving]
         await finish_deletions(self.cache, self.observed, others, self.now, hurry=False)
+        if resized:  # a rank that crashes on losing a peer would count against the Job's backoffLimit
+            await writes.for_each(misplaced, lambda pod: writes.retire(self.cache, pod, gang.name))
         if await self._remove(misplaced, ours) == "waiting" or (others and not gang.started):
             return "waiting"
         if None in nodes:

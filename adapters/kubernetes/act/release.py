@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.act.fences import mark_on, own_taints, set_tai
 from rackward.adapters.kubernetes.act.gates import split_by_capacity, ungate_command, ungate_whole
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
+from rackward.adapters.kubernetes.act.surplus import restore, why_left_small
 from rackward.adapters.kubernetes.act.tas_pause import paused_in, resume
 from rackward.adapters.kubernetes.act.validation import end_tests
 from rackward.adapters.kubernetes.api.objects import Node, Pod
@@ -48,6 +49,10 @@ async def undo(
         mark = mark_on(node)
         return mark is not None and mark.pool in (pool, "") and (return_nodes or not stays_barred(node))
 
+    resized = [gang for gang in observed.gangs.values() if gang.lacks or gang.restoring]
+    # First, since a gang that waits would take the nodes of one that is starting again.
+    if await restore(cache, observed, [gang for gang in resized if pool_of(gang) == pool], lifted):
+        return True
     tests = [pod for pod in observed.tests if validation.pool_of(pod) == pool]
     await end_tests(cache, observed, tests)
     ending = not all(validation.is_stuck(pod, now) for pod in tests)
@@ -73,6 +78,18 @@ async def undo(
     )
 
 
+def _shrunk(observed: KubeView, gang: Gang) -> Mark:
+    text = f"{gang.name}: its size of {gang.size} pods, where it asked for {gang.asked}"
+    if why := why_left_small(observed, gang, lambda node: not stays_barred(node)):
+        text += (
+            f", since {why}. The others stay gated, and it completes only while Rackward or its watchdog "
+            "runs. For its full size, release again once that has changed, or create it again"
+        )
+    else:
+        text += ", by starting all its pods again"
+    return Mark(observed.pool_of(gang), text, stays=bool(why), is_job=True)
+
+
 def marks_in(observed: KubeView) -> Iterator[Mark]:
     for name, node in sorted(observed.nodes.items()):
         if mark := mark_on(node):
@@ -87,7 +104,7 @@ def marks_in(observed: KubeView) -> Iterator[Mark]:
             text = f"{validation.node_of(pod)}: the pod {pod.metadata.name}, which tests it"
             yield Mark(validation.pool_of(pod), text)
     for record in observed.records.values():
-        if record.replacing or record.begun > record.generation:
+        if record.replacing or record.restoring or record.begun > record.generation:
             yield Mark(record.pool, f"{job_name(record.job)}: an unfinished start, stop or move")
     for name, pods in observed.pods.leftovers.items():
         left = (p for p in pods if names.RETIRED in p.metadata.labels and not p.metadata.deletion_timestamp)
@@ -106,6 +123,7 @@ def marks_in(observed: KubeView) -> Iterator[Mark]:
         text = f"{gang.name}: the gate on {len(gang.gated)} of its pods, since {why}"
         text += f". To let it start in part: {ungate_command(gang)}"
         yield Mark(observed.pool_of(gang), text, stays=True, is_job=True)
+    yield from (_shrunk(observed, gang) for gang in observed.gangs.values() if gang.lacks and gang.is_wanted)
     named = {gang.name for gang in held}
     for gang in observed.gangs.values():
         if gang.ending or gang.name in named:

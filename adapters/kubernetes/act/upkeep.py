@@ -18,6 +18,7 @@ from rackward.adapters.kubernetes.act.growth import grow, replace_stuck, stuck_p
 from rackward.adapters.kubernetes.act.job_restart import finish_restart
 from rackward.adapters.kubernetes.act.pins import pin
 from rackward.adapters.kubernetes.act.reconcile import finish_deletions
+from rackward.adapters.kubernetes.act.surplus import complete, not_needed, replace_pods
 from rackward.adapters.kubernetes.act.tell.owners import Owners
 from rackward.adapters.kubernetes.api.client import ApiError
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
@@ -26,6 +27,7 @@ from rackward.adapters.kubernetes.observe.exclusive import why_not_placed
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.reports import Reporter
+from rackward.adapters.kubernetes.observe.sizes import outsized
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.events.jobs import job_name
 from rackward.state.records import Job
@@ -111,9 +113,13 @@ class Upkeep:
             gated = [gang for gang in observed.gated if self.reporter.pool_of(observed, gang) in pools]
             for gang in gated:
                 feed.again(gang.name, _LOOK_EVERY)
-            if gated:
+            if gated and not any(gang.restoring for gang in observed.gangs.values()):
                 yield self._ungate_or_tell(observed, gated)
         for name in changed.gangs:
+            gang = observed.gangs.get(name)
+            if gang and not_needed(gang) and self.reporter.pool_of(observed, gang) in pools:
+                feed.again(name, _LOOK_EVERY)
+                yield complete(self.cache, gang)
             for job, record in observed.records_of.get(name, {}).items():
                 if record.pool in pools and (known := self.runtime.cluster.jobs.get(job)) and known.is_over:
                     feed.again(name, _LOOK_EVERY)
@@ -129,6 +135,8 @@ class Upkeep:
         known, gang = cluster.jobs.get(current), self.reporter.gang_of(observed, current)
         if gang and known and known.settled and cluster.pool_of(known).name in pools:
             yield from self._for_gang(observed, known, gang)
+        if gang and not_needed(gang) and self.reporter.pool_of(observed, gang) in pools:
+            yield complete(cache, gang)
         if gang and (first := gang.forerunners) and self.reporter.pool_of(observed, gang) in pools:
             if workload := gang.gpuless:
                 name_there = f"{gang.namespace}/{workload.meta.name}"
@@ -136,6 +144,8 @@ class Upkeep:
                 yield writes.emit_event(cache, whole, "NotPlaced", _NO_GPUS, workload.meta.uid, warn=True)
             yield writes.for_each(first, lambda pod: writes.ungate(cache, pod))
         left = [pod for pod in observed.pods.leftovers.get(name, ()) if names.RETIRED in pod.metadata.labels]
+        saving = outsized(observed, gang) if gang else ()  # these keep their grace
+        left = [pod for pod in left if pod not in saving or pod.metadata.deletion_timestamp is None]
         if left and name not in map(job_name, (*self.busy, *cluster.unsettled)):
             yield finish_deletions(cache, observed, left, self.runtime.now(), hurry=True)
         for job, record in observed.records_of.get(name, {}).items():
@@ -156,8 +166,13 @@ class Upkeep:
             # An adoption and a suspension come with no intent, and the watchdog has only the record to go by.
             record = self.reporter.record(observed, job)
             nodes = () if gang.suspended else tuple(known.nodes)
-            if record.nodes != nodes and record.begun <= record.generation:
-                yield writes.save(cache, replace(record, pool=known.pool, nodes=nodes))
+            if (record.nodes != nodes or record.restoring) and record.begun <= record.generation:
+                size = known.slice if known.spec.min_nodes else 0
+                record = replace(record, pool=known.pool, nodes=nodes, slice=size, restoring=False)
+                yield writes.save(cache, record)
+                return
+            if len(nodes) == gang.size and known.terms.stoppable and (old := outsized(observed, gang)):
+                yield replace_pods(cache, gang, old)  # its owner has scaled it
                 return
         if gang.placer == "rackward" and (mismarked := gang.mismarked):
             yield writes.for_each(mismarked, lambda pod: writes.annotate(cache, pod, gang.marks(pod)))
@@ -180,7 +195,7 @@ class Upkeep:
         elif known.outcome == "rejected" and not gang.at_check:  # or else the check says so
             if (quota := observed.quotas.of(gang)) is not None and quota.is_held:
                 yield writes.deactivate(cache, quota)
-        elif known.phase == "placed" and steady:
+        elif known.phase == "placed" and steady and len(known.nodes) == gang.size:
             # A pod that its controller has replaced goes where its rank is, unless other work has that node.
             homes = [None if not n or rival_on(cluster, n, known) else n for n in known.nodes]
             yield pin(cache, observed, gang, homes)

@@ -11,6 +11,7 @@ from rackward.adapters.kubernetes.act.check_fallback import pass_unanswered
 from rackward.adapters.kubernetes.act.fences import mark_on, set_taint
 from rackward.adapters.kubernetes.act.gates import ungate_whole
 from rackward.adapters.kubernetes.act.pins import closed_nodes
+from rackward.adapters.kubernetes.act.surplus import complete, pin_restored
 from rackward.adapters.kubernetes.act.tas_pause import paused_in, resume
 from rackward.adapters.kubernetes.act.tell.pod_condition import DOWN, withdraw
 from rackward.adapters.kubernetes.act.tell.wording import Said
@@ -20,12 +21,11 @@ from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.capacity import Capacity
 from rackward.adapters.kubernetes.observe.fleet import signals_of
 from rackward.adapters.kubernetes.observe.gangs import Gang, has_gate, is_live
-from rackward.adapters.kubernetes.observe.identity import identify
 from rackward.adapters.kubernetes.observe.kueue import awaits_admission
+from rackward.adapters.kubernetes.observe.sizes import outsized, record_of
 from rackward.adapters.kubernetes.observe.validation import node_of, pool_of
 from rackward.adapters.kubernetes.observe.view import KubeView
 from rackward.adapters.kubernetes.options import Options
-from rackward.events.jobs import job_name
 
 _PIN_WITHIN = 10.0  # alive, it pins a replacement well within this
 
@@ -54,6 +54,11 @@ async def patrol(options: Options, ungate: bool, only_kueue: bool = False) -> Pa
         await writes.for_each(found.lifted, lambda name: set_taint(cache, observed.nodes[name], "", None))
         if down or now >= guard_until(observed):
             await lift_guard(cache, observed)
+        for gang in observed.gangs.values():
+            if gang.restoring:
+                await pin_restored(cache, observed, gang)
+            elif gang.lacks:
+                await complete(cache, gang)
         released = {gang.name for gang in observed.gated if observed.pool_of(gang) in observed.released}
         waiting, room = list[Gang](), Capacity(observed, lambda _: True)
         for gang in observed.gated:
@@ -104,9 +109,8 @@ def _old_nodes(
         return []
     if awaits_admission(gang):
         return []  # a pin is for good, and Kueue may never admit it
-    own = [job for job in observed.records if job_name(job) == gang.name]
-    record = observed.records.get(identify(gang, own, lambda _: False))
-    if record is None or len(record.nodes) != gang.size:
+    record = record_of(observed, gang)
+    if record is None or len(record.nodes) != gang.size or outsized(observed, gang):
         return []
     if record.begun > record.generation and not (down and gang.started):
         return []  # Rackward is in the midst of a change

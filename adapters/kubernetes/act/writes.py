@@ -100,6 +100,14 @@ async def annotate(cache: ClusterCache, pod: Pod, marks: Mapping[str, str]) -> N
     await _patch(cache, pod, {"metadata": {"uid": pod.metadata.uid, "annotations": marks}})
 
 
+async def succeed(cache: ClusterCache, pod: Pod, reason: str, message: str) -> None:
+    """For a pod that has no node, and so no kubelet to end it."""
+    status = {"phase": "Succeeded", "reason": reason, "message": message}
+    patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
+    if reply := await cache.api.call_unless(_GONE, "PATCH", f"{_path(pod)}/status", patch):
+        cache.wrote(cache.pods, reply)
+
+
 async def tolerate(cache: ClusterCache, pod: Pod, taints: Iterable[Taint]) -> None:
     steps = _tolerations(pod, ({"key": t.key, "value": t.value, "effect": t.effect} for t in taints))
     await _patch(cache, pod, [{"op": "test", "path": "/metadata/uid", "value": pod.metadata.uid}, *steps])

@@ -32,7 +32,8 @@ from rackward.adapters.kubernetes.observe.workloads.labelled import of_label, of
 from rackward.adapters.kubernetes.options import Options
 
 _SLICE = f"{names.PREFIX}slice"
-_TOGETHER = {_SLICE, f"{names.PREFIX}class", f"{names.PREFIX}spread"}  # these make no sense for a lone pod
+# These make no sense for a lone pod.
+_TOGETHER = {_SLICE, names.MIN_NODES, f"{names.PREFIX}class", f"{names.PREFIX}spread"}
 
 
 class Home(NamedTuple):

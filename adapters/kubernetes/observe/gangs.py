@@ -72,6 +72,21 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
     problem: str = ""  # why it cannot be placed
     gpuless: Blueprint | None = None  # the workload of this one pod, if that has no GPUs at all
     at_check: bool = False  # it wants nodes now, and Kueue admits it once it has them
+    lacks: int = 0  # the ranks that it does without, and that `size` and `roles` leave out
+    surplus: list[Pod] = field(default_factory=list)  # the pods of those
+    restoring: bool = False  # as its record says
+
+    @property
+    def asked(self) -> int:
+        return self.size + self.lacks
+
+    @cached_property
+    def tells_size(self) -> bool:
+        """Whether its pods are told how many they are."""
+        if self.rigid:
+            return False
+        told = (names.SIZE in pod.metadata.annotations for _, pod in self.pods)
+        return bool(self.lacks) or names.MIN_NODES in self.annotations or any(told)
 
     @property
     def has_workload(self) -> bool:
@@ -83,9 +98,9 @@ class Gang(Blueprint, frozen=True, kw_only=True, dict=True):
         return bool(self.problem) and not (self.has_workload or self.recurs)
 
     def marks(self, pod: Pod) -> dict[str, str]:
-        """The annotations by which a pod keeps the index that Rackward gave it, and can read its rank."""
+        """The annotations by which a pod keeps the index that Rackward gave it, or reads its rank or size."""
         if (index := self.given.get(pod.metadata.uid)) is None:
-            return {}
+            return {names.SIZE: str(self.size)} if self.tells_size else {}
         return {names.INDEX: str(index), names.RANK: str(self._rank_of[pod.metadata.uid])}
 
     @cached_property

@@ -10,7 +10,7 @@ from rackward.events.jobs import JobSpec, job_id
 
 
 def first_id(name: str, uid: str, size: int) -> str:
-    """A resized gang is a new job."""
+    """A gang that its owner scales is a new job."""
     return job_id(name, f"{size}.{uid[:13]}")
 
 
@@ -21,7 +21,7 @@ def is_of(job: str, uid: str) -> bool:
 def identify(gang: Gang, open_ids: Iterable[str], is_spent: Callable[[str], bool]) -> str:
     """`open_ids` are those of jobs of the gang's name that have not left their nodes for good."""
     # A gang of plain pods has the uid of whichever is oldest now.
-    base = first_id(gang.name, "" if gang.recurs and not gang.has_workload else gang.meta.uid, gang.size)
+    base = first_id(gang.name, "" if gang.recurs and not gang.has_workload else gang.meta.uid, gang.asked)
     if first := sum(role.first for role in gang.roles):  # its pods have other ranks than before
         base = base.replace("#", f"#{first}+", 1)
     continued = gang.meta.annotations.get(names.CONTINUES)

@@ -39,7 +39,7 @@ class OtherPods(Struct, frozen=True):
 
 class PodIndex:
     def __init__(self, options: Options) -> None:
-        self.gangs, self.gated = Table[str, Gang](), Table[str, Gang]()
+        self.gangs = Table[str, Gang]()
         self.on_node = Groups[Key, Pod]()
         self.unschedulable = Table[Key, Pod]()
         self.handles = Links[str, str]()  # of the gangs, by name
@@ -160,7 +160,6 @@ class PodIndex:
         for name in {*self._named.pop(asked, ()), *named}:
             if (gang := named.get(name)) != self.gangs.now.get(name):
                 self.gangs.put(name, gang)
-                self.gated.put(name, gang if gang and gang.gated else None)
                 self.handles.link(name, handles_of(gang) if gang else set())
                 changed.gangs.add(name)
         if named:

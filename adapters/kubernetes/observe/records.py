@@ -19,6 +19,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str | None, ...] = ()  # where it was last told to run; none once told to stop
     restarted: int = 0
     replacing: str = ""  # the uid of the failed Job, until its successor exists
+    slice: int = 0  # of a job with a least size
+    restoring: bool = False  # a release is starting it again on `nodes`, at its full size
 
 
 def record_name(job: str) -> str:

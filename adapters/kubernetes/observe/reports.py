@@ -291,7 +291,7 @@ class Reporter:
         known = self._runtime.cluster.jobs.get(job)
         outcome = _outcome(observed, job, gang, said)
         busy = record.begun > record.generation and not (known and known.settled)
-        if record.replacing or (not outcome and (gang is None or busy)):
+        if record.replacing or (not outcome and (gang is None or busy or record.restoring)):
             return None
         nodes = _nodes(gang, record, observed.quotas.of(gang)) if gang and not outcome else ()
         if not (nodes or outcome or said.revision or record.generation):

@@ -19,6 +19,7 @@ from rackward.adapters.kubernetes.observe.kueue_topology import KUEUE_GATES
 from rackward.adapters.kubernetes.observe.partners import STARTS_WITH, partners_of
 from rackward.adapters.kubernetes.observe.records import Record
 from rackward.adapters.kubernetes.observe.services import service_of
+from rackward.adapters.kubernetes.observe.sizes import why_fixed
 from rackward.adapters.kubernetes.observe.tas_gangs import is_under_tas
 from rackward.adapters.kubernetes.observe.tas_terms import tas_terms
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -41,6 +42,7 @@ _NOT_WORDS = (
     names.NODES,
     names.RANK,
     names.INDEX,
+    names.SIZE,
     names.POOL,
     names.EXCLUSIVE,
     names.PINNED,
@@ -94,9 +96,9 @@ def _words(gang: Gang) -> tuple[dict[str, Any], list[str]]:
     elif dictated := _dictated(gang, gang.roles):
         fields["slice"] = dictated
     elif "slice" in fields:
-        cut = _fitted(gang, RoleSpec("pods", gang.size, fields["slice"]))
+        cut = _fitted(gang, RoleSpec("pods", gang.asked, fields["slice"]))
         fields |= {"roles": cut, "slice": None} if len(cut) > 1 else {"slice": cut[0].slice}
-    if fields.get("min_nodes", 0) > gang.size:
+    if fields.get("min_nodes", 0) > gang.asked:
         ignored.add(f"min-nodes={fields.pop('min_nodes')}")
     if "roles" in fields:  # a spec cannot have both
         fields.pop("min_nodes", None)
@@ -180,7 +182,7 @@ def spec_of(gang: Gang, quota: Quota | None = None) -> tuple[JobSpec, str]:
     labels = {**(gang.templates or examples)[0].metadata.labels, **gang.meta.labels}
     spec = JobSpec(
         name=gang.name,
-        nodes=gang.size,
+        nodes=gang.asked,
         kind=kind,
         pool=", ".join(gang.pools)[:200],  # the core rejects a list
         priority=priority_of(gang, quota),
@@ -224,6 +226,7 @@ def _terms_alone(gang: Gang, observed: KubeView, given: TermsInput, options: Opt
         starts_with=partners_of(gang),
         not_running="starting" if why_not else "",
         why_not_running=why_not,
+        fixed_size=why_fixed(observed, gang, given.submitted),
     )
     if allowed is None:
         return replace(seen, stoppable=False, repair="none", protection="it shares its nodes")

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from rackward.adapters.kubernetes import names
 from rackward.adapters.kubernetes.api.client import Api
 from rackward.adapters.kubernetes.api.informer import Informer, Key
@@ -13,12 +15,14 @@ from rackward.adapters.kubernetes.observe.changes import Changed, Journal
 from rackward.adapters.kubernetes.observe.devices.inventory import Inventory
 from rackward.adapters.kubernetes.observe.extras import EVERYTHING, EXTRAS, QUOTAS
 from rackward.adapters.kubernetes.observe.fleet import RACK_LABELS, choose_label, gpus_on, is_silent, rack_in
+from rackward.adapters.kubernetes.observe.gangs import Gang
 from rackward.adapters.kubernetes.observe.kueue import Quotas
 from rackward.adapters.kubernetes.observe.kueue_assigned import AssignedNodes
 from rackward.adapters.kubernetes.observe.pod_fit import amounts, gpus_in
 from rackward.adapters.kubernetes.observe.pod_index import PodIndex
 from rackward.adapters.kubernetes.observe.rack_labels import RackLabels
 from rackward.adapters.kubernetes.observe.records import Record, read_record
+from rackward.adapters.kubernetes.observe.sizes import at_present_size
 from rackward.adapters.kubernetes.observe.tables import Groups, Table
 from rackward.adapters.kubernetes.observe.validation import is_test, node_of
 from rackward.adapters.kubernetes.observe.view import KubeView
@@ -58,6 +62,7 @@ class ViewBuilder:
         self._marked: set[str] = set()  # handles
         self._journal, self._index = Journal(), PodIndex(options)
         self._nodes, self._tests = Table[str, Node](), Table[Key, Pod]()
+        self._gangs, self._gated = Table[str, Gang](), Table[str, Gang]()
         self._label, self._rack_of, self._gpus = "", dict[str, str](), 0
         self._rack_labels = RackLabels()
         self._blueprints: dict[tuple[Kind, Key], Blueprint] = {}
@@ -86,14 +91,14 @@ class ViewBuilder:
         while self._marked:
             changed.gangs |= index.handles.of(self._marked.pop())
         until = self._own(names.HEARTBEAT).get("until", "")
-        return KubeView(
+        view = KubeView(
             nodes=self._nodes.snapshot(),
             devices=self.inventory.devices.snapshot(),
             rack_label=self._label,
             rack_labels=self._rack_labels,
             rack_of=self._rack_of,
-            gangs=index.gangs.snapshot(),
-            gated_gangs=index.gated.snapshot().values(),
+            gangs={},
+            gated_gangs=(),
             pods=index.others(),
             pods_on=index.on_node.snapshot(),
             unschedulable=index.unschedulable.snapshot().values(),
@@ -111,6 +116,15 @@ class ViewBuilder:
             journal=self._journal,
             serial=self._journal.add(changed),
         )
+        return self._with_gangs(view, changed)
+
+    def _with_gangs(self, view: KubeView, changed: Changed) -> KubeView:
+        """Last, since a gang's size depends on its record."""
+        for name in changed.gangs:
+            gang = (whole := self._index.gangs.now.get(name)) and at_present_size(view, whole)
+            self._gangs.put(name, gang)
+            self._gated.put(name, gang if gang and gang.gated else None)
+        return replace(view, gangs=self._gangs.snapshot(), gated_gangs=self._gated.snapshot().values())
 
     def _own(self, name: str) -> Mapping[str, str]:
         found = self.config_maps.items.get((self.options.namespace, name))

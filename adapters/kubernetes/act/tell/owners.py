@@ -15,6 +15,7 @@ from rackward.adapters.kubernetes.act.tell.pod_condition import BLOCKING, Edit, 
 from rackward.adapters.kubernetes.act.tell.released import ReleasedOwners
 from rackward.adapters.kubernetes.act.tell.wording import Said, of_intent, of_notice
 from rackward.adapters.kubernetes.api.client import ApiError
+from rackward.adapters.kubernetes.names import MIN_NODES
 from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.observe.feed import ChangeFeed
 from rackward.adapters.kubernetes.observe.gangs import Gang
@@ -44,6 +45,7 @@ class _Told(Struct):
     repair: Said | None = None  # that no pod tells of yet
     repaired: tuple[Said, float] | None = None  # the last intent that moved ranks, and when
     checked: bool = False  # for uneven slices, and annotations that were not understood
+    fixed_size: str = ""  # as last told
     had: dict[int, str] = {}  # the last node of each rank. The record has none from the rank's loss.
 
     def note(self, nodes: Sequence[str | None]) -> None:
@@ -197,7 +199,7 @@ class Owners:
                 feed.again(name, _PAUSE_AFTER_ERROR)
 
     async def _remind(self, observed: KubeView, name: str) -> bool:
-        """Whether it has repeated a notice that still holds, or named annotations that are ignored."""
+        """Whether it has repeated a notice that still holds, or named annotations that have no effect."""
         told, gang = self._told.get(name), observed.gangs.get(name)
         known = told and self._runtime.cluster.jobs.get(told.job)
         if not (told and gang and known) or known.phase == "submitted":
@@ -214,6 +216,13 @@ class Owners:
                 message = f"Rackward ignores {', '.join(ignored)}"
                 await writes.emit_event(self._cache, gang, "AnnotationIgnored", message, told.job, warn=True)
                 return True
+        fixed, told.fixed_size = told.fixed_size, known.terms.fixed_size
+        if told.fixed_size not in ("", fixed) and known.spec.managed and not gang.succeeded:
+            message = f"Rackward does not resize it, in spite of {MIN_NODES}: {told.fixed_size}"
+            await writes.emit_event(
+                self._cache, gang, "FixedSize", message, f"{told.job} {message}", warn=True
+            )
+            return True
         old = self._runtime.now() > told.at + REPEAT_EVERY  # the feed brings up every gang often enough
         if old and told.notice and is_so(told.notice.topic.capitalize(), known):
             await self.tell(observed, told.notice)

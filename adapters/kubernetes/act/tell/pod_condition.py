@@ -39,7 +39,7 @@ def condition_on(pod: Pod) -> Condition | None:
 
 
 def _ranked(gang: Gang) -> list[tuple[int, Pod]]:
-    return [*gang.pods, *((gang.size, pod) for pod in gang.followers)]
+    return [*gang.pods, *((gang.size, pod) for pod in (*gang.followers, *gang.surplus))]
 
 
 def edits_for(gang: Gang, said: Said | None, keeps: Callable[[str], bool] = lambda _: False) -> list[Edit]:

@@ -172,7 +172,13 @@ def of_intent(
         return Said("Degraded", f"Rank {first_few(waiting)} waits for a node{why}")
     if len(before) != len(intent.nodes):
         racks = racks_named(rack_of.get(name or "", "?") for name in intent.nodes)
-        size = len(intent.nodes)
+        size, asked, job = len(intent.nodes), intent.spec.asked, cluster.jobs.get(intent.job)
+        if intent.spec.min_nodes and size < asked:
+            rest = f"The other {asked - size} wait at the gate, and `rackward explain` says for what"
+            return Said("Resized", f"It runs with {size} of its {asked} pods, on {racks}{why}. {rest}")
+        # A job that is stopped to grow has no nodes in its record.
+        if job and job.spec.min_nodes and (before or job.resized_at >= job.intent.at > 0):
+            return Said("Resized", f"It runs with all its {size} pods, on {racks}{why}")
         pods = f"{size} pods in slices of {slice_sizes(intent.roles)}" if size > 1 else "1 pod"
         return Said("Placed", f"{pods}, on {racks}{why}")
     pairs = enumerate(zip(before, intent.nodes, strict=True))

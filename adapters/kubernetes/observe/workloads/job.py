@@ -42,7 +42,8 @@ class Job(WorkloadKind, frozen=True):
         at_once = job.parallelism if job.completions is None else job.completions
         loose = not job.ranks and job.completion_mode != "Indexed" and at_once <= job.parallelism
         roles = (Role("", at_once if loose else job.ranks, job.template),)
-        return Blueprint(self, meta, roles, suspended=job.suspend, time_limit=limit, loose=loose)
+        rigid = "" if job.completion_mode == "Indexed" and job.ranks else "it is no Indexed Job of one gang"
+        return Blueprint(self, meta, roles, suspended=job.suspend, time_limit=limit, loose=loose, rigid=rigid)
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int | None]:
         index = number_on(pod, COMPLETION_INDEX)

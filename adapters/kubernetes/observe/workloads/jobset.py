@@ -58,7 +58,8 @@ class JobSet(WorkloadKind, frozen=True):
         staged = in_order or any(part.depends_on for part in jobs.replicated_jobs)
         # Under exclusive placement, the webhook refuses a Job's other pods until its first is bound.
         staged |= any(role.domain for role in roles)
-        return Blueprint(self, meta, roles, suspended=jobs.suspend, staged=staged)
+        found = Blueprint(self, meta, roles, suspended=jobs.suspend, staged=staged, rigid="")
+        return replace(found, rigid="a TrainJob tells each pod its numNodes") if found.chain[1:] else found
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
         name = pod.metadata.labels.get(f"{JOBSET}replicatedjob-name", "")

@@ -41,8 +41,13 @@ class _RunPolicy(Part, frozen=True, kw_only=True):
     active_deadline_seconds: int | None = None
 
 
+class _ElasticPolicy(Part, frozen=True, kw_only=True):
+    min_replicas: int | None = None
+
+
 class _JobSpec(Part, frozen=True, kw_only=True):
     run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+    elastic_policy: _ElasticPolicy | None = None
     launcher_creation_policy: str = ""
     enable_dynamic_worker: bool = False
 
@@ -60,6 +65,7 @@ class KubeflowJob(WorkloadKind, frozen=True):
             )
         roles.sort(key=lambda role: (role.name not in _FIRST_ROLES, role.name))
         deadline = job.run_policy.active_deadline_seconds
+        fewest = (job.elastic_policy.min_replicas or 0) if job.elastic_policy else 0
         return Blueprint(
             self,
             meta,
@@ -68,6 +74,8 @@ class KubeflowJob(WorkloadKind, frozen=True):
             staged=job.launcher_creation_policy == "WaitForWorkersReady",
             time_limit=None if deadline is None else max(min(deadline, MAX_SECONDS), 0),
             fragile=_fragility(self, job, parts),
+            rigid=_rigidity(self, job, parts, fewest),
+            fewest=fewest,
         )
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
@@ -88,6 +96,13 @@ KUBEFLOW_JOBS = (
 def _replicas(spec: dict[str, Any]) -> dict[str, _Replicas]:
     listed: Any = next((value for key, value in spec.items() if key.endswith("ReplicaSpecs")), {})
     return msgspec.convert(listed, dict[str, _Replicas])
+
+
+def _rigidity(kind: Kind, job: _JobSpec, roles: dict[str, _Replicas], fewest: int) -> str:
+    """With `minReplicas`, the operator gives torchrun a range of sizes, and else the whole size."""
+    if kind.name != "PyTorchJob" or not fewest or list(roles) != ["Worker"]:
+        return "it is no PyTorchJob with only workers and an elasticPolicy.minReplicas"
+    return "" if job.run_policy.backoff_limit is None else "a resize might count against its backoffLimit"
 
 
 def _fragility(kind: Kind, job: _JobSpec, roles: dict[str, _Replicas]) -> str:

@@ -27,14 +27,16 @@ class StatefulSet(WorkloadKind, frozen=True):
 
     def read(self, meta: Meta, spec: dict[str, Any]) -> Blueprint:
         own = msgspec.convert(spec, _Spec)
+        staged = own.pod_management_policy != "Parallel"  # a pod is created once those before it are ready
         return Blueprint(
             self,
             meta,
             # With no replicas it keeps a rank, so that its last pods are still known as one gang's.
             (Role("", own.replicas or 1, own.template, first=own.ordinals.start),),
-            staged=own.pod_management_policy != "Parallel",  # a pod is created once those before it are ready
+            staged=staged,
             groups=("",) if own.replicas else (),
             loose=True,
+            rigid="its podManagementPolicy is not Parallel" if staged else "",
         )
 
     def locate(self, pod: Pod, roles: dict[str, Role]) -> tuple[str, int]:
