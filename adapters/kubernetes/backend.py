@@ -51,6 +51,7 @@ _FOLLOW_FOR = 5.0
 _LOOK_EVERY = 1.0
 _AWAIT_CONTROLLER = 30.0
 _RELEASE_FOR = 60.0
+_AWAIT_FULL_SIZES = 40.0  # one workload must not hold up the release of all the others
 _AWAIT_PODS = 10.0  # that replace those just stopped; a quota may keep them from ever coming
 
 
@@ -154,7 +155,8 @@ class Kubernetes:
                 observed = await cache.observe()
                 pool_of = partial(self._reporter.pool_of, observed)
                 coming = any(awaits_pods(gang) and pool_of(gang) == pool for gang in observed.gangs.values())
-                if not await undo(cache, observed, pool, pool_of, return_nodes, now) and not (
+                patient = now < began + _AWAIT_FULL_SIZES
+                if not await undo(cache, observed, pool, pool_of, return_nodes, now, patient) and not (
                     coming and now < began + _AWAIT_PODS
                 ):
                     return await self._owners.tell_released(observed, pool)

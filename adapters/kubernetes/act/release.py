@@ -42,23 +42,24 @@ async def undo(
     pool_of: Callable[[Gang], str],
     return_nodes: bool,
     now: float,
+    patient: bool,
 ) -> bool:
-    """Whether there was anything to undo."""
+    """Whether there was anything to undo. While `patient`, gangs wait for those that get back their size."""
 
     def lifted(node: Node) -> bool:
         mark = mark_on(node)
         return mark is not None and mark.pool in (pool, "") and (return_nodes or not stays_barred(node))
 
-    resized = [gang for gang in observed.gangs.values() if gang.lacks or gang.restoring]
-    # First, since a gang that waits would take the nodes of one that is starting again.
-    if await restore(cache, observed, [gang for gang in resized if pool_of(gang) == pool], lifted):
-        return True
     tests = [pod for pod in observed.tests if validation.pool_of(pod) == pool]
     await end_tests(cache, observed, tests)
     ending = not all(validation.is_stuck(pod, now) for pod in tests)
     fenced = list(filter(lifted, observed.nodes.values()))
     await writes.for_each(fenced, lambda node: set_taint(cache, node, "", None))
-    records = [record for record in observed.records.values() if record.pool == pool]
+    resized = [gang for gang in observed.gangs.values() if gang.lacks or gang.restoring]
+    restoring = await restore(cache, observed, [gang for gang in resized if pool_of(gang) == pool], lifted)
+    if restoring and patient:
+        return True  # a gang that waits would take the nodes of one that is starting again
+    records = [record for record in observed.records.values() if record.pool == pool and not record.restoring]
     unfinished = [record for record in records if record.replacing or record.begun > record.generation]
     for record in unfinished:
         if record.replacing:
@@ -73,9 +74,8 @@ async def undo(
     paused = [quota for gang, quota in paused_in(observed) if pool_of(gang) == pool]
     await resume(cache, paused)
     gated = [gang for gang in observed.gated if pool_of(gang) == pool]
-    return bool(
-        await ungate_whole(cache, observed, gated, lifted) or fenced or unfinished or left or ending or paused
-    )
+    ungated = await ungate_whole(cache, observed, gated, lifted)
+    return bool(ungated or fenced or unfinished or left or ending or paused or restoring)
 
 
 def _shrunk(observed: KubeView, gang: Gang) -> Mark:

@@ -185,6 +185,25 @@ def test_a_release_brings_back_the_full_size_in_whole_slices_once_there_is_room(
         assert not lab.job("llm")["status"].get("failed")
 
 
+def test_a_job_whose_pods_cannot_be_created_again_does_not_hold_up_a_release(site, lab):
+    limits = {"limits": [{"type": "Container", "max": {"cpu": "100m"}}]}
+    with site.up(**POLICY):
+        small, taken = start_small(site)
+        site.cli.run("node", "fail", taken[0], "--reason", "a test")
+        lab.wait(lambda: taken[0] in lab.tainted(), "the taint")
+        site.vacate(taken)
+        lab.api.post(path("limitranges", "", "default"), {"metadata": {"name": "tiny"}, "spec": limits})
+
+        with site.cli.started("release", "--return-nodes", "--config", "rackward.toml"):
+            try:
+                lab.wait(lambda: not any(map(is_running, lab.pods())), "its pods to stop")
+                lab.wait(lambda: not lab.tainted(), "the taint to go")
+            finally:
+                lab.api.delete(path("limitranges", "tiny", "default"))
+
+            assert pods_run(lab, 4, gated=0) == [*small, *taken]
+
+
 def test_the_watchdog_keeps_a_small_job_small_and_lets_it_complete(site, lab):
     with site.up(**POLICY, fail_open_after=6) as running:
         small, taken = start_small(site, indexed_job("llm", 4, spec={"backoffLimit": 6}, **POD))
