@@ -19,6 +19,8 @@ MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 MAX_HEADER_LENGTH = 65_536
 
+# A spreadsheet's error, such as #N/A or #DIV/0!, is a cell and starts no comment.
+_COMMENT = re.compile(r"#(?!(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)\s*$)")
 _OWN_DELIMITER = re.compile(r"\w++([^\w\s\"']{1,8})\w++\1")  # as from `sacct --delimiter`
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 _RULER = re.compile(r"[-=+|:\s]*")
@@ -84,7 +86,7 @@ def read_table(path: Path | str, layouts: Sequence[Layout]) -> Table:
         first = cells[0].lstrip() if cells else ""
         if _RULER.fullmatch(first) and _RULER.fullmatch("".join(cells)):
             continue
-        if first.startswith("#") and (0 in kept or len(cells) != len(keys)):
+        if _COMMENT.match(first) and (0 in kept or len(cells) != len(keys)):
             table.notes.add("skipped lines that start with #", line)
             continue
         if len(cells) < len(keys) and any(keys[len(cells) : MAX_COLUMNS]):

@@ -270,6 +270,12 @@ def test_a_least_size_is_read_and_is_none_if_it_is_the_full_one(saved: Save) -> 
     assert [each.spec.min_nodes for each in jobs.submissions] == [16, None, None]
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?"])
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment(saved: Save, error: str) -> None:
+    with pytest.raises(InputError, match="line 3: min_nodes '#"):
+        read_jobs(saved(f"min_nodes,{HEADER}#16,old,0,32,60\n{error},a,0,32,60\n"))
+
+
 @pytest.mark.parametrize(
     ("row", "words"),
     [("32,,33", "above the job's 32"), ("32,,0", "min_nodes"), (",a:16 b:16,16", "a job with roles")],
