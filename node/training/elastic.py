@@ -28,7 +28,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from rackward.node import rejoin
 from rackward.node.training import batch
 from rackward.node.training.checkpoints import Checkpoints, ShardFiles
-from rackward.node.training.group import Group
+from rackward.node.training.group import Group, OutdatedError
 from rackward.node.training.memory import Memory, Update
 from rackward.node.training.packing import State, Stateful, pack, shards_in
 from rackward.node.training.processes import fork
@@ -49,7 +49,7 @@ class Job:
         self.size: int = group.size  # in processes
         self._group, self._memory = group, memory
         self._checkpoints, self._save_every = checkpoints, save_every
-        self._step, self._in_step, self._asked_to_save = 0, False, False
+        self._step, self._in_step, self._asked_to_save, self._grown = 0, False, False, False
 
     @property
     def mesh(self) -> DeviceMesh:
@@ -62,14 +62,17 @@ class Job:
         """Brings `state` up to date, then yields the steps that are left of 1 to `last`. Commit each."""
         self._step = self._resume(state)
         gc.collect()  # FSDP's cycles would keep the last generation's model in memory
-        while self._step < last:
-            every = self._save_every
-            if self._asked_to_save or (every and self._memory.saved // every < self._step // every):
-                self._save(state)
-            self._in_step = True
-            yield self._step + 1
-            if self._in_step:
-                raise ValueError(f"step {self._step + 1} has ended without job.commit")
+        with self._group.stepping():
+            while self._step < last:
+                every = self._save_every
+                if self._asked_to_save or (every and self._memory.saved // every < self._step // every):
+                    self._save(state)
+                self._in_step = True
+                yield self._step + 1
+                if self._in_step:
+                    raise ValueError(f"step {self._step + 1} has ended without job.commit")
+                if self._grown:
+                    raise OutdatedError("the job has grown")
         if self._asked_to_save or self._memory.saved < self._step:
             self._save(state)
 
@@ -89,11 +92,14 @@ class Job:
             torch.cuda.synchronize()
         self._group.check()  # an aborted NCCL collective returns, with wrong numbers
         self._memory.prepare(Version(self._group.generation.number, self._step + 1), updates)
-        # A request reaches the nodes at different moments, and they must save at the same step.
-        dist.all_reduce(requests := torch.tensor(int(rejoin.checkpoint_requested())))
+        # News reaches the nodes at different moments, and they must save or leave at the same step.
+        news = torch.tensor([rejoin.checkpoint_requested(), self._group.is_outdated()], dtype=torch.int64)
+        dist.all_reduce(news)
         self._memory.apply()
-        self._step, self._in_step, self._asked_to_save = self._step + 1, False, bool(requests)
-        rejoin.progress(self._step)
+        self._step, self._in_step = self._step + 1, False
+        self._asked_to_save, self._grown = map(bool, news)
+        if not self._grown:  # `launch` would take it for the first step at the new size
+            rejoin.progress(self._step)
 
     def _resume(self, state: State) -> int:
         group, memory = self._group, self._memory

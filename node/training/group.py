@@ -6,8 +6,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
 
@@ -40,6 +40,7 @@ class Group:
         self.mesh: DeviceMesh | None = None
         self._sockets: list[Socket] | None = None
         self._excepthook = sys.excepthook  # each init_process_group wraps it, to add a prefix
+        self._stepping = False
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="rackward-generation", daemon=True)
         self._watcher.start()
@@ -68,14 +69,26 @@ class Group:
         for group in (dist.group.WORLD, *groups):
             dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout), group)
 
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """In here a growth breaks nothing off: nobody is missing, so the step under way can be finished."""
+        self._stepping = True
+        try:
+            yield
+        finally:
+            self._stepping = False
+
     def check(self) -> None:
-        if self._is_outdated():
+        if self._must_break_off():
             raise OutdatedError("the job's nodes have changed")
+
+    def is_outdated(self) -> bool:
+        return rejoin.current() != self.generation
 
     def is_loss(self, error: RuntimeError) -> bool:
         """gloo raises a plain RuntimeError, as a mistake in the model does, but names its source file."""
         named = re.search(r"gloo/|Gloo connect|NCCL", str(error))
-        return isinstance(error, dist.DistError | OutdatedError) or bool(named) or self._is_outdated()
+        return isinstance(error, dist.DistError | OutdatedError) or bool(named) or self.is_outdated()
 
     def close(self, broken: bool) -> None:
         self._closing.set()
@@ -108,13 +121,16 @@ class Group:
                 raise TimeoutError(f"not all ranks joined generation {self.generation.number}")
             time.sleep(pause := min(pause * 1.1, 0.1))
 
-    def _is_outdated(self) -> bool:
-        return rejoin.current() != self.generation
+    def _must_break_off(self) -> bool:
+        own, newest = self.generation, rejoin.current()
+        if self._stepping and newest and newest.number == own.number + 1:
+            return newest.hosts == own.hosts or newest.hosts[: len(own.hosts)] != own.hosts
+        return newest != own
 
     def _watch(self) -> None:
         with suppress(OSError):  # the state goes when `launch` ends this rank
             while not self._closing.wait(_LOOK_EVERY):
-                if self._is_outdated():
+                if self._must_break_off():
                     self._break_off()
 
     def _break_off(self) -> None:

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import time
 import weakref
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from torch.distributed.fsdp import fully_shard
 
 from rackward.node.training import elastic
+from rackward.node.training.group import OutdatedError
 
 
 class Box:
@@ -114,3 +116,26 @@ def test_generations_leave_no_model_or_descriptor_behind(tmp_path):
 
     assert len(models) == 7 and alive == [1] * 6
     assert descriptors[-1] <= descriptors[1] + 1  # the watcher may have the state open
+
+
+@pytest.mark.parametrize(
+    ("later", "hosts", "finished"), [(1, "az", True), (2, "az", False), (1, "za", False), (1, "a", False)]
+)
+def test_only_a_growth_lets_the_step_under_way_finish(tmp_path, later, hosts, finished):
+    committed = []
+    change_state(master_port=lambda port: port + 1)  # the store of the case before may linger
+
+    def train(job):
+        try:
+            for step in job.steps(3):
+                change_state(generation=lambda number: number + later, hosts=lambda _: list(hosts))
+                time.sleep(0.2)  # for the watcher to see it
+                job.commit()
+                committed.append(step)
+        except OutdatedError:
+            return "left"
+        finally:
+            change_state(hosts=lambda _: ["a"])
+
+    assert elastic.run(train, checkpoints=tmp_path) == "left"
+    assert committed == [1] * finished
