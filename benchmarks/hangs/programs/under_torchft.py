@@ -40,6 +40,8 @@ def main() -> None:
     )
     while True:
         train_step(trainer, manager)
+        if manager.errored():
+            group.shutdown()  # or a replica that waits for this one would sit out gloo's time-out
 
 
 def train_step(trainer: TimedTrainer, manager: Manager) -> None:
