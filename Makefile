@@ -50,8 +50,8 @@ bad-weeks: setup
 	PYTHONPATH=tests/harness $(BIN)/python -m bad_weeks $(ARGS)
 
 # Measures the targets; `make bench ARGS=--help` lists the parts and options.
-bench: $(VENV)/.installed $(if $(filter launch hangs,$(or $(ARGS),launch)),$(EXAMPLE)) \
-  $(if $(and $(EXAMPLE),$(filter hangs,$(or $(ARGS),hangs))),setup-peers)
+bench: $(VENV)/.installed $(if $(filter launch hangs resizes,$(or $(ARGS),launch)),$(EXAMPLE)) \
+  $(if $(and $(EXAMPLE),$(filter hangs resizes,$(or $(ARGS),hangs))),setup-peers)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Writes the reference of commands, settings and events from the code.
@@ -68,7 +68,7 @@ setup: $(VENV)/.installed-dev
 
 setup-example: $(VENV)/.installed-example
 
-# torchft and NVRx, for `make bench ARGS=hangs`. They stay out of the virtual environment.
+# torchft and NVRx, for `make bench ARGS=hangs` and `ARGS=resizes`. They stay out of the virtual environment.
 setup-peers: build/peers/.installed
 
 # Pins the newest versions that pyproject.toml allows.

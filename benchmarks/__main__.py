@@ -25,6 +25,7 @@ from benchmarks.parts import (
     pod_changes,
     rate,
     rebuild,
+    resizes,
     risk,
     scale,
     slurm,
@@ -61,6 +62,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "standby": standby.measure,
     "launch": launch.measure,
     "hangs": hangs.measure,
+    "resizes": resizes.measure,
     "kubernetes": kubernetes.measure,
     "kueue": kueue.measure,
     "pod-changes": pod_changes.measure,
@@ -96,7 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
     if {"slurm", "tested-spare", "standby"} & set(parts):
         print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
-    if {"launch", "hangs"} & set(parts):
+    if {"launch", "hangs", "resizes"} & set(parts):
         print("The training is real, with gloo on CPUs; its nodes are processes on this machine.")
     if {"kubernetes", "kueue"} & set(parts):
         print("The Kubernetes control plane is real; its kubelets are stand-ins that start pods at once.")

@@ -171,6 +171,7 @@ class Torchft(Contender):
     """A hot spare works through every step, so it has one at a time."""
 
     name = "torchft"
+    late_by = 2 * STEP  # replicas ask for a quorum together, so this is enough to wait for one that is late
 
     def start(self) -> None:
         self._lighthouse = f"127.0.0.1:{free_ports()}"
@@ -180,8 +181,7 @@ class Torchft(Contender):
             sys.executable,
             PEERS / "bin" / "torchft_lighthouse",
             *(f"--bind={self._lighthouse}", f"--min_replicas={self.least}", "--quorum_tick_ms=20"),
-            # Replicas ask for a quorum together, so two steps are enough to wait for one that is late.
-            *(f"--join_timeout_ms={2000 * STEP:.0f}", f"--heartbeat_timeout_ms={1000 * LIMIT}"),
+            *(f"--join_timeout_ms={1000 * self.late_by:.0f}", f"--heartbeat_timeout_ms={1000 * LIMIT}"),
         )
         for number in range(RANKS):
             self._replica(number)

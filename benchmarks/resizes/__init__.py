@@ -1,0 +1,1 @@
+"""Real training that swaps a node, shrinks by a slice and grows back."""
