@@ -23,7 +23,9 @@ def main():
     parser.add_argument("--keep", action="store_true", help="keep the run's folder even if it passes")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="rackward-faults-"))
-    print(f"seed {options.seed}: follow it in {folder}/job*/faults.txt", flush=True)
+    print(
+        f"seed {options.seed}: follow it in {folder}/job*/faults.txt; touch `stop` there to end", flush=True
+    )
     sizes = options.seed, options.faults, options.jobs, options.lease
     storm = Storm(folder, find_server(), *sizes, options.kind or tuple(KINDS), options.bug)
     failures = storm.play()

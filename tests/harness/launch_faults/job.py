@@ -85,7 +85,8 @@ class Job:
             "name": self.name,
         }
         words = [f"--{flag}={value}" for flag, value in flags.items()]
-        words += [f"--nats={relay.url}" if relay else "--no-server", *["--warm"] * self._warm]
+        url = relay and relay.url.replace("//", f"//{self._storm.login}@")
+        words += [f"--nats={url}" if relay else "--no-server", *["--warm"] * self._warm]
         words += ["--min-slices=1"] * self._shrinks
         return ["launch", *words, "--", *_RANK]
 
@@ -112,7 +113,7 @@ class Job:
                 await launcher.relay.close()
             self.seen.update({what: said.count(words) for what, words in _NEWS.items()})
             expected = launcher.killed or status in {_NO_STANDBY, *self.excused} or _OVER in said
-            if "Traceback" in said or not expected:
+            if "Traceback" in said or "refused the credentials" in said or not expected:
                 raise FailedError(f"{launcher.name} has ended with {status}: {said[-600:]}")
             if launcher.killed and not self.has_server:  # the next one would not wait for them
                 await self._no_rank_left()
@@ -160,7 +161,7 @@ class Job:
         """As its owner would. Nothing may be left then."""
         for launcher in self.launchers:
             launcher.process.terminate()
-        self.excused.add(128 + signal.SIGTERM)
+        self.excused |= {128 + signal.SIGTERM, -signal.SIGTERM}  # a backup has no ranks to wait for
         await until(lambda: not self.launcher, "the launchers to end")
         await self._bury_launchers()
         await self._no_rank_left()

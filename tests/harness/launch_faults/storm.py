@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 from launch_faults import checker
 from launch_faults.faults import KINDS, play_round
@@ -15,9 +16,10 @@ from support.cli import Cli
 class Storm:
     def __init__(self, folder, nats_binary, seed, faults, jobs, lease=2.0, kinds=tuple(KINDS), bug=None):
         self.folder, self.lease, self.bug, self._faults, self._kinds = folder, lease, bug, faults, kinds
-        self.cli, self.port = Cli(folder, nats_binary), None
+        self.cli, self.port, self.login = Cli(folder, nats_binary), None, ""
         self.jobs = [Job(number, self, random.Random(f"{seed} {number}")) for number in range(jobs)]
         self.found, self.failures, self._seconds = checker.Findings(), [], 0.0
+        self._starting = asyncio.Semaphore(2)  # a launcher's start takes much of a core
 
     @property
     def hits(self):
@@ -29,7 +31,8 @@ class Storm:
         with ExitStack() as stack:
             if any(job.has_server for job in self.jobs):
                 stack.enter_context(self.cli.up("--racks", MOST_RACKS * len(self.jobs), "--set", "breaker=1"))
-                self.port = int((self.cli.data_dir / "nats-url").read_text().rpartition(":")[2])
+                url = urlsplit((self.cli.data_dir / "nats-url").read_text().strip())
+                self.port, self.login = url.port, url.netloc.rpartition("@")[0]
             asyncio.run(self._play_all())
         for job in self.jobs:
             before = len(self.found.violations)
@@ -44,8 +47,9 @@ class Storm:
     async def _play(self, job):
         network = asyncio.create_task(job.network.serve())
         try:
-            await job.settle()
-            while self.hits.total() < self._faults:
+            async with self._starting:
+                await job.settle()
+            while self.hits.total() < self._faults and not (self.folder / "stop").exists():
                 await play_round(job, self._kinds)
                 await job.settle()
             await job.end()

@@ -102,7 +102,8 @@ class Fork:
 
     def wait(self, timeout: float | None = None) -> int:
         if self.returncode is None:
-            if not select.select([self._keeper], [], [], timeout)[0]:
+            (ended := select.poll()).register(self._keeper, select.POLLIN)  # `select` takes only 1,024 files
+            if not ended.poll(None if timeout is None else max(timeout, 0) * 1000):
                 raise subprocess.TimeoutExpired(self.args, timeout)
             with self._keeper:
                 self.returncode = self._next_number()
