@@ -1,6 +1,8 @@
 """A launcher before it has the job: it waits while another runs it, and claims it once that falls silent."""
 
 import asyncio
+import math
+import random
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -37,9 +39,11 @@ class Backup:
     """It lasts for the whole command, through every turn."""
 
     def __init__(self, name: str, hosts: Sequence[str] | None, beat: float) -> None:
-        """With no `hosts`, the log has the job's nodes. A launcher reports at least every `beat` seconds."""
+        """With no `hosts`, the log has the job's nodes. One with no step reports within `beat` seconds."""
         self._name, self._hosts, self._beat = name, hosts, beat
         self._job, self._epoch = "", 0  # what it has seen run, which it must not start again once it is over
+        self._has_run = False  # launchers that start together can all lose their turn before anything runs
+        self._last: Tenure | None = None
         self._told = ""
 
     async def take_turns(self, turn: Callable[[], Awaitable[int]]) -> int:
@@ -48,6 +52,9 @@ class Backup:
                 return await turn()
             except DeposedError as error:
                 tell(str(error))
+                if last := self._last:
+                    self._has_run |= last.held_at > -math.inf
+                    await asyncio.sleep(random.uniform(0, last.keeper.quiet))  # out of step with a rival
             except OverError as over:
                 tell(f"the job has ended under another launcher, with status {over.status}")
                 return over.status
@@ -57,6 +64,7 @@ class Backup:
         while (turn := await self._try(tenure)) is None:
             pass
         self._job, self._epoch, self._told = tenure.job, tenure.keeper.epoch, ""
+        self._last = tenure
         return turn
 
     async def _try(self, tenure: Tenure) -> Turn | None:
@@ -76,6 +84,7 @@ class Backup:
         if led := sorted(node for node, answer in answers.items() if answer.standing == "led"):
             note = newest_note(answers.values(), "")
             self._job, self._epoch = note.job if note else self._job, epoch
+            self._has_run = True
             self._tell("another launcher runs the job; waiting as its backup")
             await _watch(tenure, {led[0], led[len(led) // 2], led[-1]})
             return None
@@ -110,9 +119,10 @@ class Backup:
         log = tenure.log()
         # Between two generations, and while its job is queued, a launcher has no step to show for itself.
         if not any(answer.standing != "none" for answer in answers.values()):
-            if job and log and log.now() < job.observed.launch_at + self._beat + tenure.keeper.quiet:
+            due = job.observed.launch_at + self._beat + tenure.keeper.quiet if job else 0
+            if job and log and log.now() < due and not self._spoke_last(job):
                 return "no rank runs, and another launcher has just reported"
-            if (self._job and not job) if self._hosts is not None else not logged:
+            if (self._job and (self._has_run or note) and not job) if self._hosts is not None else not logged:
                 return "no rank runs, and the server cannot say whether the job is over"
             if job and not note and job.observed.nodes and answers.keys().isdisjoint(job.observed.nodes):
                 return "none of the job's ranks can be reached"
@@ -122,6 +132,10 @@ class Backup:
                 f"{len(note.nodes & answers.keys())} of {len(note.nodes)} nodes answer, and it needs {needs}"
             )
         return ""
+
+    def _spoke_last(self, job: Job) -> bool:
+        launch = job.observed.launch
+        return bool(launch and self._last and launch.launcher == self._last.keeper.launcher)
 
     def _find(self, tenure: Tenure) -> Job | None:
         if (log := tenure.log()) is None:

@@ -81,7 +81,7 @@ _COPY = r"""
 exec 8>&- 9>&-
 rw_copies=RACKWARD_COPIES=$rw_token
 env "$rw_copies" cat <&6 3>&- 4<&- &
-( env "$rw_copies" cat <&4 >&2; holds || say deposed
+( { env "$rw_copies" cat <&4 >&5; } 5>&2 2>/dev/null; holds || say deposed
   holds && grep -qs ' exit ' "$rw_kept/last" || kill $$ 2>/dev/null ) 3>&- 6<&- &
 exec 4<&- 6<&-
 while read -r rw_verb rw_rest; do

@@ -71,7 +71,7 @@ async def launch(request: Request, find: "FindServer | None") -> int:
 
     if not request.named or request.hosts is None:
         return await _launch(request, Link(find), None)
-    backup = Backup(request.name, request.hosts, BEAT)
+    backup = Backup(request.name, request.hosts, min(request.work.lease * _BEAT_IN_LEASES, BEAT))
     return await backup.take_turns(lambda: _launch(request, Link(find), backup))
 
 
@@ -111,10 +111,8 @@ async def _launch(request: Request, link: "Link | None", backup: "Backup | None"
         if link is not None and backup is not None:
             tenure = _tenure_of(request, request.name)
             tenure.log = lambda: link.log
-            request, turn = (
-                replace(request, work=replace(request.work, tenure=tenure)),
-                await backup.wait(tenure),
-            )
+            turn = await _wait_for_turn(backup, tenure, request.rules)
+            request = replace(request, work=replace(request.work, tenure=tenure))
         if link is not None:
             from rackward.runtime.log.requests import who
 
@@ -271,12 +269,19 @@ async def follow(request: Request, find: "FindServer") -> int:
         assignment = Assignment(find, log, tenure, beat)
         async with tasks() as start:
             start(assignment.run())
-            turn = await backup.wait(tenure)
+            turn = await _wait_for_turn(backup, tenure, request.rules)
             work = replace(request.work, fleet=log.stream.cluster, tenure=tenure)
             return await _with_signals(PlacedLaunch(work, request.rules, assignment), request.rules, turn)
 
     _allow_many_files()
     return await backup.take_turns(take_turn)
+
+
+async def _wait_for_turn(backup: "Backup", tenure: Tenure, rules: Rules) -> Turn:
+    """A signal that is meant for the ranks must not end their backup."""
+    for number in {*PASSING, *filter(None, [rules.checkpoint_signal])} - {*ENDING}:
+        asyncio.get_running_loop().add_signal_handler(number, lambda: None)
+    return await backup.wait(tenure)
 
 
 def _allow_many_files() -> None:

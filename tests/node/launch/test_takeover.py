@@ -60,6 +60,7 @@ def test_the_ranks_outlive_a_killed_launcher_and_its_backup_has_their_output_and
         sshd = running_sshd(site.home / "sshd", {"TEST_SITE": site.home}, "MaxStartups 100")
         site.via = site.cleanup.enter_context(sshd).via
     first, second, before = start_two(site)
+    second.process.send_signal(signal.SIGUSR1)  # meant for the ranks, so a backup lives through it
 
     first.process.kill()
 
