@@ -7,7 +7,7 @@ from benchmarks.parts.hangs import isolated
 from benchmarks.scenarios import Options
 from benchmarks.table import Row
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def measure(options: Options) -> Iterator[Row]:
