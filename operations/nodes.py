@@ -97,6 +97,8 @@ def _fate(log: Log, job: Job, before: list[str | None]) -> str:
         advised = job.lost and log.cluster.pool_of(job).mode == "observe" and job.terms.repair != "none"
         told = full_stop(f"{name} is {state}{why and ': '}{why}")
         return told + " `rackward status` shows what Rackward would do." * bool(advised)
+    if len(job.nodes) != len(before):
+        return f"{name} goes on with {len(job.nodes)} of its {job.spec.asked} nodes."
     if not (new := [node for node, old in zip(job.nodes, before, strict=True) if node and node != old]):
         return f"{name} keeps its nodes."
     how = ", by a requeue" if job.terms.repair == "requeue" else ""

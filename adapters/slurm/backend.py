@@ -32,6 +32,7 @@ from rackward.adapters.slurm.observe.dependents import Dependents
 from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.observe.reports import Reporter
 from rackward.adapters.slurm.observe.standbys import shape_of
+from rackward.adapters.slurm.sizes import is_resized
 from rackward.adapters.slurm.start_times import is_deferred
 from rackward.adapters.slurm.validation.checks import check_testing
 from rackward.adapters.slurm.validation.jobs import is_test
@@ -52,7 +53,7 @@ PAUSE_FACTOR = 4
 # One call follows a job this long, since the runtime's back-off would add seconds to a repair.
 FOLLOW_FOR = 25.0
 MAX_STEPS = 200
-RELEASE_ROUNDS = 7
+RELEASE_ROUNDS = 10
 NOTES_AT_ONCE = 10  # after each poll, which they hold up
 RESTARTS_WITHIN = 8.0  # a release keeps the nodes of a requeued job this long for it
 # Fences that wait for their turn share one reading of the jobs and nodes, until it is this old.
@@ -277,7 +278,8 @@ class Slurm:
         """What jobs need that no intent asks for."""
         cluster = self._runtime.cluster
         for job in observed.jobs.values():
-            known = self._known(observed, job) if job.step or notified_by(job.admin_comment) else None
+            marked = job.step or notified_by(job.admin_comment) or is_resized(job)
+            known = self._known(observed, job) if marked else None
             if known is None or not cluster.pool_of(known).writes or self._lock(job.name).locked():
                 continue
             await restore_dependencies(job, self._reporter.dependents)

@@ -13,6 +13,10 @@ _JOB_MARK = re.compile(
     rf" ?rackward\[pool=(\S+) gen={_NUMBER}(?: (\w+)={_NUMBER}@{_NUMBER})?"
     rf"(?: until={_NUMBER})?(?: after={_NUMBER})?\](?: \([^()]*\))?"
 )
+_COUNT = "([1-9][0-9]{0,8})"
+_SIZE = re.compile(
+    rf" ?rackward-size\[asked={_COUNT}-{_COUNT} tasks={_NUMBER} cpus={_NUMBER} given={_COUNT},{_COUNT}\]"
+)
 _OUTPUT = re.compile(r" ?rackward-output \([^()]*\)")
 _NOTE = re.compile(r" ?rackward-note \(([^()]*)\)")
 _NOTICE = re.compile(r" ?rackward-notice\[([^\]]+)\] \([^()]*\)")
@@ -57,6 +61,31 @@ def write_mark(admin_comment: str, mark: JobMark, why: str) -> str:
     new = f" rackward[pool={mark.pool} gen={mark.generation}{step}]{said}"
     start, end = old.span() if old else (len(admin_comment), len(admin_comment))
     return f"{admin_comment[:start]}{new}{admin_comment[end:]}".lstrip()
+
+
+class SizeMark(Struct, frozen=True):
+    """What a job's owner asked Slurm for."""
+
+    nodes: int
+    most: int  # above `nodes` for a range
+    tasks: int
+    cpus: int
+    given: tuple[int, ...] = ()  # its nodes before and after Rackward's last change
+
+
+def read_size(admin_comment: str) -> SizeMark | None:
+    if (found := _SIZE.search(admin_comment)) is None:
+        return None
+    nodes, most, tasks, cpus, *given = map(int, found.groups())
+    return SizeMark(nodes, most, tasks, cpus, tuple(given))
+
+
+def with_size(admin_comment: str, mark: SizeMark | None) -> str:
+    rest = _SIZE.sub("", admin_comment)
+    if mark is None:
+        return rest.lstrip()
+    asked = f"asked={mark.nodes}-{mark.most} tasks={mark.tasks} cpus={mark.cpus}"
+    return f"{rest} rackward-size[{asked} given={','.join(map(str, mark.given))}]".lstrip()
 
 
 def with_output(admin_comment: str, text: str) -> str:

@@ -149,12 +149,22 @@ local function check_size(slice, standby, nodes)
     end
 end
 
+local function check_least(least, slice, standby, nodes)
+    local ranks = nodes and slice and math.floor(nodes / (slice + standby)) * slice or nodes
+    if least and ranks and least > ranks then
+        refuse("min-nodes=%d is more than the job's %d nodes%s: lower it.",
+            least, ranks, standby > 0 and " besides its standbys" or "")
+    end
+end
+
 -- What to change on a job, which has a comment, a partition, and nodes and a segment if it gave them.
 local function decide(job)
     local words = words_of(job.comment)
     local given = words or {}
     local slice, standby = count(given, "slice", 1), count(given, "standby", 0) or 0
     local class = given.class and named_class(given.class)
+    local least = count(given, "min-nodes", 1) or count(given, "min_nodes", 1)
+    check_least(least, slice, standby, job.most_nodes or job.nodes)
     local pinned = site.hold_and_pin[job.partition]
     if job.segment then
         -- Slurm does not cut up a job that is smaller than its segment.
@@ -234,6 +244,7 @@ function slurm_job_submit(request, partitions, _)
         reservation = request.reservation,
         partition = request.partition or default_partition(partitions) or "",
         nodes = if_set(request.min_nodes, slurm.NO_VAL),
+        most_nodes = if_set(request.max_nodes, slurm.NO_VAL),
         segment = if_set(request.segment_size, slurm.NO_VAL16),
     })
     if not changes then
@@ -270,6 +281,7 @@ function slurm_cli_pre_submit(options, _)
         reservation = options.reservation,
         partition = options.partition or site.default_partition,
         nodes = if_set(tonumber((options.nodes or ""):match("^%d+")), slurm.NO_VAL),
+        most_nodes = if_set(tonumber((options.nodes or ""):match("^%d+%-(%d+)")), slurm.NO_VAL),
         segment = if_set(tonumber(options.segment), slurm.NO_VAL16),
     })
     if not changes then

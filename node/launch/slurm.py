@@ -8,10 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rackward.adapters.base.protocol import RefusedError
+from rackward.adapters.base.rank_layout import arrange, by_rack
 from rackward.adapters.slurm.api.commands import listing, run
 from rackward.adapters.slurm.api.scontrol import expand, read_racks
 from rackward.adapters.slurm.marks import checked_as, drained_as, read_mark
-from rackward.adapters.slurm.observe.comment import read_comment, with_swaps
+from rackward.adapters.slurm.observe.comment import (
+    MAX_LENGTH,
+    MAX_NOTES,
+    RanksNote,
+    read_comment,
+    with_ranks,
+    with_swaps,
+)
+from rackward.adapters.slurm.observe.standbys import as_runs
 from rackward.events.errors import UnreachableError
 from rackward.node.launch.output import tell
 from rackward.node.launch.rank_table import RankTable, Verdict
@@ -54,22 +63,42 @@ class Allocation:
 
     async def report(self, table: RankTable) -> None:
         # The note is also how Rackward knows to leave the job's output to its launcher.
-        asks_for_watch = (opt_in := read_comment(self.comment)) and opt_in.spec.get("progress")
-        told, warned = None if asks_for_watch else dict[str, str](), False
+        opt_in, warned, count = read_comment(self.comment), False, 0
+        may_shrink = bool(opt_in and opt_in.standbys and table.shape.least)
+
+        def news() -> tuple[dict[str, str], list[str]]:
+            return dict(table.swaps), list(table.ranks) if may_shrink else []
+
+        told = None if opt_in and opt_in.spec.get("progress") else (dict[str, str](), list[str]())
         while True:
-            while table.swaps == told:
+            while news() == told:
                 await table.beyond(table.revision)
             await asyncio.sleep(0)  # swaps that are made together are told together
-            swaps = dict(table.swaps)
             try:
-                comment = with_swaps(await _read_field(self.job, "Comment"), self.restarts, swaps)
-                await run("scontrol", "update", f"JobId={self.name}", f"Comment={comment}")
-                told = swaps
+                comment, now = await _read_field(self.job, "Comment"), news()
+                if may_shrink:
+                    comment = self.with_lineup(comment, table, count := min(count + 1, MAX_NOTES))
+                else:
+                    comment = with_swaps(comment, self.restarts, table.swaps)
+                if len(comment.encode()) > MAX_LENGTH:
+                    tell("the job's comment has no room for more swaps, so Rackward will requeue the job")
+                else:
+                    await run("scontrol", "update", f"JobId={self.name}", f"Comment={comment}")
+                told = now
             except RefusedError as error:
                 if not warned:
                     tell(f"could not note the swap in the job's comment, where Rackward reads it: {error}")
                 warned = True
                 await asyncio.sleep(_RETRY)
+
+    def with_lineup(self, comment: str, table: RankTable, count: int) -> str:
+        """A rack with no rank left takes no room in it, however many nodes that has lost."""
+        shape, rack_of = table.shape, table.rack_of
+        start = arrange(by_rack(self.nodes, rack_of), shape.slice, shape.standby).ranks
+        runs, in_use = as_runs(table.ranks, start), {rack_of[node] for node in table.ranks}
+        note = RanksNote(count, shape.least or shape.full, len(table.ranks), shape.full, runs)
+        left = {node: "" for node in table.away if rack_of[node] in in_use}
+        return with_swaps(with_ranks(comment, self.restarts, note), self.restarts, left)
 
     async def is_being_moved(self) -> bool:
         """Whether it was Rackward that asked the job to save."""

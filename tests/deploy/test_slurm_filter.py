@@ -94,6 +94,8 @@ def test_a_partition_with_a_rule_gets_segments_and_no_comment(both):
         ("-N32 --segment=8 --comment=rackward:restart-safe", "rackward:slice=8,restart-safe"),
         ("-N36 --segment=18 --comment=rackward:standby=2", "rackward:slice=16,standby=2"),
         ("-N18 --comment=rackward:slice=16,standby=2", "rackward:slice=16,standby=2"),
+        ("-N32 --comment=rackward:class=moe,min-nodes=16", "rackward:slice=16,class=moe,min-nodes=16"),
+        ("-N16-48 --comment=rackward:slice=16,min-nodes=32", "rackward:slice=16,min-nodes=32"),
         ("-N6 --comment=team;Rackward", "team;Rackward:slice=1"),
         ("-N32 --comment=not-rackward:slice=18", "not-rackward:slice=18"),
         ("-N32 --comment=100%s", "100%s"),
@@ -115,6 +117,9 @@ def test_the_comment_records_the_slice_that_was_chosen(both, options, comment):
         ("-N32 --segment=8 --comment=rackward:slice=16", "leave out --segment"),
         ("-N4 --comment=rackward:slice=%s%n", "needs a whole number"),
         ("-N4 --comment=rackward:slice=0", "needs a whole number"),
+        ("-N4 --comment=rackward:min-nodes=half", "min-nodes in the comment needs a whole number"),
+        ("-N4 --comment=rackward:min-nodes=8", "more than the job's 4 nodes"),
+        ("-N36 --comment=rackward:slice=16,standby=2,min-nodes=36", "32 nodes besides its standbys"),
         ("-N4 --comment=rackward:class=huge", "moe, dense"),
     ],
 )

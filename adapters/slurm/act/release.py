@@ -16,6 +16,7 @@ from rackward.adapters.slurm.observe.comment import requeues_itself
 from rackward.adapters.slurm.observe.dependents import Dependents
 from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.observe.reports import saved_and_left, told_to_save
+from rackward.adapters.slurm.sizes import asked_for, is_resized, next_changes
 from rackward.adapters.slurm.start_times import as_date, wait_after_requeue
 from rackward.files.hostlist import compress
 from rackward.state.cluster import Cluster
@@ -48,6 +49,9 @@ def marks_on(observed: Observed) -> Iterator[Mark]:
             yield Mark(
                 job.mark.pool, f"job {job.name} was signalled to checkpoint, and is requeued if it exits"
             )
+        if job.nodes and is_resized(job) and job.size < (asked := asked_for(job).nodes):
+            text = f"job {job.name} runs on {job.size} of its {asked} nodes, and Slurm cannot add any to it"
+            yield Mark(job.mark.pool, text, stays=True, is_job=True)
         if (pool := marks.notified_by(job.admin_comment)) and not job.exited:
             yield Mark(pool, f"the notice in the AdminComment of job {job.name}")
 
@@ -56,7 +60,7 @@ def _is_kept_back(job: SlurmJob) -> bool:
     requeued_itself = (
         job.mark.step in ("stopping", "signalled") and job.mark.step_restarts + 1 == job.restarts
     )
-    return job.phase == "pending" and (bool(job.step) or requeued_itself)
+    return job.phase == "pending" and (bool(job.step) or requeued_itself or is_resized(job))
 
 
 def _is_saving(job: SlurmJob) -> bool:
@@ -121,6 +125,9 @@ async def undo_jobs(
         elif job.name in outputs:
             await outputs[job.name].keep(job, job.restarts, observed.config, "")
             if (fresh := (await read(job.name)).get(job.name)) and _is_kept_back(fresh):
+                if changes := next_changes(fresh, None):
+                    await update_job(fresh, *changes)
+                    continue
                 own = observed.reservations.get(marks.job_reservation(pool, job.name))
                 if own is not None and own.active and not fresh.reservation:
                     await update_job(fresh, f"Reservation={own.name}")  # or waiting jobs would get them first

@@ -6,6 +6,7 @@ steered by attaching it to the reservation of its nodes: Slurm tries those first
 """
 
 import math
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Literal
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from rackward.adapters.base.protocol import JobIntent, RefusedError, Runtime
 from rackward.adapters.slurm import marks
+from rackward.adapters.slurm.act.fences import is_drained_by_rackward
 from rackward.adapters.slurm.act.job_writes import update_job
 from rackward.adapters.slurm.act.output import Output
 from rackward.adapters.slurm.api.commands import run, run_together
@@ -24,12 +26,15 @@ from rackward.adapters.slurm.observe.dependents import Dependents
 from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.observe.reports import saved_and_left, start_revision, told_to_save
 from rackward.adapters.slurm.observe.shares import left_of, share_of
-from rackward.adapters.slurm.observe.standbys import shape_of
+from rackward.adapters.slurm.observe.standbys import nodes_for, shape_of
+from rackward.adapters.slurm.sizes import asked_for, next_changes
 from rackward.adapters.slurm.start_times import as_date, defer, give_back, owners_start, wait_after_requeue
+from rackward.events.decisions import PlanStarted
 from rackward.files.hostlist import compress
 
 # again: read back and go on. soon: Slurm is at work. later: nothing is due yet. moot: it has ended.
 Next = Literal["done", "again", "soon", "later", "moot"]
+_STARTS_SOON = 30.0
 
 
 async def requeue(job: SlurmJob, config: SlurmConfig, mark: marks.JobMark, why: str, output: Output) -> None:
@@ -192,8 +197,10 @@ class JobReconciler:
             raise RefusedError(f"job {job.name} cannot be requeued (--no-requeue, or not a batch job)")
         if job.suspended:
             raise RefusedError(f"job {job.name} is suspended, and a requeue would set it running")
+        if not told_to_save(job) and any(map(self._is_coming_back, self._nodes_to_grow_on())):
+            return "soon"
         if intent.want == "stop" and not told_to_save(job):
-            self._refuse_closed_nodes(self._nodes_after_defrag())
+            self._refuse_closed_nodes(self._nodes_after_stop())
         if intent.want == "stop" and not intent.force and (now < intent.due or intent.spec.confirms):
             return await self._ask_to_save(math.ceil(max(intent.due, now)))
         if intent.want == "run" and None not in intent.nodes:
@@ -232,9 +239,15 @@ class JobReconciler:
             await update_job(job, *changes, f"AdminComment={comment}")
             return "again"
         detach = ["Reservation="] if marks.reserved_by(job.reservation) else []
-        if (intent.want == "queue" and not intent.spec.placed_by_rackward) or shape_of(job):
+        queues = intent.want == "queue" and not intent.spec.placed_by_rackward
+        if queues or (shape_of(job) and intent.want != "stop"):
+            shrunk = intent.spec.full_nodes is not None and self._is_as_asked()
+            if await self._resize(nodes_for(job, intent.spec.nodes) if shrunk else None):
+                return "again"
+            kept = self._observed.reservations.get(marks.job_reservation(intent.pool, job.name))
+            attach = [f"Reservation={kept.name}"] if intent.nodes and kept and kept.active else []
             if await self._waited_after_requeue():
-                await self._mark(*detach, *give_back(job, config), done=True)
+                await self._mark(*(attach or detach), *give_back(job, config), done=True)
         elif intent.want != "run" or None in intent.nodes:
             changes, until, after = defer(job, config, self._lapse)
             step: marks.Step = "waiting" if intent.want == "queue" else "parked"
@@ -242,6 +255,28 @@ class JobReconciler:
         else:
             return await self._send()
         return "again"
+
+    def _is_as_asked(self) -> bool:
+        """Whether the size that the log has as its owner's still is."""
+        asked = asked_for(self._job)
+        return asked.nodes <= nodes_for(self._job, self._intent.spec.asked) <= asked.most
+
+    async def _resize(self, nodes: int | None) -> bool:
+        """Whether it had a step to take towards this size, or with None its owner's."""
+        job = self._job
+        # If the job started just then, Slurm would take nodes from under its script.
+        may_start = job.begins_at < time.time() + _STARTS_SOON and not (job.held or job.dependency)
+        if nodes is not None and nodes < job.size and may_start:
+            changes, until, after = defer(job, self._observed.config, self._lapse)
+            if changes and job.step != "parked":
+                await self._mark(*changes, done=False, step="parked", until=until, after=after)
+                return True
+        if changes := next_changes(job, nodes):
+            if not job.mark.pool:  # so that a release finds it
+                await self._mark(done=False)
+            else:
+                await update_job(job, *changes)
+        return bool(changes)
 
     async def _waited_after_requeue(self) -> bool:
         """Whether this reading was taken long enough after the requeue. If not, the next one will be."""
@@ -260,8 +295,10 @@ class JobReconciler:
             raise RefusedError(f"{which} has a start time that Rackward did not set, {as_date(at)} UTC")
         if job.dependency:
             raise RefusedError(f"{which} waits for its dependency {job.dependency[:100]}")
-        if job.size != len(intent.nodes):
-            raise RefusedError(f"{which} now asks for {job.size} nodes")
+        if not self._is_as_asked():
+            raise RefusedError(f"{which} now asks for {asked_for(job).nodes} nodes")
+        if await self._resize(len(intent.nodes)):
+            return "again"
         self._refuse_closed_nodes(intent.nodes)
         reservation = self._observed.reservations.get(marks.job_reservation(intent.pool, job.name))
         if reservation is None or not reservation.nodes.issuperset(intent.nodes):
@@ -303,15 +340,32 @@ class JobReconciler:
         if closed:
             raise RefusedError(", ".join(f"{name} {why}" for name, why in list(closed.items())[:4]), closed)
 
-    def _nodes_after_defrag(self) -> list[str | None]:
-        """Where the job is to run once it has made room for another. Empty for any other stop."""
-        cluster, nodes = self._runtime.cluster, list(self._intent.nodes)
+    def _stopped_for(self) -> list[PlanStarted]:
+        cluster = self._runtime.cluster
         known = cluster.jobs.get(self._intent.job)
-        plans = [cluster.plans[name].started for name in (known.stop.plans if known and known.stop else ())]
+        return [cluster.plans[name].started for name in (known.stop.plans if known and known.stop else ())]
+
+    def _nodes_to_grow_on(self) -> list[str]:
+        """Empty unless growing is all that the running job is to be stopped for."""
+        intent, has, plans = self._intent, set(self._job.nodes), self._stopped_for()
+        if intent.want == "run" and has.issubset(intent.nodes):
+            return [name for name in intent.nodes if name and name not in has]
+        if intent.want == "stop" and all(plan.purpose == "grow" for plan in plans):
+            return [name for plan in plans for move in plan.moves for name in move.nodes]
+        return []
+
+    def _is_coming_back(self, name: str) -> bool:
+        """A node that has just been returned must first be resumed, and then answer slurmctld."""
+        node = self._observed.nodes.get(name)
+        return node is not None and ("not_responding" in node.states or is_drained_by_rackward(node))
+
+    def _nodes_after_stop(self) -> list[str | None]:
+        """Where the job is to run once it has grown, or made room for another. Empty for any other stop."""
+        nodes, plans = list(self._intent.nodes), self._stopped_for()
         moves = [move for plan in plans for move in plan.moves if move.job == self._intent.job]
         for move in moves:
             nodes[move.rank : move.rank + len(move.nodes)] = move.nodes
-        return nodes if moves and all(plan.purpose == "defrag" for plan in plans) else []
+        return nodes if moves and all(plan.purpose in ("defrag", "grow") for plan in plans) else []
 
     def _refuse_busy_nodes(self) -> None:
         new = (name for name in self._intent.nodes if name and name not in self._job.nodes)
@@ -338,6 +392,8 @@ class JobReconciler:
         had = dict.fromkeys([*known.occupied, *(loss.node for loss in known.lost.values())])
         if failed := [name for name in had if cluster.nodes[name].health == "failed"]:
             return f"requeued because {', '.join(failed[:4])} failed"
+        if self._job.nodes and len(intent.nodes) > len(self._job.nodes):
+            return f"requeued to grow to {len(intent.nodes)} nodes"
         if self._job.phase == "running" and (left := [n for n in self._job.nodes if n not in intent.nodes]):
             return f"requeued to take it off {', '.join(left[:4])}"
         return ""

@@ -1,4 +1,4 @@
-"""Writes that a job needs between intents: late requeues, stale notices and renewed start times."""
+"""Writes that a job needs between intents: late requeues, stale notices, sizes and renewed start times."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -11,6 +11,7 @@ from rackward.adapters.slurm.api.config import SlurmConfig
 from rackward.adapters.slurm.api.scontrol import SlurmJob
 from rackward.adapters.slurm.marks import notified_by, with_notice
 from rackward.adapters.slurm.observe.reports import saved_and_left
+from rackward.adapters.slurm.sizes import next_changes
 from rackward.adapters.slurm.start_times import is_deferred
 from rackward.events.jobs import job_id
 from rackward.state.cluster import Cluster
@@ -31,6 +32,9 @@ def upkeep_for(
     if notified_by(job.admin_comment) and not job.exited and _has_nothing_to_tell(cluster, known):
         # The process that gave the notice may not have lived to take it back.
         return partial(update_job, job, f"AdminComment={with_notice(job.admin_comment, '', '')}")
+    in_queue = job.phase == "pending" and known.phase == "queued" and not known.kept
+    if in_queue and (changes := next_changes(job, None)):
+        return partial(update_job, job, *changes)
     if job.phase != "pending" or job.step != "waiting":
         return None
     if known.outcome == "rejected" or not known.spec.placed_by_rackward:  # Rackward will never place it

@@ -100,6 +100,8 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
     configuring: bool = False
     max_size: Annotated[int, "MaxNodes"] = 0
     gpus_in_all: int = 0  # from --gpus or --gpus-per-task
+    gpus_a_job: int = 0  # from --gpus alone
+    tasks: Annotated[int, "NumTasks"] = 0
     priority: int = 1
     nice: int = 0
     dependency: Annotated[str, "Dependency"] = ""  # what is left of it
@@ -152,7 +154,7 @@ _CELLS = {
 _JOB_FIELDS = (
     *("JobArrayID", "State", "Reason", "NodeList", "NumNodes", "OverSubscribe", "tres-per-node", "HetJobID"),
     *("Requeue", "BatchFlag", "ReqNodes", "ExcNodes", "TimeLimit", "BatchHost", "PriorityLong", "Nice"),
-    *("tres-per-job", "tres-per-task", "NumTasks"),
+    *("tres-per-job", "tres-per-task"),
     *(column for _, column in _CELLS.values()),
 )
 _JOB_FIELDS_SINCE = {"SegmentSize": (25, 5), "Exclusive": (26, 5)}
@@ -330,6 +332,7 @@ def _job(row: dict[str, str]) -> SlurmJob:
         exclusive=exclusive,
         gpus_a_node=_gpus(row["tres-per-node"]),
         gpus_in_all=max(_gpus(row["tres-per-job"]), _gpus(row["tres-per-task"]) * tasks),
+        gpus_a_job=_gpus(row["tres-per-job"]),
         heterogeneous=bool(_number(row["HetJobID"])),
         requeues=row["Requeue"] == "1" and row["BatchFlag"] != "0",
         required=required,

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from rackward.adapters.slurm.api.scontrol import SlurmJob, SlurmNode
 from rackward.adapters.slurm.marks import checked_as, drained_by, released_pools, with_note
-from rackward.adapters.slurm.observe.comment import has_signal, read_comment, read_swaps
+from rackward.adapters.slurm.observe.comment import has_signal, read_comment, read_ranks, read_swaps
 from rackward.adapters.slurm.observe.dependents import Dependents
+from rackward.adapters.slurm.observe.least_size import sizes_of
 from rackward.adapters.slurm.observe.notes import note_for
 from rackward.adapters.slurm.observe.observed import Observed
 from rackward.adapters.slurm.observe.shares import has_whole_nodes, share_of, typical_node
@@ -39,7 +40,8 @@ def revision(job: SlurmJob) -> int:
     """It follows from the job alone, so every adapter counts alike. A running job only shrinks or swaps."""
     if job.phase == "running" and shape_of(job):
         swaps = read_swaps(job.comment, job.restarts)
-        changes = len(swaps) + sum(map(bool, swaps.values()))
+        note = read_ranks(job.comment, job.restarts)
+        changes = note.count if note else len(swaps) + sum(map(bool, swaps.values()))
         return start_revision(job) + max(MAX_JOB_NODES - len(job.nodes), 0) + changes
     if job.phase == "running":
         return start_revision(job) + _PHASE - 1 - len(job.nodes)
@@ -139,7 +141,7 @@ class Reporter:
             elsewhere = observed.rack_of.keys().isdisjoint(job.nodes) if job.nodes else terms.racks == ()
             left_alone = spec.partial or (spec.gpus and not (spec.managed or cluster.settings.rule_for(spec)))
             if known is None or known.phase != "ended":
-                self._note(job, known, spec, note, elsewhere)
+                self._note(job, known, spec, terms, note, elsewhere)
             if known is None and (elsewhere or (left_alone and not job.nodes)):
                 return
             if (known.spec if known else spec).placed_by_rackward:
@@ -153,13 +155,15 @@ class Reporter:
         elif known is not None:  # it is still there, as it was
             yield f.JobChanged(name, known.terms_revision, known.terms)
 
-    def _note(self, job: SlurmJob, known: Job | None, spec: JobSpec, misfit: str, elsewhere: bool) -> None:
+    def _note(
+        self, job: SlurmJob, known: Job | None, spec: JobSpec, terms: Terms, misfit: str, elsewhere: bool
+    ) -> None:
         in_force, why = known.spec if known else spec, ""
         if known is None and elsewhere:
             why = "it is outside Rackward's racks, so it is left alone"
         elif in_force.partial:
             why = misfit if spec.partial else "it was left alone when Rackward first saw it"
-        text = note_for(job, in_force, why)
+        text = note_for(job, in_force, why, terms.fixed_size)
         # A write to an array would split off one task after another, and one to a heterogeneous job
         # would replace the comments of all its components.
         if with_note(job.admin_comment, text) != job.admin_comment and not (job.unsplit or job.heterogeneous):
@@ -198,8 +202,9 @@ class Reporter:
             return spec_of(nodes=job.size, kind="foreign", partial=True), note
         placed = self._place and _awaits_placing(job) and not shape
         kind: Kind = "foreign" if opt_in is None else "placed" if placed else "hosted"
-        ranks = len(lineup.ranks) if lineup else shape.ranks_in(job.size) if shape else job.size
+        ranks, least, full = sizes_of(job, lineup)
         words = {"slice": shape.slice if shape else job.segment or None, **(opt_in.spec if opt_in else {})}
+        words |= {"min_nodes": least, "full_nodes": full}
         gpus, priority = share.gpus if share else None, self._qos_priority.get(job.qos, 0)
         spec = spec_of(nodes=ranks, gpus=gpus, kind=kind, priority=priority, **words)
         unknown = ", ".join(opt_in.ignored if opt_in else ())

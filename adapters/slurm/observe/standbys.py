@@ -2,13 +2,14 @@
 
 import re
 from bisect import insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
 from rackward.adapters.base.rank_layout import Layout, arrange, by_rack
 from rackward.adapters.slurm.api.scontrol import SlurmJob
-from rackward.adapters.slurm.observe.comment import read_comment, read_swaps
+from rackward.adapters.slurm.observe.comment import RanksNote, read_comment, read_ranks, read_swaps
 from rackward.state.records import Job
 
 
@@ -16,13 +17,12 @@ class Shape(Struct, frozen=True):
     slice: int
     standby: int  # for each slice
 
-    def ranks_in(self, nodes: int) -> int:
-        return nodes // (self.slice + self.standby) * self.slice
-
 
 class Lineup(Struct, frozen=True):
     ranks: tuple[str | None, ...]
     standbys: tuple[str, ...]
+    least: int = 0  # these two, if its launcher may shrink it
+    full: int = 0
 
 
 def shape_of(job: SlurmJob) -> Shape | None:
@@ -32,6 +32,15 @@ def shape_of(job: SlurmJob) -> Shape | None:
         return None
     size = opt_in.spec.get("slice") or job.segment - opt_in.standbys
     return Shape(size, opt_in.standbys) if size > 0 else None
+
+
+def ranks_in(job: SlurmJob, nodes: int) -> int:
+    """How many of so many nodes would have ranks."""
+    return nodes // (shape.slice + shape.standby) * shape.slice if (shape := shape_of(job)) else nodes
+
+
+def nodes_for(job: SlurmJob, ranks: int) -> int:
+    return ranks // shape.slice * (shape.slice + shape.standby) if (shape := shape_of(job)) else ranks
 
 
 def has_lost_launcher(job: SlurmJob) -> bool:
@@ -47,7 +56,14 @@ def lineup_of(job: SlurmJob, shape: Shape, rack_of: Mapping[str, str], known: Jo
     swaps = read_swaps(job.comment, job.restarts)
     logged = _logged_ranks(known)
     left = {*swaps, *filter(None, logged), *(known.terms.standbys if known else ()), job.batch_host}
-    start: Layout | Lineup | None = _arranged(job, shape, rack_of, left)
+    layout, complete = _arranged(job, shape, rack_of, left)
+    if note := read_ranks(job.comment, job.restarts):
+        noted = _from_runs(note, shape, layout.ranks) or logged
+        has, taken = set(job.nodes), {*noted, *swaps}
+        idle = tuple(node for node in job.nodes if node not in taken)
+        placed = tuple(node if node in has else None for node in noted)
+        return Lineup(placed, idle, note.least, note.full) if noted else None
+    start: Layout | Lineup | None = layout if complete else None
     if logged and (start is None or len(start.ranks) != len(logged)):
         start = Lineup(logged, known.terms.standbys if known else ())
     if start is None:
@@ -65,6 +81,25 @@ def lineup_of(job: SlurmJob, shape: Shape, rack_of: Mapping[str, str], known: Jo
     return Lineup(tuple(ranks), tuple(free))
 
 
+def as_runs(ranks: Sequence[str], start: Sequence[str]) -> tuple[str, ...]:
+    """The ranks in few words, for a reader that knows how the job started."""
+    follows, runs = dict(pairwise(start)), list[list[str]]()
+    for node in ranks:
+        if runs and follows.get(runs[-1][-1]) == node:
+            runs[-1][1:] = [node]
+        else:
+            runs.append([node])
+    return tuple("~".join(run) for run in runs)
+
+
+def _from_runs(note: RanksNote, shape: Shape, start: Sequence[str]) -> tuple[str, ...]:
+    """Empty unless they come to the size noted, which they do not if a rack has lost nodes unnoted."""
+    at, ranks = {node: rank for rank, node in enumerate(start)}, list[str]()
+    for first, _, last in (run.partition("~") for run in note.runs):
+        ranks += start[at[first] : at[last] + 1] if first in at and last in at else [first]
+    return tuple(ranks) if len(set(ranks)) == len(ranks) == note.size and not note.size % shape.slice else ()
+
+
 def _logged_ranks(known: Job | None) -> tuple[str | None, ...]:
     if known is None:
         return ()
@@ -74,17 +109,21 @@ def _logged_ranks(known: Job | None) -> tuple[str | None, ...]:
     return tuple(node or last.get(rank) for rank, node in enumerate(known.observed.nodes))
 
 
-def _arranged(job: SlurmJob, shape: Shape, rack_of: Mapping[str, str], left: Iterable[str]) -> Layout | None:
-    """The lineup at the start. A down node leaves the allocation, so those that have are put back first."""
+def _arranged(
+    job: SlurmJob, shape: Shape, rack_of: Mapping[str, str], left: Iterable[str]
+) -> tuple[Layout, bool]:
+    """The lineup at the start in the racks that have whole segments, and whether all have.
+
+    A down node leaves the allocation, so those that have are put back first.
+    """
     nodes = list(job.nodes)
     own_racks = {rack_of.get(node) for node in nodes} - {None}
     for node in sorted(set(left).difference(nodes)):
         if rack_of.get(node) in own_racks:
             insort(nodes, node, key=_slurms_order)
     racks = by_rack(nodes, rack_of)
-    if any(len(names) % (shape.slice + shape.standby) for names in racks.values()):
-        return None
-    return arrange(racks, shape.slice, shape.standby)
+    whole = {rack: names for rack, names in racks.items() if not len(names) % (shape.slice + shape.standby)}
+    return arrange(whole, shape.slice, shape.standby), whole == racks
 
 
 def _slurms_order(node: str) -> list[str | int]:

@@ -11,10 +11,12 @@ from rackward.adapters.slurm.api.scontrol import SlurmJob
 from rackward.adapters.slurm.marks import reservation_name, reserved_by
 from rackward.adapters.slurm.observe.comment import SELF_REQUEUE, may_exit_on_signal, read_comment
 from rackward.adapters.slurm.observe.dependents import Dependents
+from rackward.adapters.slurm.observe.least_size import stated_least, why_fixed
 from rackward.adapters.slurm.observe.observed import Observed
-from rackward.adapters.slurm.observe.standbys import Lineup, has_lost_launcher
+from rackward.adapters.slurm.observe.standbys import Lineup, has_lost_launcher, ranks_in, shape_of
+from rackward.adapters.slurm.sizes import asked_for
 from rackward.adapters.slurm.start_times import owners_start
-from rackward.events.jobs import MAX_PRIORITY, MAX_SECONDS, SLURM_REASON, Terms
+from rackward.events.jobs import MAX_PRIORITY, MAX_SECONDS, NO_ROOM_FOR_STANDBYS, SLURM_REASON, Terms
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
 
@@ -67,6 +69,8 @@ class JobTerms:
             why_not_running=_SUSPENDED if job.suspended else _STARTING if job.configuring else "",
             restriction=_restriction(job, reserved) if racks is not None or excluded or job.excluded else "",
             protection=no_stop,
+            fixed_size=why_fixed(job, known, no_requeue),
+            requeues=bool(stated_least(job)) and not no_requeue,
         )
 
     def when_placed(self, terms: Terms, job: SlurmJob) -> Terms:
@@ -168,15 +172,20 @@ def _restriction(job: SlurmJob, reserved: Sequence[str]) -> str:
 
 def with_launcher(terms: Terms, job: SlurmJob, lineup: Lineup | None) -> Terms:
     """Holds and defrag count ranks, and would clear too few nodes for a job that has standbys too."""
+    shrunk = lineup is not None and len(lineup.ranks) < max(lineup.full, ranks_in(job, asked_for(job).nodes))
     return replace(
         terms,
+        # To grow, it is stopped like any other job, so whatever would bar a move bars that.
+        fixed_size=terms.fixed_size or (terms.protection if shrunk else ""),
         repair="none",
         stoppable=False,
         protection="it brings its own standbys, which its launcher swaps in",
         standbys=lineup.standbys if lineup else (),
+        standbys_a_slice=shape.standby if (shape := shape_of(job)) else 0,
+        min_nodes=(lineup.least or None) if lineup else None,
         launcher="lost" if has_lost_launcher(job) else "present",
         requeues=job.requeues and not job.suspended,
-        blocked_by="a lack of room for its standbys" if terms.blocked_by == "resources" else terms.blocked_by,
+        blocked_by=NO_ROOM_FOR_STANDBYS if terms.blocked_by == "resources" else terms.blocked_by,
     )
 
 

@@ -450,6 +450,12 @@ TARGETS = {
         (),
     ),
     "slurm-swaps": Target(_swaps, ["rackward rackward-swaps=2:n1>n5,n6>"], "text", ()),
+    "slurm-ranks": Target(
+        lambda text: comment.read_ranks(text, 2), ["rackward rackward-ranks=2:3:2/4/8:n1~n3,n9"], "text", ()
+    ),
+    "slurm-size-mark": Target(
+        marks.read_size, ["site rackward-size[asked=8-8 tasks=16 cpus=32 given=8,4]"], "text", ()
+    ),
     "slurm-job-mark": Target(_job_mark, ["site rackward[pool=a gen=3 held=4@1] (it waits)"], "text", ()),
     "slurm-node-marks": Target(
         _node_marks,

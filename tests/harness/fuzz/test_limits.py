@@ -78,7 +78,7 @@ CONSTANTS = {
     "Rate of a latched signal's repeats": "node.agent.outbox.FIRST_PAUSE node.agent.outbox.LONGEST_PAUSE",
     "Facts that wait for NATS": "node.agent.outbox.MAX_PENDING",
     "State file": "node.agent.state_file._MAX_BYTES",
-    "Slurm comment": "adapters.slurm.observe.comment._MAX_LENGTH",
+    "Slurm comment": "adapters.slurm.observe.comment.MAX_LENGTH",
     "Watched Slurm jobs": "adapters.slurm.watch.jobs.MOST_READERS",
     "New output in one read of a Slurm job's file": "adapters.slurm.watch.tail.MOST_AT_ONCE",
     "Evidence from a Slurm job": " ".join(
