@@ -29,6 +29,7 @@ f=${{f#/proc/}}; kill "-{signal}" "${{f%/environ}}"; done"""
 # The command runs in the foreground: in the background it would start with SIGINT ignored.
 # A watchdog that was itself stopped for the lease cannot tell a suspended job from a frozen node that has
 # been replaced. So it stops the command, and lets it go on only when the launcher says so.
+# It repeats `woke` until then, since the first may go to a launcher that has been taken over.
 _SCRIPT = r"""
 rw_token=$1 rw_lease=$2 rw_tick=$3 rw_kept=$RACKWARD_KEPT; shift 3; unset RACKWARD_KEPT
 exec 4>&2 5<&0 6>&1 2>/dev/null </dev/null >/dev/null
@@ -77,18 +78,19 @@ rw_helpers="$rw_helpers $!"
 rw_helpers="$rw_helpers $!"
 ( ignore; while read -r line; do printf '\036%s told %.80s\n' "$rw_token" "$line" >&4; done ) <&7 5<&- 6>&- &
 rw_helpers="$rw_helpers $!"
-( ignore; heard=$rw_heard beat=$rw_heard why=
+( ignore; heard=$rw_heard beat=$rw_heard why= stopped=
   while read -r rw_verb rw_rest; do
     ran=$rw_now; clock
     if [ $((rw_now - heard)) -gt "$rw_lease" ]; then
-      if [ $((rw_now - ran)) -gt $((rw_lease * 3 / 4)) ]; then sweep STOP; heard=$rw_now; say woke &
+      if [ $((rw_now - ran)) -gt $((rw_lease * 3 / 4)) ]; then sweep STOP; heard=$rw_now stopped=1; say woke &
       else why=${why:-expired}; fi
     fi
     case $rw_verb in
       beat) [ -n "$why" ] || [ "$rw_rest" -le "$beat" ] || {
         beat=$((rw_rest < rw_now ? rw_rest : rw_now)); heard=$((beat > heard ? beat : heard))
         lease "$beat"; };;
-      resume) [ $((rw_now - beat)) -gt "$rw_lease" ] || sweep CONT;;
+      resume) [ $((rw_now - beat)) -gt "$rw_lease" ] || { stopped=; sweep CONT; };;
+      tick) [ -z "$stopped" ] || say woke &;;
       ping) alive &;;
       saved) note saved saved; say saved &;;
       probed) found "$rw_rest" &;;
