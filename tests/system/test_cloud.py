@@ -250,6 +250,25 @@ def test_the_programs_exit_ends_the_job_and_removes_its_tags(fleet, status, outc
 ON_AWS = pytest.mark.parametrize("fleet", ["aws"], indirect=True)  # no provider has a part in it
 
 
+@pytest.mark.full
+@ON_AWS
+def test_a_backup_keeps_a_killed_launchers_ranks_and_makes_the_next_swap(fleet):
+    fleet.up()
+    before, first = fleet.start("train", 3, launch="--lease 12"), fleet.launcher
+    backup = fleet.launch("--job train --lease 12")
+    backup.wait_for_output("waiting as its backup")
+
+    first.process.kill()
+    backup.wait_for_output("taking the job over")
+    fleet.cloud.impair(before[1].node)
+
+    after = fleet.ranks(4)
+    assert after[::2] == before[::2] and all(alive(rank.pid) for rank in after) and not alive(before[1].pid)
+    fleet.wait_for_job("train", after)
+    fleet.cli.run("cancel", "train")
+    assert status_of(backup) == 143
+
+
 def kill_launcher(fleet):
     fleet.up(launcher_timeout=12)
     ranks = fleet.start("train", 3, launch="--lease 4")
