@@ -162,6 +162,8 @@ def run(
     import_module("torch._dynamo")  # the first optimizer would, which takes a newcomer seconds
     gc.freeze()  # so that the collection in each generation need not go through torch's modules
     if processes > 1:
+        if "OMP_NUM_THREADS" not in os.environ:  # or each would spin on every core
+            torch.set_num_threads(max(1, torch.get_num_threads() // processes))
         fork(processes)
     memory, generation = Memory(), rejoin.join()
     while True:

@@ -18,6 +18,7 @@ from torch.distributed.tensor import _redistribute, debug
 
 from rackward.node import rejoin
 from rackward.node.training.sockets import Socket, open_sockets, shut
+from rackward.node.training.waiting import check_in_waits, restore_waits
 
 _CONNECTING = timedelta(seconds=30)  # once all have arrived; gloo waits this out for one that is lost then
 _LOOK_EVERY = 0.02
@@ -68,6 +69,8 @@ class Group:
         store.set_timeout(timedelta(seconds=timeout))
         for group in (dist.group.WORLD, *groups):
             dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout), group)
+        if self._device == "cpu":  # a wait for NCCL must stay on the caller's thread and stream
+            check_in_waits(self.check, [dist.group.WORLD, *groups])
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
@@ -94,6 +97,7 @@ class Group:
         self._closing.set()
         self._watcher.join()
         sys.excepthook = self._excepthook
+        restore_waits()
         if broken:  # a model still refers to its groups, so destroying them would leave the peers waiting
             self._break_off()
         if self.mesh is not None:

@@ -100,6 +100,16 @@ def test_a_loss_in_the_transfer_costs_nothing_until_it_takes_the_last_copy(nodes
     assert kept == [f"checkpoints/step-{STEPS}/shard-{shard}-of-2" for shard in (0, 1)]
 
 
+def test_a_survivor_leaves_a_collective_that_gloo_does_not_end(nodes, expected):
+    job = begin(nodes, "ab", "", "a:backward:20 b:shut:1")
+    wait_for(nodes, "a.hangs")
+    nodes.wait_for(lambda: sum(step.number == 19 for step in nodes.steps()) == 4, "the step before")
+    job.begin("b")
+    finish(nodes, "b")
+
+    assert origins(nodes) == ["beginning", "memory"] and losses(nodes) == expected
+
+
 def test_the_helper_in_one_process(nodes):
     job = Generations(nodes, slice=1)
     job.begin("a")

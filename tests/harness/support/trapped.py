@@ -2,7 +2,8 @@
 
 A trap is WHO:WHERE:N. WHO is a node, or a node and a local rank as in `n1.0`. At the Nth call of WHERE, the
 process leaves the file NODE.hangs and hangs. At `vote` it takes part in the vote on step N, and then fails as
-if the answer had not reached it. A process that unpickles fails.
+if the answer had not reached it. At `shut` it leaves its sockets open that time, as if gloo had
+missed their closing. A process that unpickles fails.
 
 If there is a file `limit`, the helper begins no step above the number in it.
 """
@@ -18,6 +19,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from rackward.node.training import group
 from rackward.node.training.elastic import Job
 from rackward.node.training.memory import Memory
 
@@ -30,12 +32,12 @@ def refuse_pickles(event, arguments):
         os._exit(1)
 
 
-def hang():
+def hang(*_):
     Path(f"{NODE}.hangs").touch()
     threading.Event().wait()
 
 
-def miss_the_answer():
+def miss_the_answer(*_):
     Path(f"{NODE}.missed").touch()
     raise dist.DistNetworkError("the answer to the vote is lost")
 
@@ -45,7 +47,7 @@ def set_trap(who, owner, name, count, spring):
 
     def call(*arguments, **options):
         if next(calls) == count and who in (NODE, f"{NODE}.{os.getenv('LOCAL_RANK')}"):
-            spring()
+            spring(*arguments)
         return real(*arguments, **options)
 
     setattr(owner, name, call)
@@ -73,6 +75,8 @@ def main():
     for who, where, count in (trap.split(":") for trap in traps.split()):
         if where == "vote":
             set_trap(who, Memory, "apply", int(count), miss_the_answer)
+        elif where == "shut":
+            set_trap(who, group, "shut", int(count), list.clear)
         else:
             set_trap(who, owners.get(where, dist), where, int(count), hang)
     runpy.run_path(sys.argv[0], run_name="__main__")
