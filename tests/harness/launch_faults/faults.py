@@ -76,8 +76,8 @@ async def freeze_node(job, node, seconds):
         stopped, since = processes.stop(job.home, node), time.monotonic()
         ranks = job.rank_processes(node)
         await asyncio.sleep(seconds)
-        job.freezes.append(Freeze(node, since, time.monotonic()))
         still = [pid for pid in processes.find(job.home, node) if pid in stopped]
+        job.freezes.append(Freeze(node, since, time.monotonic()))
         send(sorted(still, key=lambda pid: pid not in ranks), signal.SIGCONT)
         job.frozen.remove(node)
     return bool(stopped)
