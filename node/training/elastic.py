@@ -49,6 +49,7 @@ class Job:
         self.size: int = group.size  # in processes
         self._group, self._memory = group, memory
         self._checkpoints, self._save_every = checkpoints, save_every
+        self._lent: State | None = None  # while the body of the loop runs, and after a `break`
         self._step, self._in_step, self._asked_to_save, self._grown = 0, False, False, False
 
     @property
@@ -67,13 +68,17 @@ class Job:
                 every = self._save_every
                 if self._asked_to_save or (every and self._memory.saved // every < self._step // every):
                     self._save(state)
-                self._in_step = True
+                self._in_step, self._lent = True, state
                 yield self._step + 1
+                self._lent = None
                 if self._in_step:
                     raise ValueError(f"step {self._step + 1} has ended without job.commit")
                 if self._grown:
                     raise OutdatedError("the job has grown")
-        if self._asked_to_save or self._memory.saved < self._step:
+        self._finish(state)
+
+    def _finish(self, state: State | None) -> None:
+        if state is not None and (self._asked_to_save or self._memory.saved < self._step):
             self._save(state)
 
     def parts(self, global_batch: int, at_most: int | None = None) -> list[batch.Part]:
@@ -172,7 +177,7 @@ def run(
             group.connect(timeout)
             if isinstance(checkpoints, str | os.PathLike):
                 checkpoints = ShardFiles(Path(checkpoints), group.shards)
-            result, broken = train(Job(group, memory, checkpoints, save_every)), False
+            result, broken = _to_the_end(train, Job(group, memory, checkpoints, save_every)), False
             return result
         except RuntimeError as error:
             if not group.is_loss(error):
@@ -182,6 +187,12 @@ def run(
         finally:
             group.close(broken)
         generation = rejoin.join(after=generation.number, timeout=timeout)
+
+
+def _to_the_end(train: Callable[[Job], T], job: Job) -> T:
+    result = train(job)
+    job._finish(job._lent)
+    return result
 
 
 def _tell(line: str) -> None:

@@ -53,6 +53,18 @@ def test_all_kinds_of_state_come_back_from_a_checkpoint(tmp_path):
     torch.testing.assert_close(box.value[1], tensors, rtol=0, atol=0)
 
 
+def test_a_loop_that_is_left_early_is_saved(tmp_path):
+    def train(job):
+        for step in job.steps(100, box=Box()):
+            job.commit()
+            if step == 25:
+                break
+
+    elastic.run(train, checkpoints=tmp_path, save_every=10)
+
+    assert count_to(26, tmp_path, Box()) == [26]
+
+
 def test_a_checkpoint_that_is_cut_short_is_refused(tmp_path):
     count_to(1, tmp_path, Box(torch.ones(9)))
     file = tmp_path / "step-1/shard-0-of-1"
