@@ -51,6 +51,21 @@ class Explanation(Struct, frozen=True):
     history_after: Horizon | None  # `history` and `earlier` know nothing up to here
 
 
+class _Story:
+    """The latest events of one node, rack or job."""
+
+    def __init__(self, job: Job | None = None) -> None:
+        self.links: deque[Link] = deque(maxlen=_KEPT)
+        self.count = 0
+        self.job = job  # the state forgets ended jobs, and this does not
+        self.state = job_state(job) if job else ""
+        self.ended_seq = 0
+
+    def add(self, link: Link) -> None:
+        self.links.append(link)
+        self.count += 1
+
+
 class Explainer:
     """Fold the log through `apply`. Only at its end is it known what kind of thing has the name.
 
@@ -60,48 +75,47 @@ class Explainer:
     def __init__(self, name: str, start: Cluster) -> None:
         self._name = name
         self._horizon = Horizon(start.seq, format_time(start.time)) if start.seq else None
-        self._links: dict[Kind, deque[Link]] = {kind: deque(maxlen=_KEPT) for kind in KINDS}
-        self._counts = dict.fromkeys(KINDS, 0)
+        self._node, self._rack = _Story(), _Story()
         self._inherited = {job.id: job for job in start.jobs.values() if name in (job.id, job.name)}
-        live = (job for job in self._inherited.values() if job.phase != "ended")
-        # The state forgets ended jobs, and this does not.
-        self._job: Job | None = min(live, key=lambda job: (job.exit is not None, job.order), default=None)
-        self._id = self._job.id if self._job else ""
-        self._state = job_state(self._job) if self._job else ""
+        # Several, since a job can be submitted before the last of its name is known to have ended.
+        self._jobs = {job.id: _Story(job) for job in self._inherited.values() if job.phase != "ended"}
 
     def apply(self, cluster: Cluster, entry: Entry) -> None:
         for index, event in enumerate(entry.commit.events):
-            if isinstance(event, f.JobSubmitted) and self._is_successor(event):
-                self._id, self._job, self._counts["job"] = event.job, None, 0
-                self._links["job"].clear()
-            for kind in self._kinds(cluster, event) if _belongs_in_history(event) else ():
+            if isinstance(event, f.JobSubmitted) and self._name in (event.job, event.spec.name):
+                live = {job: story for job, story in self._jobs.items() if not story.ended_seq}
+                self._jobs = self._jobs if event.job in self._jobs else live | {event.job: _Story()}
+            for story in self._stories(cluster, event) if _belongs_in_history(event) else ():
                 cause = event.cause if isinstance(event, d.BaseDecision) else ""
                 lost = event.alternatives if isinstance(event, d.Choice) else ()
                 others = [sentence_for(each, host_name(cluster)) for each in lost]
                 ref, text = f"{entry.seq}.{index}", sentence_of(entry, index, cluster)
-                self._add(kind, Link(ref, format_time(entry.at), type_name(event), text, cause, others))
+                story.add(Link(ref, format_time(entry.at), type_name(event), text, cause, others))
         fold(cluster, entry)
-        self._job = cluster.jobs.get(self._id, self._job)
-        if self._job is not None and self._id in cluster.changes.jobs:
-            before, self._state = self._state, job_state(self._job)
-            if text := _change(cluster, entry, self._job, before):
-                self._add("job", Link(str(entry.seq), format_time(entry.at), self._state, text, "", []))
+        for name, story in self._jobs.items():
+            job = story.job = cluster.jobs.get(name, story.job)
+            if job is not None and name in cluster.changes.jobs:
+                before, story.state = story.state, job_state(job)
+                story.ended_seq = story.ended_seq or (entry.seq if job.phase == "ended" else 0)
+                if text := _change(cluster, entry, job, before):
+                    story.add(Link(str(entry.seq), format_time(entry.at), story.state, text, "", []))
 
-    def _add(self, kind: Kind, link: Link) -> None:
-        self._links[kind].append(link)
-        self._counts[kind] += 1
-
-    def _is_successor(self, event: f.JobSubmitted) -> bool:
-        """Whether a new job takes over the name. It does not while the last of that name is live."""
-        in_use = self._job is not None and self._job.phase != "ended" and self._job.exit is None
-        return self._name in (event.job, event.spec.name) and event.job != self._id and not in_use
-
-    def _kinds(self, cluster: Cluster, event: Event) -> list[Kind]:
+    def _stories(self, cluster: Cluster, event: Event) -> list[_Story]:
         about = Subjects(cluster)
         about.add(event)
-        found = {"job": self._id in about.jobs and bool(self._id), "node": self._name in about.nodes}
-        found["rack"] = self._name in cluster.racks and self._name in about.every_rack()
-        return [kind for kind in KINDS if found[kind]]
+        in_rack = self._name in cluster.racks and self._name in about.every_rack()
+        jobs = [story for job, story in self._jobs.items() if job in about.jobs]
+        return jobs + [self._node] * (self._name in about.nodes) + [self._rack] * in_rack
+
+    @property
+    def _job(self) -> _Story | None:
+        """The oldest live job of the name, or else the one that ended last."""
+        ranked = [
+            ((bool(story.ended_seq), -story.ended_seq, job.exit is not None, job.order), story)
+            for story in self._jobs.values()
+            if (job := story.job)
+        ]
+        return min(ranked, key=lambda each: each[0])[1] if ranked else None
 
     def kinds(self, cluster: Cluster) -> list[Kind]:
         found = (self._job, cluster.nodes.get(self._name), cluster.racks.get(self._name))
@@ -109,17 +123,16 @@ class Explainer:
 
     def explain(self, cluster: Cluster, kind: Kind, now: float, most: int | None) -> Explanation:
         """Of a node or a rack it gives the `most` latest events, and of a job all."""
-        if kind == "job" and self._job is not None:
-            current = outlook.of_job(cluster, self._job, now)
+        horizon = self._horizon
+        if kind == "job" and (story := self._job) and story.job:
+            current, most = outlook.of_job(cluster, story.job, now), None
+            horizon = horizon if story.job.id in self._inherited else None
         elif kind == "node":
-            current = outlook.of_node(cluster, cluster.nodes[self._name], now)
+            story, current = self._node, outlook.of_node(cluster, cluster.nodes[self._name], now)
         else:
-            current = outlook.of_rack(cluster, cluster.racks[self._name])
-        links = list(self._links[kind])
-        if most is not None and kind != "job":
-            links = links[-most:]
-        head, earlier = (self._name, kind, cluster.seq, format_time(now)), self._counts[kind] - len(links)
-        horizon = None if kind == "job" and self._id not in self._inherited else self._horizon
+            story, current = self._rack, outlook.of_rack(cluster, cluster.racks[self._name])
+        links = list(story.links)[-most if most else 0 :]
+        head, earlier = (self._name, kind, cluster.seq, format_time(now)), story.count - len(links)
         return Explanation(*head, **asdict(current), history=links, earlier=earlier, history_after=horizon)
 
 

@@ -1,5 +1,7 @@
 """What a shrunken job waits for before it grows back."""
 
+from collections.abc import Iterator
+
 from rackward.analysis.pools import why_not_acting
 from rackward.analysis.text import counted, host_list, to_the_second
 from rackward.controllers.scheduler.growth import room_to_grow
@@ -14,6 +16,19 @@ def why_small(cluster: Cluster, job: Job, now: float) -> str:
     if not job.spec.full_nodes or job.phase != "placed":
         return ""
     return f"it has {job.spec.nodes} of its {job.spec.asked} nodes, and {_growth(cluster, job, now)}"
+
+
+def ways_to_grow(cluster: Cluster, job: Job) -> Iterator[str]:
+    if not job.spec.full_nodes or job.terms.fixed_size:
+        return
+    yield f"room for a slice of {job.slice}, so that it can grow"
+    missed: list[str] = []
+    for rack in cluster.rooms[job.pool].by_rack:
+        nodes = cluster.racks[rack].nodes
+        out = [name for name in nodes if not cluster.nodes[name].usable]
+        missed += out if len(nodes) - len(out) < job.slice <= len(nodes) else ()
+    if missed:
+        yield f"the return of some of {host_list(sorted(missed))}"
 
 
 def _growth(cluster: Cluster, job: Job, now: float) -> str:

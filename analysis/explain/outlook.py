@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rackward.analysis.explain.alternatives import cause_in_words, jobs_in_words, uses_in_words
 from rackward.analysis.explain.blockers import Blocking, restriction_of
 from rackward.analysis.explain.deadlines import deadline_of
-from rackward.analysis.explain.growth import why_small
+from rackward.analysis.explain.growth import ways_to_grow, why_small
 from rackward.analysis.explain.slurm_reasons import slurm_says
 from rackward.analysis.explain.stalls import progress_told
 from rackward.analysis.explain.wait_reasons import Waiting
@@ -61,7 +61,7 @@ def of_job(cluster: Cluster, job: Job, now: float) -> Outlook:
         summary = "; ".join(
             filter(None, [summary, why_small(cluster, job, now), *progress_told(cluster, job)])
         )
-        return Outlook(state, summary, None, list(_at_a_fault(cluster, job, racks)))
+        return Outlook(state, summary, None, [*ways_to_grow(cluster, job), *_at_a_fault(cluster, job, racks)])
     summary = f"{called(job.id)} is {state}: {Waiting(cluster).reason(job)}"
     if state != "queued":
         return Outlook(state, summary, None, list(_for_repair(cluster, job)))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackward.analysis.explain.growth import why_small
+from rackward.analysis.explain.growth import ways_to_grow, why_small
 from rackward.events.jobs import Terms
 from support.scenario import Scenario
 
@@ -25,6 +25,8 @@ def test_it_names_each_thing_that_a_growth_waits_for():
 
     s.wait(120)
     assert said(s).endswith("grows when a rack has 16 free nodes for it")
+
+    assert "the return of some of a01" in ways_to_grow(s.cluster, s.cluster.jobs["llm"])
 
     s.mend("a01")
     s.wait(120)
