@@ -26,7 +26,10 @@ _ASSUMED = {
         "that ended: the work is the time run, less stalls, restarts, split_penalty, and what faults undid "
         "since the last checkpoint (hourly, unless stated).",
     ),
-    "cut_short": ("job", "cancelled or failed: the work done counts as a finished job, on both sides."),
+    "cut_short": (
+        "job",
+        "cancelled, failed or timed out: the work done counts as a finished job, on both sides.",
+    ),
     "never_ran": ("job", "that ended without a start: left out, on both sides."),
     "running_at_start": ("job", "running at the start: begun then, on the same nodes."),
     "running_at_end": (

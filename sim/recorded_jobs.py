@@ -6,18 +6,20 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from rackward.adapters.emulated.memos import duration_of, saves_on_stop, with_duration
+from rackward.adapters.emulated.memos import duration_of, overruns, saves_on_stop, with_duration
 from rackward.adapters.emulated.physics import Physics
 from rackward.adapters.emulated.workload import Workload
 from rackward.events.facts import JobChanged, JobSubmitted
 from rackward.events.jobs import MAX_NAME_LENGTH, JobSpec, Terms, job_id
 from rackward.events.roles import Roles, is_split, one_role
+from rackward.placement.stop_limits import limit_ends
 from rackward.sim.replay import Replay
 from rackward.sim.simulation import JobCounts
 from rackward.state.cluster import Cluster
 from rackward.state.records import Job
 
 _LEAST_WORK = 1e-3
+_LIMIT_SLACK = 1.0
 
 
 @dataclass(slots=True)
@@ -37,6 +39,7 @@ class _Track:
     launcher: bool = False
     outcome: str = ""
     ended: float = 0.0
+    limit_at: float | None = None  # when the time limit of its latest run ends
 
 
 @dataclass
@@ -81,6 +84,8 @@ class RecordedJobs:
         elif job.observed.nodes:
             track.terms = replace(track.terms, stoppable=job.terms.stoppable, repair=job.terms.repair)
         self._follow_run(cluster, track, job, now)
+        if job.observed.nodes and (ends := limit_ends(job, cluster.time)) is not None:
+            track.limit_at = now + ends - cluster.time
         if job.outcome:
             track.outcome, track.ended = job.outcome, now
             _halt(track, now, saves=True)
@@ -177,7 +182,7 @@ class RecordedJobs:
     def _spec(self, track: _Track, end: float, typical: float) -> JobSpec:
         size = track.spec.asked if track.spec.min_nodes else len(track.first_nodes) or track.spec.nodes
         spec = replace(track.spec.resized(size), external=False)
-        cut_short = track.outcome in ("cancelled", "failed")
+        cut_short = track.outcome in ("cancelled", "failed") or _timed_out(track)
         self._assumed["cut_short"] += cut_short
         if duration_of(spec) is not None and not cut_short and not (track.foreign and track.outcome):
             self._assumed["work_stated"] += 1
@@ -235,6 +240,14 @@ class RecordedJobs:
                 demand.replay.steps.append((since, JobSubmitted(job, spec)))
                 demand.replay.first_nodes[job], demand.replay.first_starts[job] = (node,), since
                 demand.useful += end - since if length is None else length
+
+
+def _timed_out(track: _Track) -> bool:
+    """Its time limit ended it before it had done the work that it stated."""
+    work = duration_of(track.spec)
+    if track.outcome != "finished" or track.limit_at is None or work is None or overruns(track.spec):
+        return False
+    return track.ended >= track.limit_at - _LIMIT_SLACK and track.furthest < work - _LIMIT_SLACK
 
 
 def _halt(track: _Track, now: float, saves: bool) -> None:

@@ -85,6 +85,7 @@ class Summary(Struct, frozen=True):
     hangs_found: int
     shrinks: int = 0
     growths: int = 0
+    jobs_timed_out: int = 0  # their time limits ended them with work left. They are among the dropped.
     jobs_dropped: int = 0  # see `Result.dropped`. With any, the turnaround is only a lower bound.
 
 
@@ -97,7 +98,7 @@ class Result(Struct, frozen=True):
     without_spares: list[str] = []  # the jobs that would not fit beside them
     starts: dict[str, float] = {}  # by name, when each job that Rackward placed first got its nodes
     stranded: set[str] = set()  # the jobs that wait for nodes that are never repaired
-    dropped: set[str] = set()  # the jobs that will never finish: rejected, stranded or ended early
+    dropped: set[str] = set()  # the jobs that will never finish: rejected, stranded, timed out or ended early
     kept_turnaround: float = 0.0  # in node-hours, of the other jobs
 
 
@@ -113,12 +114,13 @@ def simulate(
     finished, rejected = set[str](), dict[str, str]()
     bare: dict[str, None] = {}
     starts: dict[str, float] = {}
-    completed = 0.0  # node-seconds of the jobs that have finished
+    completed = 0.0  # node-seconds of the jobs that have finished or timed out
+    timed_out = 0
     cut_short: dict[str, float] = {}  # the turnaround of each job that did not get to finish
     stuck = False
 
     def apply(cluster: Cluster, entry: Entry) -> Changes:
-        nonlocal completed
+        nonlocal completed, timed_out
         if on_entry is not None:
             on_entry(entry)
         if before_fold is not None:
@@ -132,8 +134,14 @@ def simulate(
                 starts.setdefault(job_name(event.job), entry.at)
             elif isinstance(event, JobEnded) and event.outcome == "finished":
                 job = cluster.jobs[event.job]
-                finished.add(job.name)
-                completed += job.full_size * (duration_of(job.spec) or 0.0)
+                # A scheduler reports a job that has reached its time limit as finished.
+                work, done = duration_of(job.spec), fleet.jobs[job.id].cut_off_at
+                completed += job.full_size * ((work or 0.0) if done is None else done)
+                if done is None or work is None:
+                    finished.add(job.name)
+                else:
+                    timed_out += 1
+                    cut_short[job.name] = job.full_size * (entry.at - job.submitted_at)
             elif isinstance(event, JobEnded) and scenario.replay is None:
                 job = cluster.jobs[event.job]
                 cut_short[job.name] = job.full_size * (entry.at - job.submitted_at)
@@ -166,12 +174,13 @@ def simulate(
     summary = summarise(policy, cluster, measures, end, useful, goodput.total(end).both)
     if scenario.replay is not None:
         summary = replace(summary, jobs=_without_partial(summary.jobs, scenario.replay))
+    summary = replace(summary, jobs=replace(summary.jobs, finished=summary.jobs.finished - timed_out))
     stays = measures.allocations.rows(end)
     left = [job for job in cluster.jobs.values() if stuck and job.phase != "ended"]
     cut_short |= {job.name: job.full_size * (end - job.submitted_at) for job in left}
     dropped = {*rejected, *cut_short}
     return Result(
-        replace(summary, jobs_dropped=len(dropped)),
+        replace(summary, jobs_timed_out=timed_out, jobs_dropped=len(dropped)),
         stays,
         finished,
         rejected,

@@ -234,6 +234,7 @@ class Fleet:
 
     def exit(self, job: Workload, outcome: Literal["finished", "failed", "cancelled"], now: float) -> None:
         cut_short = job.finish_at == now != job.complete_at
+        job.cut_off_at = job.done_at(now) if cut_short else None
         self.take_off(job, "exited", now)
         job.outcome, job.intent = outcome, None
         if outcome == "finished" and not cut_short:

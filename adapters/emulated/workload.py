@@ -44,6 +44,7 @@ class Workload(Struct, eq=False):
     rate: float = 1.0
     has_run: bool = False
     run_began: float = 0.0  # its time limit counts from here
+    cut_off_at: float | None = None  # the work that it had done when its time limit ended it
     stalled_at: float = 0.0
     lost_on: frozenset[str] = frozenset()  # nodes whose ranks have died, frozen or joined since it last ran
     hang: Hang | None = None

@@ -127,11 +127,13 @@ def comparison(summaries: Sequence[Summary | Recorded], title: str = "simulated"
     slices = sorted({size for summary in summaries for size in summary.wait_by_slice})
     count, whole, tenths, share = "{:,}".format, "{:,.0f}".format, "{:,.1f}".format, "{:.1%}".format
     resized = any(each.shrinks or each.growths for each in summaries if isinstance(each, Summary))
+    timed_out = any(each.jobs_timed_out for each in summaries if isinstance(each, Summary))
     rows: list[Row] = [
         (title, "policy", str),
         ("time", "seconds", rough_duration),
         ("jobs finished", "jobs", lambda jobs: f"{jobs.finished:,} of {jobs.submitted:,}"),
         ("jobs rejected", "jobs", lambda jobs: count(jobs.rejected)),
+        *([("jobs timed out", "jobs_timed_out", count)] if timed_out else []),
         ("goodput", "goodput", lambda kept: "-" if kept is None else share(kept)),
         *(_lost_to(cause) for cause in CLASSES if cause != "productive" and _shows(cause, summaries)),
         ("occupancy", "occupancy", share),
