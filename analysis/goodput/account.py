@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rackward.analysis.drift import splits_seen
 from rackward.analysis.goodput.figures import JobGoodput, Total, sum_of
 from rackward.analysis.goodput.gap import Condition
-from rackward.analysis.goodput.job_account import Interruption, JobAccount
+from rackward.analysis.goodput.job_account import Interruption, JobAccount, Layout
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.commit import Entry, Event
@@ -108,6 +108,7 @@ class Goodput:
 
     def _open(self, cluster: Cluster, job: Job, condition: Condition) -> _Tracked:
         account = JobAccount(job, cluster.time, condition, cluster.pool_of(job).policy.restart_time)
+        account.lay_out(_layout(cluster, job))
         tracked = self._live[job.id] = _Tracked(account, "running" if condition == "fresh" else condition)
         return tracked
 
@@ -136,9 +137,9 @@ class Goodput:
         match event:
             case f.ProgressSeen():
                 if job.observed.whole and tracked.laid_out != job.observed.nodes:
-                    tracked.laid_out = nodes = job.observed.nodes
-                    racks = {cluster.nodes[name].rack for name in nodes if name} - {""}
-                    account.layout = (len(racks), sum(1 for _ in splits_seen(cluster, job)))
+                    # Its racks and its slice may not have been known yet when it came to these nodes.
+                    tracked.laid_out = job.observed.nodes
+                    account.lay_out(_layout(cluster, job))
                 if interruption := account.progress(event, now):
                     self.on_interruption(job.id, interruption)
             case f.JobStalled():
@@ -151,6 +152,13 @@ class Goodput:
                     _hung(tracked, now)
             case f.WatchEnded() if tracked.condition == "running":
                 account.mark(now, "unwatched")
+
+
+def _layout(cluster: Cluster, job: Job) -> Layout:
+    if not job.observed.whole:
+        return (0, 0)
+    racks = {cluster.nodes[name].rack for name in job.observed.nodes if name} - {""}
+    return (len(racks), sum(1 for _ in splits_seen(cluster, job)))
 
 
 def _count(totals: defaultdict[Owner, Total], job: JobGoodput) -> None:
@@ -189,6 +197,10 @@ def _follow(cluster: Cluster, tracked: _Tracked, ending: deque[tuple[float, str]
     account.shares.follow(job, now)
     moved = nodes != tracked.nodes
     grows = bool(job.spec.min_nodes) and max(len(nodes), len(job.nodes)) > len(tracked.nodes) > 0
+    if moved and job.observed.whole:
+        account.lay_out(_layout(cluster, job), now)
+    if grows and tracked.condition == "starting" and job.terms.launcher and not tracked.failed:
+        tracked.left_at = None  # a launcher stops its ranks first, and only then tells of the new nodes
     tracked.nodes = nodes
     tracked.restarts |= moved or job.terms.not_running == "starting"
     if condition == "running" == tracked.condition and moved:  # its launcher has swapped a rank

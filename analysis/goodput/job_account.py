@@ -1,5 +1,6 @@
 """One job's time. It is settled up to its last known step, and the rest is a short list of marks."""
 
+from collections import deque
 from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
@@ -26,6 +27,8 @@ _MOST_PACES = 16
 _SAME_FAULT = 15.0
 LATE_REPORT = 2.0
 
+Layout = tuple[int, int]  # a job's racks, and its split slices
+
 
 class Interruption(NamedTuple):
     """What a watched job lost between its last step before a stop and its first step after."""
@@ -45,7 +48,7 @@ class JobAccount:
         self.measured = False
         self.faults = self.stalls = self.hangs = 0
         self.settled = no_seconds()
-        self.layout = (0, 0)  # its racks, and its split slices
+        self._layouts: deque[tuple[float, Layout]] = deque([(-inf, (0, 0))], _MOST_MARKS)  # and from when
         self.shares = Shares()
         self.shares.follow(job, at)
         self._assumed: Seconds = {}
@@ -59,7 +62,7 @@ class JobAccount:
         self._steps = Steps()
         self._known_from: int | None = None  # in the middle of a log: the first step whose time is known
         self._taken_up = False  # and it has made no step since
-        self._paces: dict[tuple[int, int], tuple[float, float]] = {}  # by layout: seconds, and steps
+        self._paces: dict[Layout, tuple[float, float]] = {}  # by layout: seconds, and steps
 
     def take_up(self) -> None:
         """It has run since before the first entry that is read."""
@@ -81,6 +84,10 @@ class JobAccount:
         self._has_run |= condition in ("running", "fresh")
         if len(marks) > _MOST_MARKS:
             self._settle(self._parts(until := marks[_MOST_MARKS // 2].at, "step"), until)
+
+    def lay_out(self, layout: Layout, since: float | None = None) -> None:
+        """With no `since`, it corrects the latest."""
+        self._layouts.append((self._layouts.pop()[0] if since is None else since, layout))
 
     def count_fault(self, at: float) -> None:
         """A launcher and a backend may each tell of the same one."""
@@ -115,7 +122,7 @@ class JobAccount:
             saving = min(fact.saving - later, seconds)
             self._settle((Part("saving", saving), Part("productive", seconds - saving)), until)
             self._stepped(fact.last.step, until)
-            self._note_pace(seconds - saving, fact.step_time)
+            self._note_pace(until - seconds / 2, seconds - saving, fact.step_time)
         if began_unseen:
             self._known_from = fact.last.step
         if later:
@@ -167,10 +174,12 @@ class JobAccount:
         if self._marks[0].condition in ("fresh", "unwatched", "undetected"):
             self._marks[0] = Mark(at, "running", True)
 
-    def _note_pace(self, seconds: float, step_time: float) -> None:
-        if seconds and step_time and (self.layout in self._paces or len(self._paces) < _MOST_PACES):
-            before, steps = self._paces.get(self.layout, (0.0, 0.0))
-            self._paces[self.layout] = (before + seconds, steps + seconds / step_time)
+    def _note_pace(self, at: float, seconds: float, step_time: float) -> None:
+        """Steps are often reported only once the job has left the nodes that it made them on."""
+        layout = next((each for since, each in reversed(self._layouts) if since <= at), self._layouts[0][1])
+        if seconds and step_time and (layout in self._paces or len(self._paces) < _MOST_PACES):
+            before, steps = self._paces.get(layout, (0.0, 0.0))
+            self._paces[layout] = (before + seconds, steps + seconds / step_time)
 
     @property
     def _is_watched(self) -> bool:

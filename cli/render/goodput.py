@@ -14,7 +14,8 @@ _MOST_JOBS = 40
 _UNMEASURED = (
     "~ is assumed, since no steps were seen: such a job counts as productive whenever it runs, but for "
     "restart_time after a restart.\n"
-    "Start it with `launch`, or opt it in with `progress`, to have it measured."
+    "To measure a job under `launch`, give --progress a pattern that matches its steps. "
+    "Any other job opts in with `progress`."
 )
 
 

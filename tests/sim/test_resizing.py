@@ -137,3 +137,40 @@ def test_goodput_from_the_log_agrees_with_the_work_that_the_fleet_kept(policy):
     assert summary.jobs.finished == 12 and bool(summary.growths) == (policy not in ("block", "naive"))
     assert hours["productive"] == pytest.approx(summary.useful_node_hours, rel=1e-3)  # whole steps only
     assert hours["unknown"] < 0.002 * hours["productive"]
+
+
+def test_steps_count_for_the_placement_that_they_were_made_in():
+    paces = Played(llm(), rack_lost(5000, 7020)).job.paces
+    assert [(each.racks, round(each.seconds, -1), round(each.step_time, 3)) for each in paces] == [
+        (2, 5000 + 4000, 1),
+        (1, 2000, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spec", "faults", "work"),
+    [
+        (llm(time_limit=11_020), rack_lost(5000, None), 5000 + 6000 / 2),
+        (replace(llm(time_limit=5000), min_nodes=None), [], 5000),
+    ],
+)
+def test_a_job_that_its_time_limit_ends_has_not_finished_and_counts_for_the_work_it_did(spec, faults, work):
+    run = Played(spec, faults)
+    summary = run.summary
+    assert (summary.jobs.finished, summary.jobs_timed_out, run.result.dropped) == (0, 1, {"llm"})
+    assert summary.useful_node_hours == pytest.approx(32 * work / 3600)
+    assert run.seconds["productive"] == work
+
+
+def test_a_job_that_ends_just_at_its_time_limit_has_finished():
+    summary = Played(llm(time_limit=10_000), []).summary
+    assert (summary.jobs.finished, summary.jobs_timed_out, summary.jobs_dropped) == (1, 0, 0)
+
+
+def test_the_record_of_a_job_that_timed_out_has_only_the_work_it_did():
+    reader, cluster = HistoryReader(Physics()), Cluster()
+    for entry in Played(llm(time_limit=5000), []).entries:
+        reader.apply(cluster, entry)
+    history = reader.finish(cluster)
+    for summary in (history.recorded, simulate(history.scenario).summary):
+        assert summary.useful_node_hours == pytest.approx(32 * 5000 / 3600)

@@ -404,3 +404,21 @@ def test_a_stall_past_its_limit_is_waiting_from_its_first_report(end):
         fleet.exit("failed")
 
     assert seconds(fleet) == {"productive": 100, "undetected": 5, "waiting": 55}
+
+
+def test_steps_that_are_reported_after_a_swap_count_for_the_nodes_before_it():
+    fleet = Launched(slice=4)
+    fleet.steps(1, 100)
+    fleet.wait(51)
+    fleet.swap(3, "b01")
+    fleet.tell(f.ProgressSeen("llm", StepAt(150, 1), step_time=1.0))
+
+    assert [(each.racks, each.seconds) for each in figures(fleet).paces] == [(1, 149)]
+
+
+def test_a_launched_job_whose_steps_are_not_seen_is_pointed_to_the_pattern():
+    fleet = Launched()
+    fleet.wait(60)
+
+    text = "\n".join(render.one_job(document(read(fleet), 0, fleet.world.now, None, True)))
+    assert "give --progress a pattern" in text and "Start it" not in text
