@@ -101,6 +101,7 @@ def _hit_of(cluster: Cluster, outage: Outage, cases: list[Case], end: float) -> 
     ended = outage.until is not None and not outage.resumed and job.phase == "ended"
     killed = ended and job.outcome == "failed"
     interrupted, redone = outage.interrupted or bool(outage.measured), None
+    restart = 0.0
     if outage.measured:
         down = sum(each.until - each.since for each, _ in outage.measured)
         redone = sum(each.redone * part for each, part in outage.measured)
@@ -108,9 +109,10 @@ def _hit_of(cluster: Cluster, outage: Outage, cases: list[Case], end: float) -> 
     else:
         down = max(until - outage.since, 0.0) if interrupted else 0.0
         lost = down if outage.freed_at is None else min(outage.freed_at - outage.since, down)
-        lost += (outage.resumed and outage.left) * outage.restart_time
-    # A job that failed for good has its restart to come, once its owner submits it again.
-    lost += killed * outage.restart_time
+        restart = (outage.resumed and outage.left) * outage.restart_time
+    if killed:  # it has its restart to come, once its owner submits it again
+        restart = outage.restart_time
+    restart = min(restart, max(min(outage.ran_until, end) - until, 0.0))  # as far as that time has passed
     share = sum(case in cases for case in outage.cases) / len(outage.cases)
     if outage.until is not None:
         # A launcher's swap is over before the log has it, and only the job's steps show that it stopped.
@@ -123,18 +125,27 @@ def _hit_of(cluster: Cluster, outage: Outage, cases: list[Case], end: float) -> 
         outcome = f"still {job_state(job)}" if job.spec.managed else f"left to {host_name(cluster)}"
     nodes = (job.spec.min_nodes and len(outage.seen)) or job.spec.nodes
     size = job.full_size if outage.measured else nodes * job.share  # goodput's seconds are at the full size
+
+    def missing(since: float, to: float) -> float:
+        return job.share * sum(each.node_seconds(since, to) for each in outage.shortfalls)
+
+    # Nodes that it is without count once. Goodput's seconds leave them out already.
+    stopped = size * lost - (0.0 if outage.measured else missing(outage.since, outage.since + lost))
+    assumed, shrunk = size * restart - missing(until, until + restart), missing(outage.since, end)
     return Hit(
         job=job.id,
         role=outage.role,
         nodes=nodes,
         outcome=outcome,
         down_seconds=down,
-        lost_node_hours=size * lost * share / HOUR,
+        lost_node_hours=(stopped + assumed + shrunk) * share / HOUR,
         running_at=outage.until if outage.resumed and interrupted else None,
         interrupted=interrupted,
         ended=ended,
         ran_seconds=max(until - outage.started_at, 0.0) if killed and outage.started_at else None,
         redone_seconds=redone,
+        shrunk_node_hours=shrunk * share / HOUR,
+        assumed_node_hours=assumed * share / HOUR,
     )
 
 

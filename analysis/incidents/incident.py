@@ -30,6 +30,9 @@ class Hit(Struct, frozen=True):
     ended: bool  # it will not run again
     ran_seconds: float | None  # of a job that failed for good, how long its last run had lasted
     redone_seconds: float | None = None  # None: its steps were not seen, so its loss is an estimate
+    # Two parts of `lost_node_hours`: the nodes that it went on without, and `restart_time`.
+    shrunk_node_hours: float = 0.0
+    assumed_node_hours: float = 0.0
 
 
 class Hang(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """A fault, and a job's outage, while the log is still being read."""
 
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -43,6 +44,20 @@ class Cause(Case, eq=False):
     racks: dict[str, str] = {}  # of each node that the switch is blamed for
 
 
+class Shortfall(Struct):
+    """The nodes that a job is without, from a shrink until it is as large as it `was` or has ended."""
+
+    was: int
+    changes: list[tuple[float, int]]  # from when, and how many
+
+    def node_seconds(self, since: float, until: float) -> float:
+        ends = [*(at for at, _ in self.changes[1:]), inf]
+        return sum(
+            nodes * max(min(end, until) - max(start, since), 0.0)
+            for (start, nodes), end in zip(self.changes, ends, strict=True)
+        )
+
+
 class Outage(Struct, eq=False):
     """One job, from a loss until it runs again or has ended. Faults that overlap share it, and its cost.
 
@@ -67,6 +82,9 @@ class Outage(Struct, eq=False):
     exited_at: float | None = None
     requeued: bool = False  # it has given up all its nodes
     measured: list[tuple[Interruption, float]] = []  # what its watcher saw of it, and its share of each
+    size: int = 0  # the nodes that the job was last seen on
+    shortfalls: list[Shortfall] = []
+    ran_until: float = inf  # when the job, having resumed, next stopped
 
 
 def add_step(steps: list[Step], step: Step) -> None:

@@ -16,7 +16,9 @@ METHOD = (
     "and the work that it redoes. Any other job loses its nodes' time from the signal, or its crash if that "
     "came first, until it runs again or gives them up, and `restart_time` if it restarts. Its work since the "
     "last checkpoint is not known, and is not counted. A job that fails for good also loses `restart_time`, "
-    "and one that is never seen to stop loses nothing."
+    "and one that is never seen to stop loses nothing. `restart_time` is assumed, and counts only as far as "
+    "it has passed. A job that shrinks also loses the time of the nodes that it is without, until it has "
+    "grown back or ended."
 )
 _NO_RECOVERY = {
     "unhit": "no job was hit",
@@ -42,6 +44,17 @@ class Tariff:
         return f"{self.gpu_hours(node_hours):,.1f} GPU-hours" + (
             "" if cost is None else f" (costing {cost:,.2f})"
         )
+
+    def loss(self, hits: Sequence[Hit]) -> str:
+        """What these jobs lost, and the parts of it that are not time in which they were seen to be down."""
+        parts = {
+            "from running on fewer nodes": sum(hit.shrunk_node_hours for hit in hits),
+            "assumed from restart_time": sum(hit.assumed_node_hours for hit in hits),
+        }
+        hours = {what: self.gpu_hours(part) for what, part in parts.items() if part > 0}
+        said = [f"{f'{each:,.1f}' if each >= 0.05 else 'under 0.1'} {what}" for what, each in hours.items()]
+        total = self.text(sum(hit.lost_node_hours for hit in hits))
+        return f"{total}, with {' and '.join(said)}" if said else total
 
 
 def _time(at: float | None) -> str | None:
@@ -103,6 +116,8 @@ def document(incident: Incident, tariff: Tariff) -> dict[str, Any]:
                 "measured": hit.redone_seconds is not None,
                 "redone_seconds": round(hit.redone_seconds or 0.0, 6),
                 "lost_gpu_hours": tariff.gpu_hours(hit.lost_node_hours),
+                "shrunk_gpu_hours": tariff.gpu_hours(hit.shrunk_node_hours),
+                "assumed_gpu_hours": tariff.gpu_hours(hit.assumed_node_hours),
             }
             for hit in incident.jobs
         ],
@@ -163,13 +178,13 @@ def markdown(incident: Incident, tariff: Tariff) -> Iterator[str]:
         yield f"| Evidence | {_inert(incident.hang.evidence)} |"
     if incident.faults:
         yield f"| Nodes back | {_time(incident.returned_at) or 'not yet'} |"
-    yield f"| Lost by jobs | {tariff.text(incident.lost_node_hours)} |"
+    yield f"| Lost by jobs | {tariff.loss(incident.jobs)} |"
     yield f"| Out of service | {tariff.text(incident.down_node_hours)} |"
     if incident.jobs:
         yield from ("", "## Jobs", "", "| Job | Nodes | Part | Outcome | Down | Lost |", "|" + " --- |" * 6)
     for each in incident.jobs:
         part = "gave way" if each.role == "stopped" else "hung" if incident.hang else "lost a node"
-        down, lost = rough_duration(each.down_seconds), tariff.text(each.lost_node_hours)
+        down, lost = rough_duration(each.down_seconds), tariff.loss([each])
         yield f"| {_inert(job_name(each.job))} | {each.nodes} | {part} | {each.outcome} | {down} | {lost} |"
     yield from ("", "## Timeline", "", "| Time | After | Sequence | Event |", "|" + " --- |" * 4)
     for step in incident.timeline:

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from math import inf
 from typing import Literal
 
 from rackward.analysis.goodput.account import Goodput
 from rackward.analysis.goodput.job_account import LATE_REPORT, Interruption
 from rackward.analysis.incidents.absences import Absences
+from rackward.analysis.incidents.aftermath import Aftermath
 from rackward.analysis.incidents.causes import by_incident, felt_at, switch_behind, with_relatives
 from rackward.analysis.incidents.costs import REPAIRS, share_out, summarise
 from rackward.analysis.incidents.hangs import Stalls
@@ -61,6 +63,7 @@ class Incidents:
         self._warnings: dict[str, dict[str, Step]] = {}  # by node: signals and requests, by their refs
         self._crashes: dict[str, list[tuple[Step, Outage]]] = {}  # the latest, by node
         self._stalls = Stalls()
+        self._aftermath = Aftermath()
         self._hangs: dict[str, Case] = {}  # the latest, by job
         self._interruptions: defaultdict[str, list[Interruption]] = defaultdict(list)
         self.goodput = Goodput(start, kept=0)
@@ -343,6 +346,7 @@ class Incidents:
             job, role, at, restart, job.observed.nodes, job.run.started_at, unseen
         )
         outage.interrupted = outage.left = not job.observed.whole
+        outage.size = len(job.observed.nodes)
         return outage
 
     def _join(self, case: Case, outage: Outage) -> None:
@@ -398,6 +402,8 @@ class Incidents:
             if name not in cluster.jobs or is_running(cluster, cluster.jobs[name]):
                 self._unseen_jobs.remove(name)
                 self._seen_from[name] = entry.at
+        for name in self._aftermath.among(cluster.changes.jobs):
+            self._aftermath.follow(name, cluster.jobs.get(name), entry.at)
         for name in sorted(cluster.changes.jobs & self._outages.keys()):
             outage = self._outages[name]
             job, index = outage.job, len(entry.commit.events)
@@ -406,8 +412,11 @@ class Incidents:
                 self._outages.pop(name).until = entry.at if outage.exited_at is None else outage.exited_at
                 continue
             follow_job(cluster, outage, entry.at)
+            self._aftermath.note_size(outage, entry.at)
             if is_running(cluster, job):
                 outage.resumed = True
+                if outage.left:
+                    self._aftermath.resume(outage)
                 outage.outcome = (outage.outcome or "restarted") if outage.left else "ran on"
                 if outage.interrupted:
                     text = f"{called(job.id)} runs again"
@@ -426,6 +435,10 @@ class Incidents:
         outages = dict.fromkeys(outage for case in self._cases for outage in case.outages)
         for job, own in grouped((outage.job.id, outage) for outage in outages).items():
             share_out([*self._interruptions[job], *unfinished.get(job, ())], own)
+            # An outage counts from its signal, which may have come during the restart from the one before.
+            stops = sorted((each for each in own if each.interrupted), key=lambda each: each.since)
+            for earlier, later in pairwise(stops):
+                earlier.ran_until = min(earlier.ran_until, later.since)
         for outage in outages:
             # An interruption that goes back so far may be shared with an outage that began unseen.
             seen = self._seen_from.get(outage.job.id, -inf) + LATE_REPORT

@@ -99,19 +99,18 @@ def _lines(found: Sequence[Incident], tariff: Tariff, everything: bool) -> Itera
         yield paint(title, None, bold=True)
         yield from _timeline(incident, everything)
         hits = fates(incident.jobs)
-        lost = f"; lost {tariff.text(incident.lost_node_hours)}" * any(h.interrupted for h in incident.jobs)
+        lost = f"; lost {tariff.loss(incident.jobs)}" * any(h.interrupted for h in incident.jobs)
         yield from (f"  Hit {plain(listed(hits, 12))}{lost}." if hits else "  No job was hit.", "")
     if burst:
         yield from _as_one(burst)
     if len(found) > 1:
         faults = sum(len(each.faults) for each in found)
-        lost_hours = sum(each.lost_node_hours for each in found)
         more = f" The latest {len(listing)} are shown; see --all." if len(listing) < len(rest) else ""
         hangs = sum(each.hang is not None for each in found)
         also = f" and {counted(hangs, 'hang')}" if hangs else ""
         yield (
             f"{counted(len(found), 'incident')} of {counted(faults, 'fault')}{also}. "
-            f"Jobs lost {tariff.text(lost_hours)}; "
+            f"Jobs lost {tariff.loss([hit for each in found for hit in each.jobs])}; "
             f"nodes were out for {tariff.text(sum(each.down_node_hours for each in found))}.{more}"
         )
 

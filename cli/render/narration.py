@@ -57,6 +57,7 @@ def summary(cluster: Cluster) -> list[str]:
         counted(totals.get(f"{step.replace(' ', '_')}s", 0), step)
         for step in ("swap", "reclaim", "slice move", "defrag move")
     ]
+    steps += (counted(totals[f"{step}s"], step) for step in ("shrink", "growth") if totals.get(f"{step}s"))
     lines = [f"{', '.join([finished, *ends])}; {', '.join(steps)}."]
     live = [job for job in cluster.in_order(cluster.jobs) if job.phase != "ended"]
     waiting = [called(job.id) for job in live if job_state(job) == "queued"]

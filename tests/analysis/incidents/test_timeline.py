@@ -74,7 +74,7 @@ def test_faults_that_overlap_share_the_cost_of_one_outage():
     fleet = Recording("a b", delay=60)
     fleet.running("llm", 32, "a b")
     fleet.fail("a01", "b01")
-    fleet.wait(100)
+    fleet.wait(400)
 
     assert [each.lost_node_hours for each in incidents(fleet)] == [pytest.approx(32 * 360 / 3600 / 2)] * 2
 
@@ -84,6 +84,7 @@ def test_a_name_stays_text_in_the_post_mortem():
     fleet = Recording("a")
     fleet.running(name, 16, "a")
     fleet.tell(f.SignalRaised("a01", "s", "fatal", "line\n# heading"))
+    fleet.wait(300)
 
     text = "\n".join(markdown(incidents(fleet)[0], Tariff(4, 2.0)))
 
@@ -118,7 +119,7 @@ def test_a_job_that_fails_on_a_failed_node_hung_there_unless_it_lasted_for_hours
     fleet.fail("a03")
     fleet.wait(after)
     fleet.crash("14")
-    fleet.wait(100)
+    fleet.wait(300)
 
     assert incidents(fleet)[0].lost_node_hours == pytest.approx(16 * (hung + 300) / 3600)
 
@@ -133,6 +134,7 @@ def test_a_job_that_ended_just_before_the_verdict_was_hit_and_has_a_cost(kind):
     fleet.wait(4)
     assert fleet.state("14") == "finished"
     fleet.break_nodes("a03")
+    fleet.wait(300)
 
     [found] = incidents(fleet)
 
