@@ -98,6 +98,7 @@ def test_each_loss_within_a_day_doubles_the_stay_and_a_hang_starts_it_higher():
         ("gpu[01-17]", ["gpu[01-17]"]),
         ("gpu[01-04,06-36]", ["gpu[01-04,06-18]", "gpu[19-36]"]),
         ("r1-n[02-18],r2-n[01-18]", ["r1-n[02-18]", "r2-n[01-18]"]),
+        ("r1-n3,r2-n[01-18]", ["r1-n3", "r2-n[01-18]"]),
         ("gpu[01-35]", None),  # gpu00 may be missing, or gpu36
         ("gpu[01-15]", None),
         ("gpu[01-18],login", None),
@@ -107,3 +108,15 @@ def test_the_names_of_hosts_can_tell_which_rack_lacks_a_node(hosts, racks):
     rack_of = racks_in(expand(hosts), 16, 18)
     found = rack_of and grouped((rack, host) for host, rack in rack_of.items())
     assert (found and [compress(nodes) for nodes in found.values()]) == racks
+
+
+@pytest.mark.parametrize(
+    ("hosts", "names"),
+    [
+        ("r1-n[2-3],r2-n[1-3]", {"r1", "r2"}),
+        ("r1-n[1-6]", {"r1-n[1-3]", "r1-n[4-6]"}),
+        ("a[1-2]", {"a[1-2]"}),
+    ],
+)
+def test_a_rack_is_called_as_its_hosts_are(hosts, names):
+    assert {*racks_in(expand(hosts), 2, 3).values()} == names
