@@ -219,14 +219,15 @@ def _nodes(
 
     def status(node: Node) -> NodeStatus:
         health, user, spare = health_of(cluster, node), _user(cluster, node), is_spare(cluster, node)
+        standby = user in cluster.jobs and node.name in cluster.jobs[user].terms.standbys
         return NodeStatus(
             rack=rack.name,
             health=health,
             job=key(user),
             shared_by={key(job.id) or "": job.gpus for job in _sharers(cluster, node)},
             spare=spare,
-            kept=node.name in kept,
-            lent=spare and bool(user) and cluster.jobs[user].borrower,
+            kept=node.name in kept or (standby and health == "healthy"),
+            lent=spare and bool(user) and not standby and cluster.jobs[user].borrower,
             fenced=node.name in fenced,
             held_for=key(node.planned_for or held.get(node.name, "")),
             reason=_why_out(cluster, node, health, rack),

@@ -253,7 +253,15 @@ def _at_a_fault(cluster: Cluster, job: Job, racks: list[str]) -> Iterator[str]:
         yield f"{fault}, which Rackward would leave to {host_name(cluster)}{protection}"
         return
     if job.terms.standbys:
-        yield f"{fault}, which its launcher would repair with a standby ({host_list(job.terms.standbys)})"
+        near = [
+            name for name in job.terms.standbys if name in cluster.nodes and cluster.nodes[name].rack in racks
+        ]
+        covered = {cluster.nodes[name].rack for name in near}
+        if near:
+            where = fault if covered.issuperset(racks) else f"{fault} in {host_list(sorted(covered))}"
+            yield f"{where}, which its launcher would repair with a standby ({host_list(near)})"
+        if bare := [rack for rack in racks if rack not in covered]:
+            yield f"{fault} in {host_list(bare)}, where its launcher has no standby"
         return
     if halt := why_not_acting(cluster, cluster.pool_of(job)):
         yield f"{fault}, which Rackward would not repair: {halt}"
