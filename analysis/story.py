@@ -129,7 +129,7 @@ def sentence_of(entry: Entry, index: int, cluster: Cluster) -> str:
 
 def is_routine(event: Event) -> bool:
     """Whether a decision tells all that the event does."""
-    return isinstance(event, _ROUTINE)
+    return isinstance(event, _ROUTINE) and not (isinstance(event, f.RanksLaunched) and event.takes_over)
 
 
 class _Teller:
@@ -192,6 +192,8 @@ class _Teller:
                 missing = [rank for rank, name in enumerate(fact.nodes) if name is None]
                 without = f", without {ranks_listed(missing)}" if missing else ""
                 return f"{called(fact.job)} is on {self._place(fact.nodes)}{without}"
+            case f.RanksLaunched(takes_over=True):
+                return f"a launcher of {self._by} takes {called(fact.job)} over, in epoch {fact.epoch}"
             case f.ProgressSeen():
                 saved = f", and has saved step {fact.saved.step}" if fact.saved else ""
                 return f"{called(fact.job)} is at step {fact.last.step}{saved}"

@@ -204,6 +204,7 @@ class RanksLaunched(BaseFact, frozen=True):
     state: LaunchState
     epoch: Counter = 0  # it rises with each takeover. In epoch 0, the last launcher to speak has the job.
     command: Annotated[str, Meta(max_length=64)] = ""  # a digest, which a launcher needs to take over
+    takes_over: bool = False  # the first report of a launcher that follows another
 
 
 class ProgressSeen(BaseFact, frozen=True):

@@ -7,12 +7,15 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from rackward.adapters.base.waiting import wait_at_most
 from rackward.events import facts as f
-from rackward.events.errors import RackwardError, shown
+from rackward.events.errors import RackwardError
 from rackward.events.jobs import job_id
 from rackward.node.launch.output import tell
-from rackward.node.launch.server import BEAT, SOURCE
+from rackward.node.launch.rivals import refuse_namesake
+from rackward.node.launch.server import SOURCE
 from rackward.node.launch.succession import Turn
 from rackward.node.launch.survey import Answer, Note, answer_of, has_quorum, newest_note, survey
 from rackward.node.launch.tenure import DeposedError, Tenure
@@ -28,11 +31,6 @@ class OverError(Exception):
 
     def __init__(self, status: int) -> None:
         self.status = status
-
-
-def key_of(*what: object) -> str:
-    """Launchers take over from each other only if their user and `what` are the same."""
-    return sha256(repr((who().partition("@")[0], what)).encode()).hexdigest()[:24]
 
 
 class Backup:
@@ -78,7 +76,8 @@ class Backup:
             note = 2 * len(answers) >= len(nodes) and newest_note(answers.values(), "")
             return bool(note and has_quorum(note, answers, True))
 
-        self._refuse_another(tenure, job)
+        if job and (log := tenure.log()):
+            await refuse_namesake(log, job, tenure)
         answers = await survey(tenure, nodes, min(keeper.lease, _PATIENCE), enough)
         epoch = max((answer.epoch for answer in answers.values()), default=0)
         if led := sorted(node for node, answer in answers.items() if answer.standing == "led"):
@@ -142,16 +141,6 @@ class Backup:
             return None
         return log.cluster.jobs.get(tenure.job) if self._hosts is None else log.cluster.find(self._name)
 
-    def _refuse_another(self, tenure: Tenure, job: Job | None) -> None:
-        log, launch = tenure.log(), job.observed.launch if job and job.phase != "ended" else None
-        if job and log and launch and _is_open(launch) and launch.command != tenure.keeper.key:
-            left = job.observed.launch_at + BEAT + tenure.keeper.lease - log.now()
-            if left > 0:
-                raise RackwardError(
-                    f"the job {shown(self._name)} is run by another user or with another command, flags or "
-                    f"folder. A backup needs the same. If that launcher is dead, try again in {left:.0f} s."
-                )
-
     def _end_if_over(self, job: Job | None, answers: Collection[Answer], epoch: int) -> None:
         if not self._job and self._hosts is not None:
             return
@@ -200,7 +189,7 @@ async def _caught_up(tenure: Tenure) -> bool:
 
 async def _claim(tenure: Tenure, last: f.RanksLaunched) -> bool:
     """Of two backups, the log keeps the first."""
-    claim = tenure.launched(last.generation, last.state)
+    claim = replace(tenure.launched(last.generation, last.state), takes_over=True)
     with suppress(RackwardError):
         if (log := tenure.log()) and await wait_at_most(_PATIENCE, log.report(SOURCE, [claim], who())):
             job = log.cluster.jobs.get(claim.job)

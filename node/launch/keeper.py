@@ -107,11 +107,11 @@ is_kept() { read -r rw_pid <"$rw_kept/pid" && grep -qas "RACKWARD_KEPT=$rw_kept"
 standing() {
   newest; clock; rw_heard=$rw_now
   if [ ! -e "$rw_kept/heard" ] || [ -e "$rw_kept/closed" ] || ! is_kept; then rw_is=none
-  elif [ -e "$rw_kept/done" ]; then rw_is=done
   elif [ -e "$rw_kept/alone" ]; then rw_is=alone
   elif { read -r rw_heard <"$rw_kept/heard"; [ $((rw_now - ${rw_heard:-$rw_now})) -gt "$rw_quiet" ]; }; then
     rw_is=alone
   else rw_is=led; fi
+  [ $rw_is != alone ] || [ ! -e "$rw_kept/done" ] || rw_is=done
 }
 """
 

@@ -106,7 +106,8 @@ class Launch:
             return False
         self.leaving |= note.leaving
         self._habits.joined.update(self._group.steps.values())
-        self._watch_start()
+        if self._watch:
+            self._watch.take_over()
         return True
 
     def on_signal(self, number: int) -> None:

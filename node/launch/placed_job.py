@@ -9,6 +9,7 @@ from rackward.adapters.base.protocol import JobIntent
 from rackward.adapters.base.rank_layout import Layout
 from rackward.adapters.base.waiting import wait_at_most
 from rackward.analysis.explain.wait_reasons import Waiting
+from rackward.events.jobs import Terms
 from rackward.node.launch.assignment import Assignment
 from rackward.node.launch.launcher import Launch, Rules
 from rackward.node.launch.output import tell
@@ -48,6 +49,9 @@ class PlacedLaunch(Launch):
         last = assignment.job.observed.launch if assignment.job else None
         group.slice = assignment.job.slice if assignment.job else 1
         if self._succession and self._succession.inherits:
+            if assignment.job:  # a takeover by itself changes nothing in how the job stands
+                assignment.show(terms := assignment.job.terms)
+                self._table.show(Terms(not_running=terms.not_running, why_not_running=terms.why_not_running))
             assignment.answer(last.generation if last else 0, "running")
             await self._inherit()
         else:

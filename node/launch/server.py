@@ -10,7 +10,7 @@ from rackward.adapters.base.changes import new_facts
 from rackward.adapters.base.waiting import wait_at_most
 from rackward.events import facts as f
 from rackward.events.errors import RackwardError
-from rackward.events.jobs import JobSpec, job_id
+from rackward.events.jobs import JobSpec, Terms, job_id
 from rackward.node.launch.free_nodes import FreeNodes
 from rackward.node.launch.log_connection import keep_following
 from rackward.node.launch.output import tell
@@ -30,6 +30,11 @@ _EPOCH = 10**9  # revisions, so that the log ignores the reports of a launcher t
 _FIRST_CONTACT = 5.0
 _LAST_REPORT = 3.0
 _SELF_REPAIRING = {"stoppable": False, "repair": "none", "launcher": "present"}
+
+
+def beat_for(lease: float) -> float:
+    """Of a launcher that may have a backup. A short lease goes with a short `launcher_timeout`."""
+    return min(lease * 4 / 3, BEAT)
 
 
 class Link:
@@ -78,6 +83,12 @@ class Link:
             table.revision += (tenure.keeper.epoch - 1) * _EPOCH
         self._notice(Changes(everything=True))
         self._serving.set()
+
+    def readiness_of(self, job: str) -> Terms:
+        """As the last launcher has shown it. A takeover by itself changes nothing in that."""
+        known = self.log.cluster.jobs.get(job) if self.log else None
+        terms = known.terms if known else Terms()
+        return Terms(not_running=terms.not_running, why_not_running=terms.why_not_running)
 
     def _notice(self, changes: Changes) -> None:
         if self.log is None or (table := self._table) is None:
@@ -135,7 +146,9 @@ class Link:
                     raise
                 tell(f"the job is not reported: {str(error).splitlines()[0]}")  # a viewer still gets verdicts
                 return
-            await wait_at_most(BEAT, self._news.wait())
+            await wait_at_most(
+                beat_for(self._tenure.keeper.lease) if self._tenure else BEAT, self._news.wait()
+            )
 
     async def _send(self, log: Log, status: int | None = None) -> None:
         """With `status`, for the last time."""
@@ -159,6 +172,9 @@ class Link:
                     ]
                     beat = f.RanksLaunched(job, self._token, 0, "running")
                     beat = tenure.launched(0, "running") if tenure else beat
+                    last = log.cluster.jobs[job].observed.launch if job in log.cluster.jobs else None
+                    if last and last.launcher != beat.launcher:  # it took over while the server was away
+                        beat = replace(beat, takes_over=True)
                     facts = [*new_facts(log.cluster, known), *facts, beat]
                 if facts:
                     await log.report(SOURCE, facts, who())

@@ -1,7 +1,6 @@
 """Builds a launch from the command's flags and from the Slurm allocation or the list of hosts."""
 
 import asyncio
-import os
 import resource
 import signal
 from collections.abc import Mapping, Sequence
@@ -37,8 +36,6 @@ if TYPE_CHECKING:
     from rackward.node.launch.server import Link
     from rackward.runtime.log.client import FindServer
 
-_BEAT_IN_LEASES = 4 / 3  # a short lease goes with a short `launcher_timeout`
-
 
 @dataclass(frozen=True)
 class WatchFlags:
@@ -67,23 +64,19 @@ async def launch(request: Request, find: "FindServer | None") -> int:
     if find is None:
         return await _launch(request, None, None)
     from rackward.node.launch.backup import Backup  # NATS takes a while to import
-    from rackward.node.launch.server import BEAT, Link
+    from rackward.node.launch.server import Link, beat_for
 
     if not request.named or request.hosts is None:
         return await _launch(request, Link(find), None)
-    backup = Backup(request.name, request.hosts, min(request.work.lease * _BEAT_IN_LEASES, BEAT))
+    backup = Backup(request.name, request.hosts, beat_for(request.work.lease))
     return await backup.take_turns(lambda: _launch(request, Link(find), backup))
 
 
 def _tenure_of(request: Request, job: str) -> Tenure:
-    from rackward.node.launch.backup import key_of
+    from rackward.node.launch.run_key import key_of
 
-    work, shape = request.work, (request.hosts, request.slice, request.standby, request.min_slices)
-    return Tenure(
-        key_of(job, os.getcwd(), list(work.command), work.lease, work.master_port, *shape),
-        work.lease,
-        work.reach,
-    )
+    work, layout = request.work, (request.slice, request.standby, request.min_slices)
+    return Tenure(key_of(job, work, request.hosts, layout), work.lease, work.reach)
 
 
 async def _launch(request: Request, link: "Link | None", backup: "Backup | None") -> int:
@@ -114,6 +107,7 @@ async def _launch(request: Request, link: "Link | None", backup: "Backup | None"
             turn = await _wait_for_turn(backup, tenure, request.rules)
             request = replace(request, work=replace(request.work, tenure=tenure))
         if link is not None:
+            from rackward.node.launch.rivals import refuse_neighbours
             from rackward.runtime.log.requests import who
 
             watching = request.rules.watching
@@ -130,6 +124,10 @@ async def _launch(request: Request, link: "Link | None", backup: "Backup | None"
             )
             if turn and turn.note:
                 table.restore(turn.note.ranks, turn.note.standbys)
+                table.readiness = link.readiness_of(turn.tenure.job)
+            elif link.log and not allocation:
+                own = turn.tenure.job if turn else ""
+                await refuse_neighbours(link.log, own, table.nodes, request.work.reach)
             link.serve(table, allocation.name if allocation else spec, request.work.tenure)
         if allocation is not None:
             await allocation.refresh(table)
@@ -248,7 +246,7 @@ async def follow(request: Request, find: "FindServer") -> int:
     from rackward.node.launch.assignment import Assignment
     from rackward.node.launch.backup import Backup
     from rackward.node.launch.placed_job import PlacedLaunch
-    from rackward.node.launch.server import BEAT
+    from rackward.node.launch.server import beat_for
     from rackward.runtime.log.client import following
 
     async with following(*find()) as log:
@@ -260,7 +258,7 @@ async def follow(request: Request, find: "FindServer") -> int:
     if source is None or source.name not in CLOUDS or job.spec.external:
         raise InputError(f"--job is for a job that was submitted to a fleet on {' or '.join(CLOUDS)}.")
     request = _watched(request, job.spec, log.cluster.settings)
-    beat = min(request.work.lease * _BEAT_IN_LEASES, BEAT)
+    beat = beat_for(request.work.lease)
     backup = Backup(request.name, None, beat)
 
     async def take_turn() -> int:

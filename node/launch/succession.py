@@ -45,6 +45,13 @@ class Succession:
             while True:
                 await asyncio.sleep(self._tenure.keeper.tick)
                 self._leave_note()
+                self._hold_ended_steps()
+
+    def _hold_ended_steps(self) -> None:
+        """They ask for no beats, so their nodes would take this launcher for gone. This renews no lease."""
+        for step in self._group.steps.values():
+            if step.status is not None:
+                step.send("beat 0")
 
     def _announce(self) -> None:
         """Steps that start together share one note. None of them runs before it has been answered."""

@@ -34,7 +34,7 @@ class Note(msgspec.Struct, frozen=True):
 
 
 class Answer(NamedTuple):
-    standing: str  # of its step: none, done, alone (it runs, with no launcher), or led
+    standing: str  # of its step: none, led (by a launcher), or with no launcher: alone (it runs) or done
     step: str
     epoch: int
     ended_in: int  # the last epoch in which the job has ended, or 0

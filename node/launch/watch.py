@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rackward.events import facts as f
+from rackward.events.jobs import Terms
 from rackward.events.progress import Activity, Culprit, hang_reason
 from rackward.node.launch.inquiry import Findings, Inquiry
 from rackward.node.launch.marks import Marks
@@ -74,6 +75,7 @@ class Watch:
         self._stalls = 0
         self.slow = SlowNodes(table)
         self._awaited = True  # the log waits to hear that steps have begun
+        self._continues = False  # its steps go on from those that an earlier launcher has reported
         self._survivors: set[Step] = set()
         self._exiting: set[Step] = set()
         self._starting_until, self._first_step = -math.inf, -1
@@ -132,13 +134,26 @@ class Watch:
 
     def flush(self) -> None:
         """Before any interruption, so that the log has the last step that came before it."""
-        self._table.outbox.put(self._watcher.facts(self._now(), final=True))
+        self._table.outbox.put(self._facts(final=True))
+
+    def _facts(self, final: bool = False) -> list[f.ProgressFact]:
+        facts = self._watcher.facts(self._now(), final)
+        return [
+            replace(fact, first=None) if self._continues and isinstance(fact, f.ProgressSeen) else fact
+            for fact in facts
+        ]
+
+    def take_over(self) -> None:
+        """As `restart`, but the log is told of no new beginning, which it would count as lost time."""
+        self._continues = continues = self._table.readiness == Terms() and self._group.all_started
+        self.restart()  # which reports the steps that have waited in the ranks' pipes
+        self._continues = continues
 
     def restart(self) -> None:
         """Once ranks have started afresh, or were swapped."""
         self.flush()
         self._drop_stall()
-        self._looked_at, self._awaited = self._now(), True
+        self._looked_at, self._awaited, self._continues = self._now(), True, False
         self._watcher.restart(self._looked_at)
         self._exiting.clear()
         self.slow.restart(self._group.ranks)
@@ -160,7 +175,7 @@ class Watch:
         if self._exiting and all(step in self._exiting or step.finished for step in group.of_ranks):
             self._exiting.clear()
             watcher.see(Mark("exiting"), now)
-        if facts := watcher.facts(now):
+        if facts := self._facts():
             self._table.outbox.put(facts, urgent=self._awaited)
             self._awaited = False
         stalled = watcher.stall(now) if now >= self._starting_until else None

@@ -1,5 +1,6 @@
 """A second `launch` that takes over from the first, beside a real `up`."""
 
+import itertools
 import json
 import os
 import signal
@@ -140,10 +141,13 @@ def test_a_launcher_that_starts_after_the_death_has_the_statuses_and_output_of_m
 
 @pytest.mark.full
 def test_a_rank_that_finished_long_before_the_takeover_does_not_run_again(site, server):
+    site.cli.env["TMPDIR"] = str(site.home)
     first, second, before = start_two(site, flags=f"{JOB} --lease 8")
     end(site, 0)
     wait_for(lambda: not alive(before[0].pid), "rank 0 to finish")
-    wait_for(lambda: len(site.on("r001-n01")) <= 3, "its node to give the step up")
+    notes = lambda: "".join(path.read_text() for path in site.home.rglob("rackward-*/note"))  # noqa: E731
+    wait_for(lambda: '"r001-n01":[0,false]' in notes(), "the nodes to know of it")
+    send(site.on("r001-n01"), signal.SIGKILL)  # as in a reboot
     first.process.kill()
     wait_for_ranks_output(second, (1, 2))
     end(site, 0, 0, 0)
@@ -205,7 +209,7 @@ def test_another_command_or_user_cannot_take_the_job(site, server, other):
     if other == "user":
         site.cli.env["LOGNAME"] = "somebody"
     said = site.cli.run(*site.arguments(JOB, IDLE if other == "user" else COUNTING), status=1).stderr
-    assert "another user or with another command" in said and site.ranks(3) == before
+    assert f"with another {other}. " in said and site.ranks(3) == before
 
 
 @pytest.mark.full
@@ -213,3 +217,72 @@ def test_the_same_command_runs_afresh_once_the_job_has_ended(site, server):
     end(site, 0, 0, 0)
     for runs in (1, 2):
         assert status_of(site.launch(JOB, COUNTING)) == 0 and len(site.starts()) == 3 * runs
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("statuses", [(7, 7, 7), (0, 7, 7)])
+def test_a_launcher_that_waits_for_the_fault_behind_a_crash_keeps_its_job(site, server, statuses):
+    first, second, _ = start_two(site, flags=f"{JOB} --lease 6 --fault-window 13")
+    end(site, *statuses)
+    assert (status_of(first), status_of(second)) == (7, 7)
+    assert "taking the job over" not in second.stderr and len(site.starts()) == 3
+
+
+@pytest.mark.full
+def test_a_clean_takeover_is_told_and_costs_nothing(site, server):
+    first, second, _ = start_two(site, flags=f"{JOB} --progress '0 says (?P<step>[0-9]+)'")
+    wait_for(lambda: job(site).get("step"), "a step in the log")
+    first.process.kill()
+    wait_for_ranks_output(second)
+    end(site, 0, 0, 0)
+    assert status_of(second) == 0
+    story = site.cli.run("explain", "train").stdout
+    assert story.count("takes train over, in epoch 2") == 1 and "is starting" not in story
+    goodput = " ".join(site.cli.run("goodput", "train").stdout.split())
+    assert "0 faults" in goodput and "restarting 0 s" in goodput, goodput
+    events = map(
+        json.loads, site.cli.run("tail", "--json", "--from-start", "--no-follow").stdout.splitlines()
+    )
+    later = list(itertools.dropwhile(lambda event: not event.get("takes_over"), events))
+    steps = [event for event in later if event["type"] == "progress_seen"]
+    assert steps and not any(event.get("first") for event in steps)
+    assert "takes train over" in site.cli.run("tail", "--from-start", "--no-follow").stdout
+
+
+@pytest.mark.full
+def test_a_mistyped_name_starts_no_second_copy_and_a_dead_launchers_name_is_free_with_its_ranks(site, server):
+    first = site.launch(flags := f"{JOB} --lease 6")
+    ranks = site.ranks(3)
+    wait_for_job(site, 1, 2, 3)
+    said = site.cli.run(*site.arguments(f"{flags} --name trian", IDLE), status=1).stderr
+    assert "'train' has ranks on r001-n[01-03]" in said and site.ranks(3) == ranks
+
+    first.process.kill()
+    wait_for(lambda: not any(alive(rank.pid) for rank in ranks), "the lease to end the ranks")
+    site.launch(flags, COUNTING)
+    site.ranks(6)
+    wait_for_job(site, 1, 2, 3)
+    end(site, 0, 0, 0)
+    assert status_of(site.launcher) == 0
+
+
+@pytest.mark.full
+def test_a_job_with_no_name_on_the_same_nodes_is_warned_of(site, server):
+    site.launch("--hosts r001-n[01-02]")
+    wait_for(lambda: "running" in site.cli.run("status").stdout, "the job")
+    site.launch("--hosts r001-n[02-03]").wait_for_output("has ranks on r001-n02")
+    site.starts(4)
+
+
+@pytest.mark.full
+def test_a_small_jobs_standbys_are_drawn_and_offered_only_for_their_own_rack(site, nats_binary):
+    site.cli.env[VARIABLE] = str(nats_binary)
+    site.cleanup.enter_context(site.cli.up("--racks", 2))
+    for number in range(3, 19):  # or it would take one of them as a standby
+        site.refuse(f"r002-n{number:02}")
+    site.launch("--hosts r001-n[01-03],r002-n[01-02] --slice 2 --standby 1 --name train")
+    wait_for(lambda: job(site).get("state") == "running", "the job")
+    assert "r001  AA=." in site.cli.run("status").stdout
+    story = site.cli.run("explain", "train").stdout
+    assert "in r001, which its launcher would repair with a standby (r001-n03)" in story
+    assert "in r002, where its launcher has no standby" in story
