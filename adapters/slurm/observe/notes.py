@@ -1,5 +1,8 @@
 """What an owner is told of a comment that does not have the effect that they would expect."""
 
+import re
+from difflib import get_close_matches
+
 from rackward.adapters.slurm.api.scontrol import SlurmJob
 from rackward.adapters.slurm.observe.comment import is_launched, read_comment
 from rackward.adapters.slurm.observe.least_size import stated_least
@@ -23,7 +26,7 @@ def note_for(job: SlurmJob, spec: JobSpec, why_left_alone: str, why_fixed: str) 
     if shape_of(job) or is_launched(job.comment, job.restarts):  # its launcher watches it
         return "; ".join(told)
     if "progress" not in opt_in.spec:
-        told += ["its output is not watched for hangs"] if opt_in.ignored else []
+        told += ["its output is not watched for hangs"] if any(map(_is_about_hangs, opt_in.ignored)) else []
     elif not spec.progress:
         told.append(
             "its output is not watched for hangs, since progress and hang-after count only at submission"
@@ -31,6 +34,11 @@ def note_for(job: SlurmJob, spec: JobSpec, why_left_alone: str, why_fixed: str) 
     elif opt_in.spec.get("hang_after") != spec.hang_after:
         told.append("the change to hang-after has no effect, since it counts only at submission")
     return "; ".join(told)
+
+
+def _is_about_hangs(word: str) -> bool:
+    """Whether the ignored word looks like a request to be watched."""
+    return bool(get_close_matches(re.split("[= ]", word.lower())[0], ("progress", "hang-after", "hang")))
 
 
 def _of_size(job: SlurmJob, spec: JobSpec, why_fixed: str) -> str:

@@ -141,7 +141,7 @@ def notes(job):
         ("progres", 1, "invalid words: progres; its output is not watched for hangs"),
         ("hang-after=0", 1, "invalid words: hang-after=0; its output is not watched for hangs"),
         ("progress,hang-after=soon", 1, "invalid words: hang-after=soon"),
-        ("rackward-notice[)=(", 1, "its output is not watched for hangs"),
+        ("rackward-notice[)=(", 1, "invalid words: rackward-notice[)=("),
     ],
 )
 def test_an_owner_is_told_once_of_words_that_have_no_effect(job, words, gpus, told):
@@ -162,3 +162,10 @@ def test_an_owner_is_told_once_of_words_that_have_no_effect(job, words, gpus, to
 )
 def test_no_note_goes_on_a_job_that_is_in_order_has_not_opted_in_or_has_components(changes):
     assert not notes(replace(RUNNING, **changes))
+
+
+@pytest.mark.parametrize("word", ["min-nodes=0", "slice=x", "restartsafe", "signal=KILL", "class="])
+def test_a_bad_word_about_something_else_says_nothing_of_hangs(word):
+    [text] = notes(replace(JOB, comment=f"rackward:{word}", gpus_a_node=1))
+
+    assert text.endswith(f"invalid words: {word}")
