@@ -326,6 +326,7 @@ class Placed(Struct, tag=True, omit_defaults=True, gc=False):
     phase: ClassVar[Phase] = "placed"
     nodes: list[str | None] = []  # as intended, in rank order
     lost: dict[int, Loss] = {}  # by rank, for those with no node
+    taken_off: tuple[str, ...] = ()  # the last few nodes that it has lost since it last ran whole
     unconfirmed: list[int] = []  # swapped ranks that the backend has yet to confirm
     fault_at: float | None = None  # the last verdict that could explain a crash
     degraded_at: float | None = None

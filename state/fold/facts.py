@@ -184,6 +184,8 @@ def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExite
         observed.elsewhere = seen_elsewhere(job)
         if not observed.elsewhere and None not in nodes:
             job.run.was_whole = True
+            if not job.lost:
+                job.placement.taken_off = ()
             if job.retry.attempts:
                 job.retry = replace(job.retry, attempts=0)
 

@@ -185,6 +185,7 @@ def lose_rank(cluster: Cluster, job: Job, node: Node, ref: str) -> None:
     rank = job.nodes.index(node.name)
     job.nodes[rank] = None
     job.lost[rank] = Loss(node.name, node.rack, cluster.time, ref)
+    job.placement.taken_off = (*job.placement.taken_off[-3:], node.name)
     if rank in job.placement.unconfirmed:
         job.placement.unconfirmed.remove(rank)
     _unassign(cluster, job, [node.name])

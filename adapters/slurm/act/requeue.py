@@ -389,13 +389,16 @@ class JobReconciler:
             return f"cancelled by Rackward: {intent.reason}"
         if intent.want != "run" or known is None:
             return intent.reason
-        had = dict.fromkeys([*known.occupied, *(loss.node for loss in known.lost.values())])
+        # If Slurm has requeued it by itself, it may be off the node, and repaired, before this is asked.
+        had = dict.fromkeys([*known.occupied, *known.placement.taken_off])
         if failed := [name for name in had if cluster.nodes[name].health == "failed"]:
             return f"requeued because {', '.join(failed[:4])} failed"
         if self._job.nodes and len(intent.nodes) > len(self._job.nodes):
             return f"requeued to grow to {len(intent.nodes)} nodes"
         if self._job.phase == "running" and (left := [n for n in self._job.nodes if n not in intent.nodes]):
             return f"requeued to take it off {', '.join(left[:4])}"
+        if self._job.phase != "running" and known.placement.taken_off:  # they may be back already
+            return f"requeued after it lost {', '.join(dict.fromkeys(known.placement.taken_off))}"
         return ""
 
     async def _mark(
