@@ -4,7 +4,13 @@ from msgspec import Struct
 
 from rackward.analysis.explain.alternatives import cause_in_words
 from rackward.events.times import format_time
-from rackward.placement.stop_limits import ends_by, lasting_bar, with_detail
+from rackward.placement.stop_limits import (
+    ends_by,
+    lasting_bar,
+    shrinks_unstopped,
+    slices_to_spare,
+    with_detail,
+)
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import runs_on
 from rackward.state.records import Job, Rack
@@ -25,14 +31,16 @@ class WindowStatus(Struct):
 
 def remaining(cluster: Cluster, rack: str, now: float, opens: float) -> list[Remaining]:
     """What becomes of each job in the rack, if its window opens then. Whether there is room is left open."""
-    return [Remaining(job.name, *_fate(cluster, job, now, opens)) for job in jobs_in(cluster, rack)]
+    return [Remaining(job.name, *_fate(cluster, job, rack, now, opens)) for job in jobs_in(cluster, rack)]
 
 
-def _fate(cluster: Cluster, job: Job, now: float, opens: float) -> tuple[str, str]:
+def _fate(cluster: Cluster, job: Job, rack: str, now: float, opens: float) -> tuple[str, str]:
     pool = cluster.pool_of(job)
     if ends_by(job, opens, now):
         return "ends", "its time limit ends before then"
-    if bar := lasting_bar(job, pool):
+    ranks = map(job.ranks_of, job.slice_starts) if job.resizable else ()
+    may_drop = 0 < sum(rack in cluster.racks_of(job, each) for each in ranks) <= slices_to_spare(job)
+    if (bar := lasting_bar(job, pool)) and not (may_drop and shrinks_unstopped(job, pool)):
         return "stays", f"it is {cause_in_words(*with_detail(job, bar), host_name(cluster))}"
     if pool.mode == "observe":
         return "stays", f"pool {pool.name} is only observed"
@@ -40,6 +48,8 @@ def _fate(cluster: Cluster, job: Job, now: float, opens: float) -> tuple[str, st
         return "stays", "the breaker doubts the verdicts on its nodes"
     if not pool.acts:
         return "stays", f"Rackward has stopped acting in pool {pool.name}"
+    if may_drop:
+        return "moves", "out by shrinking" if bar else "to another rack, or out by shrinking if none has room"
     return "moves", "once another rack has room"
 
 

@@ -431,6 +431,7 @@ class PlanStarted(Choice, frozen=True):
     moves: tuple[Move, ...]
     stops: tuple[str, ...]
     requeues: tuple[str, ...] = ()
+    drops: tuple[Rank, ...] = ()  # the first ranks of the slices that `job` then goes on without
 
 
 class StopOrdered(BaseDecision, frozen=True):

@@ -1,12 +1,13 @@
 """Reclaims, drains and defrags are all plans: hold nodes, stop jobs, wait to a deadline, assign."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rackward.events import decisions as d
 from rackward.events.jobs import job_name
 from rackward.events.reasons import Reason, because
+from rackward.events.sizes import without_slices
 from rackward.events.times import rough_duration
 from rackward.placement.checkpoints import next_save
 from rackward.placement.growth import loses_no_work
@@ -33,9 +34,10 @@ def propose_plan(
         advice = d.ActionAdvised(
             job.id, plan.purpose, new, plan.moves, plan.stops, cause=cause, reason=reason
         )
+        advice = replace(advice, action="shrink") if plan.drops else advice
         return [replace(advice, alternatives=plan.alternatives)] if new else []
     # No node is in two plans, and a writer commits once for each state of the log, so this is unique.
-    name = f"{cluster.seq}-{plan.moves[0].nodes[0]}"
+    name = f"{cluster.seq}-{plan.moves[0].nodes[0] if plan.moves else job.node_at(plan.drops[0])}"
     events: list[d.Decision] = [replace(plan, plan=name)]
     for other in map(cluster.jobs.__getitem__, plan.stops):
         broken = other is job and bool(job.lost)  # it is not running, so it has nothing to save
@@ -166,7 +168,31 @@ def _complete(cluster: Cluster, plan: Plan) -> list[d.Decision]:
     ]
     moves = sorted(live_moves(plan), key=lambda move: move.job == started.job)
     events += (make_move(cluster, move, cause, started.reason, started.purpose == "defrag") for move in moves)
-    done = because(
-        "all_stopped" if cluster.jobs[started.job].stop or started.purpose != "grow" else "no_stop"
-    )
+    job = cluster.jobs[started.job]
+    nodes = nodes_after(job, moves, started.drops)
+    if started.drops:
+        why = because("goes_without", why=started.reason.text, least=job.least)
+        events.append(d.JobResized(job.id, len(job.nodes), nodes, cause=cause, reason=why))
+    ran_on = job.stop is None and (started.purpose == "grow" or started.drops)
+    done = because("no_stop" if ran_on else "all_stopped")
+    if started.purpose == "drain" and (left := _yet_to_empty(cluster, nodes)):
+        done = because("still_on", nodes=left)
     return [*events, d.PlanCompleted(started.plan, started.purpose, started.job, cause=cause, reason=done)]
+
+
+def nodes_after(job: Job, moves: Iterable[d.Move], drops: Collection[int]) -> tuple[str | None, ...]:
+    """The job's nodes once it has made its moves, and gone without the slices that start at `drops`."""
+    nodes = list(job.nodes)
+    for move in (move for move in moves if move.job == job.id):
+        nodes[move.rank : move.rank + len(move.nodes)] = move.nodes
+    return tuple(without_slices(nodes, job.slice, drops) if drops else nodes)
+
+
+def _yet_to_empty(cluster: Cluster, names: Iterable[str | None]) -> str:
+    nodes = (cluster.nodes[name] for name in names if name)
+    left = [
+        node.name
+        for node in nodes
+        if node.health == "draining" or (node.rack and cluster.racks[node.rack].in_maintenance)
+    ]
+    return ", ".join(left[:4]) + (f" and {len(left) - 4} more" if len(left) > 4 else "")

@@ -75,6 +75,16 @@ def may_interrupt(job: Job, pool: Pool, now: float) -> bool:
     return running_whole(job) and not bar_to_stop(job, pool, now)
 
 
+def shrinks_unstopped(job: Job, pool: Pool) -> bool:
+    """Whether it has not agreed to be stopped, but has a least size and carries on without a slice."""
+    unasked = lasting_bar(job, pool) == "not_restart_safe" and job.terms.allows_stop
+    return unasked and job.resizable and job.terms.carries_on and not job.spec.interactive
+
+
+def slices_to_spare(job: Job) -> int:
+    return (job.spec.nodes - job.least) // job.slice if job.resizable else 0
+
+
 def running_whole(job: Job) -> bool:
     return job.settled and bool(job.observed.nodes) and not (job.lost or job.plans) and job.stop is None
 

@@ -45,7 +45,7 @@ def fold_checked(cluster: Cluster, entry: Entry) -> tuple[Changes, list[Violatio
         found += _minimal(cluster.jobs[job], event, first, names)
     for event in events:
         if isinstance(event, d.JobResized) and event.job in cluster.jobs and not event.by_host:
-            found += _resize(cluster.jobs[event.job], event, given)
+            found += _resize(cluster, entry, event, given)
         elif isinstance(event, d.StopOrdered) and event.job in cluster.jobs:
             found += _stop(cluster, entry, cluster.jobs[event.job], plans.get(event.plan))
         elif isinstance(event, d.JobHung) and event.job in cluster.jobs:
@@ -126,7 +126,8 @@ def _is_a_size(job: Job, nodes: int) -> bool:
     )
 
 
-def _resize(job: Job, event: d.JobResized, given: Sequence[Grant]) -> Iterator[Finding]:
+def _resize(cluster: Cluster, entry: Entry, event: d.JobResized, given: Sequence[Grant]) -> Iterator[Finding]:
+    job = cluster.jobs[event.job]
     if not _is_a_size(job, len(event.nodes)) or event.was != len(job.nodes):
         yield "Whole", f"{job.name} cannot go from {event.was} to {len(event.nodes)} nodes"
     before = list(job.nodes)
@@ -139,8 +140,12 @@ def _resize(job: Job, event: d.JobResized, given: Sequence[Grant]) -> Iterator[F
     )
     if new - old:
         yield "Local", f"a resize of {job.name} mixes its slices"
-    if any(None not in dropped for dropped in old - new):
-        yield "Minimal repair", f"{job.name} goes without a slice that is whole"
+    for dropped in (names for names in old - new if None not in names):
+        nodes = [cluster.nodes[name] for name in dropped if name]
+        if all(node.health == "healthy" and node.rack not in cluster.windows for node in nodes):
+            yield "Minimal repair", f"{job.name} goes without a slice that is whole"
+        elif job.stop is None and not job.terms.carries_on and entry.commit.seen >= entry.seq - 1:
+            yield "Consent", f"{job.name} goes without a running slice, and has not saved"
 
 
 def _stop(cluster: Cluster, entry: Entry, job: Job, plan: d.PlanStarted | None) -> Iterator[Finding]:
@@ -188,7 +193,7 @@ def _completes(cluster: Cluster, entry: Entry, owner: Job, plan: d.PlanStarted) 
     def ranks(moves: tuple[d.Move, ...]) -> set[int]:
         return {rank for move in moves if move.job == owner.id for rank in move.ranks}
 
-    own = ranks(plan.moves)
+    own = ranks(plan.moves).union(*map(owner.ranks_of, plan.drops))
     if owner.phase != "placed":
         return _is_a_size(owner, len(own))
     filled = own.union(*(ranks(cluster.plans[other].started.moves) for other in owner.plans))

@@ -57,7 +57,14 @@ def why_void(cluster: Cluster, plan: Plan, now: float) -> Iterator[Reason]:
         yield because("job_changed", job=owner.name)
     if started.purpose == "grow":
         yield from _growth_void(cluster, plan, owner)
-    if started.purpose == "drain" and not any(_must_leave(cluster, move) for move in live_moves(plan)):
+    if started.drops:
+        # A repair comes first, and may drop a slice itself.
+        needed = all(must_leave(cluster, owner, owner.ranks_of(first)) for first in started.drops)
+        if owner.lost or not (needed and owner.resizable and (started.stops or owner.terms.carries_on)):
+            yield because("job_changed", job=owner.name)
+    elif started.purpose == "drain" and not any(
+        must_leave(cluster, cluster.jobs[move.job], move.ranks) for move in live_moves(plan)
+    ):
         yield because("job_changed", job=owner.name)
     for job in (cluster.jobs[name] for name in started.stops):
         has_work_to_save = job.id not in plan.dropped and not (job is owner and job.lost)
@@ -101,9 +108,9 @@ def _growth_void(cluster: Cluster, plan: Plan, job: Job) -> Iterator[Reason]:
         yield because("job_changed", job=job.name)
 
 
-def _must_leave(cluster: Cluster, move: d.Move) -> bool:
-    """Whether a rank of the move is lost, on a node that is not healthy, or in a rack with a window."""
-    names = cluster.jobs[move.job].nodes[move.rank : move.rank + len(move.nodes)]
+def must_leave(cluster: Cluster, job: Job, ranks: range) -> bool:
+    """Whether one of the ranks is lost, on a node that is not healthy, or in a rack with a window."""
+    names = job.nodes[ranks.start : ranks.stop]
     return any(
         name is None or (node := cluster.nodes[name]).health != "healthy" or node.rack in cluster.windows
         for name in names

@@ -162,6 +162,10 @@ class Waiting:
             return f"its {started.purpose} is being called off"
         if started.purpose == "grow":
             return f"it saves, and grows by {host_list(own)} {when}" if job.stop else ""
+        if started.drops:
+            gone = host_list(job.node_at(rank) for first in started.drops for rank in job.ranks_of(first))
+            moves = f"moves to {host_list(own)}, " if own else ""
+            return f"it saves, {moves}and goes on without {gone} {when}" if job.stop else f"it leaves {gone}"
         if not others:
             ranks = (rank for rank, name in planned_ranks(cluster, job).items() if name == started.plan)
             old = host_list(map(job.node_at, ranks))

@@ -19,7 +19,7 @@ from rackward.adapters.emulated.memos import with_duration
 from rackward.adapters.registry import CLOUDS
 from rackward.analysis.text import job_size, plain
 from rackward.cli.options import DryRun, Reason, ServerFlags, seconds_of, typed
-from rackward.cli.render.forecast import show_forecast
+from rackward.cli.render.forecast import show_forecast, why_never_smaller
 from rackward.cli.render.screen import announce
 from rackward.events.decisions import JobAdmitted, JobEnded, JobPlaced
 from rackward.events.errors import InputError, RackwardError, shown
@@ -241,6 +241,8 @@ async def _submit(log: Log, spec: JobSpec, reason: str) -> None:
     announce(log, f"{name} is admitted to pool {answer.pool} ({size}) and {fate}.")
     if answer.no_spares:
         note(f"{name}: {answer.reason.text}.")
+    if why := why_never_smaller(spec, answer.slice):
+        note(why)
 
 
 def _word(what: str, argument: str) -> str:

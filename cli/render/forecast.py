@@ -8,6 +8,7 @@ from rackward.analysis.text import counted, host_list, job_size, plain
 from rackward.cli.render.screen import announce, say, say_json
 from rackward.events.jobs import JobSpec
 from rackward.events.roles import one_role
+from rackward.events.sizes import whole_slices
 from rackward.events.times import rough_duration
 from rackward.operations.log.source import latest_entries
 from rackward.runtime.log.follower import Log
@@ -30,8 +31,23 @@ async def show_forecast(log: Log, spec: JobSpec, refusal: str, as_json: bool) ->
         say_json(head | msgspec.structs.asdict(result) | {"lately": lately})
     else:
         announce(log, _verdict(spec, result))
+        if result.outcome != "rejected" and result.slice and (why := why_never_smaller(spec, result.slice)):
+            say([plain(why)])
         say(map(plain, _details(result, lately, host_name(log.cluster))))
     return result.outcome != "rejected"
+
+
+def why_never_smaller(spec: JobSpec, size: int) -> str:
+    """Empty unless slices of this size leave `--min-nodes` with no effect."""
+    if not spec.min_nodes or not spec.min_nodes < spec.nodes <= whole_slices(spec.min_nodes, size):
+        return ""
+    fits = (
+        n for n in range(1, size) if not spec.nodes % n and whole_slices(spec.min_nodes or n, n) < spec.nodes
+    )
+    return (
+        f"{spec.name} can never shrink, since --min-nodes {spec.min_nodes} is rounded up to whole slices of "
+        f"{size}: give {'a smaller ' if spec.slice else ''}--slice, such as --slice {max(fits)}."
+    )
 
 
 def _verdict(spec: JobSpec, result: Forecast) -> str:

@@ -115,7 +115,7 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
         why = status.backend.why and f": {status.backend.why}"
         lines.append(f"{host_name(cluster)} does not answer{why}")
     for plan in status.plans:
-        if plan.purpose != "grow":  # the job's own row tells of that
+        if plan.purpose != "grow" and plan.stops:  # the job's own row tells of that
             lines.append(f"a {plan.purpose} for {job_called(plan.job)} is stopping {jobs_listed(plan.stops)}")
     if status.skipped:
         last = status.skipped[-1]

@@ -84,10 +84,11 @@ def call_off_reclaim(repairs: RepairRound, outcome: Outcome) -> None:
         if job.pool != repairs.draft.pool.name or not repairable(cluster, job):
             continue
         for plan in (cluster.plans[name] for name in job.plans):
+            if plan.started.purpose != "reclaim":
+                continue
             moves = plan.started.moves
             rack = plan.racks[moves[0].nodes[0]]
-            ours = plan.started.purpose == "reclaim" and cluster.racks[rack].pool == job.pool
-            ours = ours and moves[0].how == "swap"
+            ours = cluster.racks[rack].pool == job.pool and moves[0].how == "swap"
             if ours and len(idle_nodes(repairs, job, moves[0].rank, rack).nodes) >= len(moves):
                 outcome.add(abandon(plan, because("job_changed", job=job.name)))
                 return  # one at a time, so that two never count on one node

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rackward.events import decisions as d
 from rackward.events.reasons import because
-from rackward.events.sizes import without_slices
+from rackward.placement.plans import nodes_after
 from rackward.placement.repair.round import Repair
 from rackward.state.cluster import Cluster
 from rackward.state.views import keeps_survivors
@@ -22,11 +22,7 @@ def goes_without(cluster: Cluster, repairs: Sequence[Repair]) -> list[Repair]:
 def shrink(repairs: Sequence[Repair], dropped: Sequence[Repair]) -> d.JobResized:
     """It follows the job's other repairs."""
     job, last = repairs[0].job, dropped[-1]
-    nodes = list(job.nodes)
-    for move in (move for repair in repairs for move in (*repair.swaps, *repair.moves)):
-        nodes[move.rank : move.rank + len(move.nodes)] = move.nodes
-    left = without_slices(nodes, job.slice, {job.start_of(repair.ranks[0]) for repair in dropped})
+    moves = (move for repair in repairs for move in (*repair.swaps, *repair.moves))
+    left = nodes_after(job, moves, {job.start_of(repair.ranks[0]) for repair in dropped})
     why, cause = because("goes_without", why=last.reason.text, least=job.least), job.lost[last.ranks[-1]].ref
-    return d.JobResized(
-        job.id, len(nodes), tuple(left), cause=cause, reason=why, alternatives=last.alternatives
-    )
+    return d.JobResized(job.id, len(job.nodes), left, cause=cause, reason=why, alternatives=last.alternatives)

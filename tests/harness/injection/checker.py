@@ -224,7 +224,10 @@ class Checker:
         else:
             require(all(ranks in before for ranks in after), "Size", f"{job} shrinks from {old} to {new}")
             dropped = [ranks for ranks in before if ranks not in after]
-            require(not any(map(all, dropped)), "Minimal repair", f"{job} loses a whole slice of {dropped}")
+            plans = (plan for plan in self.plans.values() if plan["job"] == job)
+            planned = [old[first] for plan in plans for first in plan.get("drops", ())]
+            whole = [ranks for ranks in dropped if all(ranks) and ranks[0] not in planned]
+            require(not whole, "Minimal repair", f"{job} loses the whole slices {whole}")
         self.nodes[job] = new
         return [(job, rank) for rank in range(len(old), len(new))]
 
@@ -260,6 +263,7 @@ class Checker:
         self.plans[event["plan"]] = event
         owner = self.specs[event["job"]]
         own = sum(len(move["nodes"]) for move in event["moves"] if move["job"] == event["job"])
+        own += len(event.get("drops", ()))
         enough = own > 0 if event["job"] in self.nodes else own in self.sizes(event["job"])
         require(enough, "Purpose", f"the plan does not start or repair {event['job']}")
         if event["purpose"] == "grow" or any(move["how"] == "grow" for move in event["moves"]):

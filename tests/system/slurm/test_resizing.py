@@ -176,3 +176,26 @@ def test_the_owner_is_told_why_min_nodes_has_no_effect(small_site):
     }
     with site.up():
         site.lab.wait(lambda: all(text in site.admin_comment(job) for job, text in told.items()), "notes")
+
+
+def test_a_job_shrinks_for_maintenance_grows_back_and_is_told_of_a_later_failure(small_site):
+    site, lab = small_site, small_site.lab
+    job = submit(site, words=f"{WORDS},checkpoint=1s")
+    with site.up(restart_time=1):
+        site.protects(job)
+        site.cli.run("rack", "drain", "r02", "--wait")
+        assert sizes(site, job, 2) == ["8/unset", "4/unset"]
+        assert "r02 has a maintenance window" in site.admin_comment(job)
+
+        site.cli.run("rack", "resume", "r02")
+        assert sizes(site, job, 3)[-1] == "8/unset"
+        nodes = site.protects(job)
+        head = re.search(r"BatchHost=(\S+)", lab.show_job(job))[1]
+        [rack] = (set(rack) for rack in lab.racks.values() if head in rack)
+        site.cli.run("node", "drain", *(rack - nodes))
+
+        lab.run("scontrol", "update", f"nodename={head}", "state=down", "reason=test")
+
+        assert sizes(site, job, 4)[-1] == "4/unset"
+        assert f"requeued because {head} failed" in site.admin_comment(job)
+        site.cli.run("replay", "--verify")
