@@ -315,6 +315,11 @@ class _Teller:
                 return f"{called(event.job)} has the nodes that were kept for it"
             case d.PlanAbandoned(purpose="grow"):
                 return f"{called(event.job)} does not grow now"
+            case d.PlanStarted() if event.drops:
+                first = "save, stop and " if event.stops else ""
+                return f"{called(event.job)} is to {first}go on without {counted(len(event.drops), 'slice')}"
+            case d.PlanCompleted() if event.reason.code == "still_on":
+                return f"the drain for {called(event.job)} is only partly done"
             case d.JobDegraded():
                 return f"{called(event.job)} is degraded, with no node for {ranks_listed(event.ranks)}"
             case d.JobHung():

@@ -2,23 +2,29 @@
 
 import pytest
 
+from rackward.analysis.story import tell
 from rackward.analysis.windows import remaining
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
+from support.recording import Recording
 from support.scenario import Scenario, span
 
 HOUR = 3600
 
 
 def training(racks="a b c d", terms=None, restart_safe=True, min_nodes=32):
-    s = Scenario(racks)
+    s = Recording(racks)
     s.submit("llm", 64, terms, slice=16, min_nodes=min_nodes, restart_safe=restart_safe)
     return s
 
 
 def window(s, *racks, after=0):
     return s.tell(*(f.MaintenanceRequested(rack, s.world.now + after) for rack in racks))
+
+
+def story(s):
+    return "\n".join(line for entry in s.entries for line in tell(entry, s.cluster))
 
 
 def fate(s, rack):
@@ -38,6 +44,7 @@ def test_it_saves_and_shrinks_in_time_for_a_window_and_grows_back():
     assert decided.one(d.JobResized).reason.text == (
         "b has a maintenance window, and no other rack has room; its least size is 32"
     )
+    assert "llm is to save, stop and go on without 1 slice" in story(s)
     assert decided.one(d.MaintenanceOpened).remaining == ()
     assert s.on_host("llm") == [*span("a", 1, 16), *span("d", 1, 16), *span("c", 1, 16)]
     s.tell(f.RackResumeRequested("b"))
@@ -100,7 +107,8 @@ def test_a_drain_with_no_deadline_costs_no_slice_and_says_what_is_left():
     s.wait(24 * HOUR)
 
     assert len(s.nodes("llm")) == 64
-    assert s.log.one(d.PlanCompleted).reason.text == "it is still on a03, a04, which it must leave too"
+    assert "the drain for llm is only partly done: it is still on a03, a04, which it" in story(s)
+    assert "is complete" not in story(s)
 
 
 def test_nodes_that_are_to_go_down_cost_a_slice_only_when_that_is_near():
