@@ -297,9 +297,11 @@ def test_the_beat_makes_under_100_commits_an_hour_and_one_may_be_missed():
 def test_a_healthy_job_that_saves_often_makes_a_commit_only_for_each_beat(site, server):
     def commits():
         lines = site.cli.run("export", "-").stdout.splitlines()
-        return [line for line in lines if "ranks_launched" in line or "progress_seen" in line]
+        return {
+            json.loads(line)["seq"] for line in lines if "ranks_launched" in line or "progress_seen" in line
+        }
 
-    training(site, "")
+    training(site, "--lease 30")  # the default: with a shorter one, a named job beats more often
     wait_for(lambda: logged(site, "progress_seen"), "the first step")
     before, began = len(commits()), time.monotonic()
     while len(logged(site, "progress_seen")) < 2:
