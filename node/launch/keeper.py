@@ -77,8 +77,10 @@ OPEN
 [ ! -e "$rw_kept/last" ] || cat "$rw_kept/last" >&2
 """.replace("OPEN", _OPEN)
 
+# It exits at its own `kill`, since `setsid -w` complains of a child that a signal has ended.
 _COPY = r"""
 exec 8>&- 9>&-
+trap 'exit 1' TERM
 rw_copies=RACKWARD_COPIES=$rw_token
 env "$rw_copies" cat <&6 3>&- 4<&- &
 ( { env "$rw_copies" cat <&4 >&5; } 5>&2 2>/dev/null; holds || say deposed
