@@ -74,9 +74,11 @@ def _judge(own, successor, freezes, found):
             found.finished_late += 1
             del late[0]
     if late:
+        wakes = [f.until for f in freezes if f.node == own[0].node and own[0].at < f.until < successor.at]
         found.violations.append(
             f"Two processes acted as rank {successor.rank}: {len(late)} times, for "
             f"{late[-1].at - successor.at:.3f} s after {successor}, from {late[0]}"
+            + (f"; its node had woken {successor.at - max(wakes):.3f} s before" if wakes else "")
         )
 
 

@@ -55,3 +55,8 @@ def test_progress_is_a_new_step_of_every_rank_of_the_newest_generation():
     assert stepping(both, since=2) == []
     assert stepping([*both, act("a", 4, generation=1)], since=1) == []
     assert stepping([both[0], act("b", 3, "run", rank=1)], since=1) == []
+
+
+def test_a_node_that_wakes_just_before_its_successor_starts_is_not_excused_but_named():
+    [violation] = check([*HANDOVER, act("a", 5.01, "run")], [Freeze("node-a", 2, 4.98)]).violations
+    assert "had woken 0.020 s before" in violation
