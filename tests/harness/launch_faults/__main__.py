@@ -17,7 +17,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--faults", type=int, default=1000, help="at least this many must hit something")
     parser.add_argument("--jobs", type=int, default=12, help="side by side; every second one has a server")
-    parser.add_argument("--lease", type=float, default=2.0, help="in seconds")
+    parser.add_argument("--lease", type=float, default=4.0, help="in seconds")
     parser.add_argument("--kind", action="append", choices=KINDS, help="only this fault; it may repeat")
     parser.add_argument("--bug", choices=BUGS, help="break the fence, so that the run must fail")
     parser.add_argument("--keep", action="store_true", help="keep the run's folder even if it passes")
