@@ -11,7 +11,7 @@ from typer import Option
 
 from rackward.analysis.text import plain
 from rackward.cli.options import LogFile, ServerFlags
-from rackward.console.page import render
+from rackward.console.old_report import render
 from rackward.console.survey import Survey
 from rackward.files.lines import STANDARD_STREAM
 from rackward.files.output import destination, refuse_damaged_overwrite, refuse_overwrite

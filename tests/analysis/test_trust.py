@@ -9,7 +9,7 @@ from rackward.analysis.story import tell
 from rackward.analysis.text import to_the_second
 from rackward.cli.render.live_frame import Frame
 from rackward.cli.render.rack_map import print_status
-from rackward.console.page import render
+from rackward.console.old_report import render
 from rackward.console.rack_view import view_of
 from rackward.console.survey import Survey
 from rackward.events import facts as f

@@ -12,7 +12,7 @@ from rackward.analysis.goodput.checkpoints import FaultRate, advise
 from rackward.analysis.goodput.document import document
 from rackward.analysis.incidents.post_mortem import Tariff, headline, markdown
 from rackward.cli.render import goodput as render
-from rackward.console.page import render as render_page
+from rackward.console.old_report import render as render_page
 from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.jobs import Terms

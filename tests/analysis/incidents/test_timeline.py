@@ -4,7 +4,7 @@ import pytest
 
 from rackward.analysis.incidents.post_mortem import Tariff, fates, markdown, recovery_text
 from rackward.cli.commands.incidents import _lines
-from rackward.console.page import render
+from rackward.console.old_report import render
 from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
