@@ -1,0 +1,7 @@
+// Comes last, when every view is registered.
+
+byId("skip").addEventListener("click", () => byId("view").focus());
+get("now").then((now) => {
+  present.now = now;
+  redraw();
+});
