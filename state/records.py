@@ -85,6 +85,7 @@ class Testing(Struct, omit_defaults=True):
     control_at: float = 0.0  # when the test was last tried on a node in service, or the breaker tripped
     pair: Tested | None = None  # the last time that the test of racks was tried on two nodes in service
     rack_broken: str = ""  # why a rack last went on without that test
+    broken_at: float = 0.0  # since when either test is not believed
 
 
 class RackTest(Struct, omit_defaults=True):
@@ -145,6 +146,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     faulted: bool = False  # the last of those is why it is out of service
     pardoned: bool = False  # it has been let out of, or spared, a quarantine for that fault
     quarantined: bool = False  # that is why it is draining
+    recurred: bool = False  # it is pinned for having failed again and again
     unproved: bool = False  # it has been out of service since it last passed its own test
     condemned: bool = False  # it has failed a test that is known to work, and has passed none since
     awaits_rack_test: bool = False
@@ -303,10 +305,11 @@ class Stop(Struct):
     plans: list[str]  # none if it is stopped for a hang
 
 
-class Exit(Struct, frozen=True):
+class Exit(Struct, frozen=True, omit_defaults=True):
     outcome: Literal["finished", "failed", "cancelled", "requeued"]
     at: float
     ref: str
+    nodes: tuple[str, ...] = ()  # where it was, if it failed
 
 
 class Submitted(Struct, tag=True, omit_defaults=True, gc=False):
@@ -334,9 +337,13 @@ class Placed(Struct, tag=True, omit_defaults=True, gc=False):
     stop: Stop | None = None
 
 
-class Ended(Struct, tag=True, gc=False):
+class Ended(Struct, tag=True, omit_defaults=True, gc=False):
     phase: ClassVar[Phase] = "ended"
     outcome: Outcome
+    at: float = 0.0
+    # Of a job that failed
+    nodes: tuple[str, ...] = ()  # where it was, since a verdict may come after its end
+    faulty: tuple[str, ...] = ()  # those of its nodes whose faults explain that
 
 
 JobPhase = Submitted | Queued | Placed | Ended
@@ -659,6 +666,7 @@ class SourceState(Struct, frozen=True):
     lost: bool
     why: str
     ref: str
+    since: float = 0.0  # when it was lost
 
 
 class Skipped(Struct, frozen=True):

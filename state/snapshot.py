@@ -6,7 +6,7 @@ from rackward.state.cluster import Cluster, Ledger
 from rackward.state.index.upkeep import index
 
 # Raise this with any change to the records or the fold. Older snapshots are then rebuilt from the log.
-FOLD_VERSION = 7
+FOLD_VERSION = 8
 
 
 def dump(cluster: Cluster) -> bytes:

@@ -69,7 +69,8 @@ def fold_fact(cluster: Cluster, fact: f.Fact, ref: str, by: str) -> None:
             ledger.synced_at = cluster.time
             cluster.changes.everything = True
         case f.SourceLost():
-            ledger.source = SourceState(fact.source, True, fact.why, ref)
+            since = ledger.source.since if ledger.source and ledger.source.lost else ledger.time
+            ledger.source = SourceState(fact.source, True, fact.why, ref, since)
         case f.JobChanged():
             _terms(cluster, fact)
         case f.ActionRefused():
@@ -160,7 +161,8 @@ def _report(cluster: Cluster, fact: f.AllocationSeen | f.JobStopped | f.JobExite
         # An exited job stays so whatever intent is on its way, so nothing is left to wait for.
         current = True
         if job.phase != "ended" and (job.exit is None or job.exit.outcome != fact.outcome):
-            job.exit = Exit(fact.outcome, now, ref)
+            crashed_on = tuple(filter(None, before)) if fact.outcome == "failed" else ()
+            job.exit = Exit(fact.outcome, now, ref, crashed_on)
     if current:
         _settle(cluster, job)
     else:

@@ -12,7 +12,7 @@ from rackward.state.fold.facts import give_up_intents
 from rackward.state.fold.intent import classify, edit_job, edit_node, lose
 from rackward.state.fold.risk import count_fault, excuse
 from rackward.state.fold.validation import end_maintenance, leave_rack_test, void_proof
-from rackward.state.records import Node, Pool, Rack, Testing, Window
+from rackward.state.records import Ended, Node, Pool, Rack, Testing, Window
 from rackward.state.transitions import NODE_HEALTH, step_release
 from rackward.state.validation import BY_TEST
 from rackward.state.views import in_planned_downtime
@@ -187,6 +187,7 @@ def judge(cluster: Cluster, event: d.Verdict, ref: str) -> None:
         _doubt_source(cluster, node)
     count_fault(cluster, node, event, ref, was_failed)
     node.quarantined = isinstance(event, d.NodeQuarantined)
+    node.recurred = event.reason.code == "recurrence" or (node.recurred and event.pinned == "failed")
 
 
 def _fail(cluster: Cluster, node: Node, ref: str, event: d.NodeFailed) -> None:
@@ -196,6 +197,7 @@ def _fail(cluster: Cluster, node: Node, ref: str, event: d.NodeFailed) -> None:
     crashed = cluster.jobs.get(node.taken_from)
     if crashed is not None and crashed.exit and any(loss.node == node.name for loss in crashed.lost.values()):
         edit_job(cluster, crashed.id).placement.fault_at = now
+    _explain_failures(cluster, node, now - pool.policy.fault_window)
     lose(cluster, node, ref)
     node.checked, node.confirmed, node.failed_at = False, False, None
     if in_planned_downtime(cluster, node, now):
@@ -215,3 +217,14 @@ def _fail(cluster: Cluster, node: Node, ref: str, event: d.NodeFailed) -> None:
         pool.faults[node.name] = now
         while pool.faults[oldest := next(iter(pool.faults))] < now - BREAKER_WINDOW:
             del pool.faults[oldest]
+
+
+def _explain_failures(cluster: Cluster, node: Node, since: float) -> None:
+    """A job that nothing would restart ends as soon as it crashes, which can be ahead of the verdict."""
+    for name in reversed(cluster.ledger.ended):
+        ended = cluster.jobs[name].state
+        if type(ended) is not Ended or ended.at < since:
+            return
+        if node.name in ended.nodes and node.name not in ended.faulty:
+            ended.faulty += (node.name,)
+            edit_job(cluster, name)

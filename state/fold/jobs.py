@@ -52,7 +52,7 @@ def fold_job(cluster: Cluster, event: d.JobDecision, ref: str) -> None:
             job.run.was_whole = False
             raise_generation(cluster, job)
         case d.JobEnded() | d.JobRejected():
-            _end(cluster, job, event)
+            _end(cluster, job, before, event)
         case d.JobAdopted():
             _adopt(cluster, job, before, event, ref)
         case d.JobRequeued() | d.PlacementWithdrawn():
@@ -198,9 +198,10 @@ def _requeue(
             raise_generation(cluster, job)
 
 
-def _end(cluster: Cluster, job: Job, event: d.JobEnded | d.JobRejected) -> None:
+def _end(cluster: Cluster, job: Job, before: JobPhase, event: d.JobEnded | d.JobRejected) -> None:
     known_to_backend = job.exit is None or job.exit.outcome == "requeued"
     outcome = event.outcome if isinstance(event, d.JobEnded) else "rejected"
+    job.state = _failure(cluster, job, before) if outcome == "failed" else Ended(outcome, cluster.time)
     job.why, job.exit, job.observed.elsewhere = event.reason, None, False
     if outcome != "rejected" and (known_to_backend or job.occupied):
         raise_generation(cluster, job)
@@ -213,6 +214,15 @@ def _end(cluster: Cluster, job: Job, event: d.JobEnded | d.JobRejected) -> None:
     ended[job.id] = None
     if len(ended) > KEPT_JOBS:
         _forget_oldest(cluster)
+
+
+def _failure(cluster: Cluster, job: Job, before: JobPhase) -> Ended:
+    placed = before if type(before) is Placed else Placed()
+    lost = [loss.node for loss in placed.lost.values()]
+    nodes = tuple(dict.fromkeys([*lost, *filter(None, placed.nodes), *(job.exit.nodes if job.exit else ())]))
+    met_fault = lost if placed.fault_at is not None else ()
+    faulty = tuple(name for name in nodes if name in met_fault or cluster.nodes[name].health == "failed")
+    return Ended("failed", cluster.time, nodes, faulty)
 
 
 def _forget_oldest(cluster: Cluster) -> None:

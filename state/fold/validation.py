@@ -36,13 +36,18 @@ def fold_validation(cluster: Cluster, event: d.ValidationDecision, ref: str) -> 
                 )
                 rack.test = RackTest(rack.test.since, ref, [], stuck, until)
             if event.broken:
-                cluster.pools[rack.pool].testing.rack_broken = event.reason.text
+                testing = cluster.pools[rack.pool].testing
+                if not (testing.breaker or testing.rack_broken):
+                    testing.broken_at = cluster.time
+                testing.rack_broken = event.reason.text
             for name in event.nodes:
                 node = edit_node(cluster, name)
                 if event.passed or event.broken:
                     leave_rack_test(cluster, node)
         case d.ValidationBreakerTripped():
-            cluster.pools[event.pool].testing = Testing({}, {}, ref, event.reason.text, cluster.time)
+            cluster.pools[event.pool].testing = Testing(
+                breaker=ref, why=event.reason.text, control_at=cluster.time, broken_at=cluster.time
+            )
             for node in map(cluster.nodes.__getitem__, event.nodes):
                 if node.failed_by == BY_TEST and node.faults and node.faults[-1].ref == node.verdict_ref:
                     excuse(cluster, node, "test")

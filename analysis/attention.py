@@ -1,0 +1,383 @@
+"""What needs a person now. The console lists it, and notifications use the same words.
+
+It depends on the state and the time alone, so every process gives the same ids. Names and reasons are users'
+text, as they are: whoever shows an item must escape it.
+"""
+
+import shlex
+from collections.abc import Iterator
+from typing import Literal, get_args
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from rackward.analysis.advice import would
+from rackward.analysis.explain.stalls import hang_told, why_stalled
+from rackward.analysis.explain.wait_reasons import Waiting
+from rackward.analysis.pools import why_not_acting
+from rackward.analysis.text import called, counted, full_stop, host_list, jobs_listed, opening, to_the_second
+from rackward.analysis.trust import is_stuck, quarantined_until, what_keeps_out, why_test_is_broken
+from rackward.events.times import rough_duration
+from rackward.state import hangs
+from rackward.state.cluster import Changes, Cluster
+from rackward.state.doubt import BREAKER_WINDOW, is_doubted, runs_on
+from rackward.state.faults import incident_ends
+from rackward.state.records import Ended, Job, Node, Pool, Rack
+from rackward.state.validation import BY_TEST
+from rackward.state.views import host_name, in_planned_downtime, jobs_in
+
+# The gravest first.
+Kind = Literal[
+    "backend_silent",
+    "breaker_tripped",
+    "rack_incident",
+    "job_lost",
+    "job_hung",
+    "job_degraded",
+    "test_broken",
+    "test_failed",
+    "node_quarantined",
+    "node_down",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+SILENT_AFTER = 300.0
+DEGRADED_AFTER = 600.0
+STALLED_AFTER = 900.0  # a stall that is not taken for a hang, or that nothing has ended
+DOWN_AFTER = 3600.0
+HANG_SHOWN_FOR = 3600.0
+LOSS_SHOWN_FOR = 86_400.0  # unless a job of that name is submitted again
+
+_OWNER_LABELS = ("user", "account", "namespace")
+_SILENCE_CHECKS = {"slurm": "`scontrol ping`", "kubernetes": "`kubectl get --raw /readyz`"}
+
+
+class Item(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    id: str  # the same for as long as it lasts, and another if it comes again
+    since: float
+    subject: str  # the name of the job, node, rack, pool or backend
+    title: str  # with no full stop. The next four are whole sentences.
+    happened: str
+    affects: str
+    done: str  # what Rackward did, or in observe mode would have done
+    todo: str
+    command: str  # quoted for a shell
+    link: str  # a fragment of the console's address
+
+
+def attention(cluster: Cluster, now: float, changes: Changes | None = None) -> list[Item]:
+    """The gravest kind first, and then the newest. With `changes`, of the jobs and nodes only those."""
+    every = changes is None or changes.everything
+    jobs = cluster.jobs if changes is None or every else changes.jobs & cluster.jobs.keys()
+    nodes = cluster.nodes if changes is None or every else changes.nodes
+    items = [*_of_backend(cluster, now)]
+    for pool in cluster.pools.values():
+        items += _of_pool(cluster, pool)
+    items += (_incident(cluster, cluster.racks[name]) for name in cluster.incidents)
+    waiting = Waiting(cluster)
+    for job in map(cluster.jobs.__getitem__, jobs):
+        if type(job.state) is Ended:
+            if job.state.outcome == "failed":
+                items += _of_failed_job(cluster, job, job.state, now)
+        elif job.phase == "placed" or job.observed.nodes or job.at_front:
+            items += _of_live_job(cluster, job, waiting, now)
+    for node in map(cluster.nodes.__getitem__, nodes):
+        if node.health != "healthy" and node.rack:
+            items += _of_node(cluster, node, now)
+    return sorted(items, key=lambda item: (KINDS.index(item.kind), -item.since, item.id))
+
+
+def _id(kind: Kind, *parts: str | float) -> str:
+    """In characters that are safe in a header, a path and any markup."""
+    texts = (quote(part, safe="") if isinstance(part, str) else str(round(part * 1000)) for part in parts)
+    return ":".join([kind, *texts])
+
+
+def _link(view: str, name: str) -> str:
+    return f"#/{view}/{quote(name, safe='')}"
+
+
+def _command(words: str, name: str) -> str:
+    return f"rackward {words} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
+
+
+def _sentence(clause: str) -> str:
+    """For a clause that starts with a word of ours, and not with a name."""
+    return full_stop(clause[:1].upper() + clause[1:])
+
+
+def _of_backend(cluster: Cluster, now: float) -> Iterator[Item]:
+    source = cluster.ledger.source
+    if source is None or not source.lost or now < source.since + SILENT_AFTER:
+        return
+    host, check = host_name(cluster), _SILENCE_CHECKS.get(source.name)
+    yield Item(
+        kind="backend_silent",
+        id=_id("backend_silent", source.since),
+        since=source.since,
+        subject=source.name,
+        title=_sentence(f"{host} does not answer").removesuffix("."),
+        happened=_sentence(
+            f"{host} has not answered since {to_the_second(source.since)}{source.why and f': {source.why}'}"
+        ),
+        affects="The whole cluster: no fault is seen, and nothing is placed or repaired.",
+        done="Rackward has stopped no job. It keeps asking, and carries on once it gets an answer.",
+        todo=f"{f'Try {check}. If that works, look' if check else 'Look'} for an expired credential or a "
+        "lost right on Rackward's machine.",
+        command="rackward doctor",
+        link="#/",
+    )
+
+
+def _of_pool(cluster: Cluster, pool: Pool) -> Iterator[Item]:
+    resume = f"rackward resume {shlex.quote(f'--pool={pool.name}')}"
+    if pool.breaker:
+        leaves = "would leave" if pool.mode == "observe" else "leaves"
+        left = [job.name for job in cluster.in_order(cluster.broken) if job.pool == pool.name]
+        yield Item(
+            kind="breaker_tripped",
+            id=_id("breaker_tripped", pool.name, pool.breaker),
+            since=pool.burst_began + BREAKER_WINDOW,
+            subject=pool.name,
+            title=f"The breaker of pool {pool.name} has tripped",
+            happened=f"Many nodes failed within five minutes, and {cluster.failed[pool.name]:,} of "
+            f"{cluster.size[pool.name]:,} are failed. Suspect the network, power or a broken health check.",
+            affects=f"Pool {pool.name}{f', with {jobs_listed(left)}' if left else ''}.",
+            done=f"Rackward doubts those verdicts, and {leaves} the jobs that still run on those nodes.",
+            todo="If the nodes are sound, return them with `rackward node return`. If they are faulty, "
+            "resume the pool, which stops every job on them.",
+            command=resume,
+            link="#/incidents",
+        )
+    if why := why_test_is_broken(pool):
+        testing = pool.testing
+        yield Item(
+            kind="test_broken",
+            id=_id("test_broken", pool.name, testing.broken_at),
+            since=testing.broken_at,
+            subject=pool.name,
+            title=f"The {'node' if testing.breaker else 'rack'} test of pool {pool.name} is broken",
+            happened=_sentence(why),
+            affects=f"Pool {pool.name}: {'nodes' if testing.breaker else 'racks'} return without that test.",
+            done="Rackward has stopped believing the test, and counts its failures against no node.",
+            todo="Run the test by hand on an idle node, fix it, and resume the pool.",
+            command=resume,
+            link="#/incidents",
+        )
+
+
+def _incident(cluster: Cluster, rack: Rack) -> Item:
+    pool, failed = cluster.pools[rack.pool], sorted(rack.faults)
+    hit = (job for job in cluster.in_order(cluster.broken) if rack.name in _racks_of_losses(job))
+    jobs = list(dict.fromkeys(job.name for job in (*hit, *jobs_in(cluster, rack.name))))
+    until = f"until {to_the_second(incident_ends(cluster, rack))}, or longer if more nodes fail"
+    if pool.acts:
+        done = f"Rackward gives the rack no new work {until}, and repairs its jobs in other racks."
+    else:
+        done = _instead(cluster, pool, f"would give the rack no new work {until}")
+    return Item(
+        kind="rack_incident",
+        id=_id("rack_incident", rack.name, rack.incident),
+        since=min(rack.faults.values()),
+        subject=rack.name,
+        title=f"Rack {rack.name} has an incident",
+        happened=f"{counted(len(failed), 'node')} of {rack.name} failed together: {host_list(failed)}.",
+        affects=f"Rack {rack.name}, with {jobs_listed(jobs) or 'no job'}.",
+        done=done,
+        todo="Have its power, cooling and NVLink switches checked. To keep it out meanwhile, drain it.",
+        command=_command("rack drain", rack.name),
+        link=_link("rack", rack.name),
+    )
+
+
+def _racks_of_losses(job: Job) -> set[str]:
+    return {loss.rack for loss in job.lost.values()}
+
+
+def _instead(cluster: Cluster, pool: Pool, would_do: str) -> str:
+    why = f"it only observes pool {pool.name}" if pool.mode == "observe" else why_not_acting(cluster, pool)
+    return f"Rackward has changed nothing, since {why}. It {would_do}."
+
+
+def _advice(cluster: Cluster, job: Job, since: float) -> str:
+    """What Rackward last advised for the job, if that was since then."""
+    own = (event for at, event in reversed(cluster.ledger.advice) if event.job == job.id and at >= since)
+    return next((would(event, cluster) for event in own), "")
+
+
+def _job_item(job: Job, kind: Kind, since: float, *, title: str, happened: str, done: str, todo: str) -> Item:
+    owners = [f"{key} {job.spec.labels[key]}" for key in _OWNER_LABELS if job.spec.labels.get(key)]
+    name = opening(called(job.id))
+    return Item(
+        kind=kind,
+        id=_id(kind, job.id) if kind == "job_lost" else _id(kind, job.id, since),
+        since=since,
+        subject=job.name,
+        title=f"{name} {title}",
+        happened=_sentence(happened),
+        affects=f"{name} ({', '.join([counted(job.spec.nodes, 'node'), *owners])}).",
+        done=done,
+        todo=todo,
+        command=_command("explain", job.name),
+        link=_link("job", job.id),
+    )
+
+
+def _of_failed_job(cluster: Cluster, job: Job, ended: Ended, now: float) -> Iterator[Item]:
+    """One that fails by itself is its owner's business."""
+    code = job.why.code if job.why else ""
+    if not (ended.faulty or code in ("hangs_on", "launcher_silent")) or now >= ended.at + LOSS_SHOWN_FOR:
+        return
+    if any(cluster.jobs[other].submitted_at > ended.at for other in cluster.names.get(job.name, ())):
+        return
+    pool, happened, todo = cluster.pool_of(job), job.reason, "Have its owner submit it again."
+    if ended.faulty:
+        why = cluster.nodes[ended.faulty[0]].reason
+        happened = f"it ended as failed, with the fault of {host_list(ended.faulty)}{why and f' ({why})'}"
+    if code == "hangs_on":
+        done = f"Rackward restarted it {hangs.MAX_RESTARTS} times, and then ended it."
+        todo = "Have its owner read the evidence of its hangs, and submit it again."
+    elif code == "launcher_silent":
+        done = "Rackward has taken it for ended, since only its launcher could restart it."
+    elif not pool.acts and (advice := _advice(cluster, job, job.run.started_at)):
+        done = _instead(cluster, pool, advice)
+    else:
+        done = full_stop(f"Rackward did not restart it: {_why_not_restarted(cluster, job)}")
+    yield _job_item(job, "job_lost", ended.at, title="is lost", happened=happened, done=done, todo=todo)
+
+
+def _why_not_restarted(cluster: Cluster, job: Job) -> str:
+    if not job.spec.managed:
+        return "it has not opted in"
+    if job.terms.repair == "none":
+        return job.terms.protection or f"{host_name(cluster)} would not start it again"
+    if job.terms.repair == "rank" and not job.spec.restart_safe:
+        return "it is not restart-safe"
+    return why_not_acting(cluster, cluster.pool_of(job)) or "it could not be repaired in time"
+
+
+def _of_live_job(cluster: Cluster, job: Job, waiting: Waiting, now: float) -> Iterator[Item]:
+    hang = job.training.hang
+    if job.training.stall is not None:
+        yield from _of_stall(cluster, job, now)
+    if hang is not None and now < hang.at + HANG_SHOWN_FOR:
+        if hang.event.by_launcher:
+            done = "Its launcher has restarted it."
+        else:
+            stopping = hangs.stopped_for_hang(job) is not None
+            done = "Rackward is restarting it." if stopping else "Rackward has restarted it."
+        todo = "Have its owner read the evidence, in case the cause is in the job itself."
+        told = hang_told(hang)
+        yield _job_item(job, "job_hung", hang.at, title="has hung", happened=told, done=done, todo=todo)
+    since = _short_since(job)
+    if since is None or now < since + DEGRADED_AFTER or runs_on(cluster, job):
+        return
+    pool, why = cluster.pool_of(job), waiting.reason(job)
+    if job.phase == "queued":
+        done = "Rackward has put it first in line."
+    elif not pool.acts:
+        done = _instead(cluster, pool, _advice(cluster, job, since) or "would try to repair it")
+    elif job.terms.repair == "none":
+        done = "Rackward leaves it as it is."
+    else:
+        done = "Rackward repairs it as soon as it can."
+    yield _job_item(
+        job,
+        "job_degraded",
+        since,
+        title=f"has been {'down' if job.phase == 'queued' else 'degraded'} "
+        f"for over {rough_duration(DEGRADED_AFTER)}",
+        happened=f"it has not run whole since {to_the_second(since)}{why and f': {why}'}",
+        done=done,
+        todo="Return a sound node, or make room for it. If nothing will repair it, have it submitted again.",
+    )
+
+
+def _short_since(job: Job) -> float | None:
+    if job.lost:
+        return min(loss.at for loss in job.lost.values())
+    if job.phase == "queued":  # a fault has sent it back
+        return job.queued_at if job.at_front and job.why and not job.observed.nodes else None
+    return job.run.short_since if job.run.was_whole and job.spec.managed else None
+
+
+def _of_stall(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
+    """Only one that Rackward leaves as it is. Otherwise the hang is told, once it is decided."""
+    stall, noticed = job.training.stall, cluster.ledger.silences[job.id].noticed
+    assert stall is not None
+    hung, obstacle = hangs.why_hung(job, stall) is not None, hangs.obstacle(cluster, job, stall, now)
+    if not (hung and obstacle in ("foreign", "protected", "not_acting")) and now < noticed + STALLED_AFTER:
+        return
+    if hung and obstacle == "not_acting":
+        done = _instead(cluster, cluster.pool_of(job), "would stop the job and restart it")
+    else:
+        done = "Rackward has not restarted it."
+    yield _job_item(
+        job,
+        "job_hung",
+        noticed,
+        title="has hung" if hung else "may have hung",
+        happened="; ".join(why_stalled(cluster, job)),
+        done=done,
+        todo="Ask its owner whether it should be this silent, and restart it if not.",
+    )
+
+
+def _of_node(cluster: Cluster, node: Node, now: float) -> Iterator[Item]:
+    pool, kind = cluster.pool_at(node), _trouble_of(cluster, node, now)
+    if kind is None:
+        return
+    command = _command("node history", node.name)
+    if kind == "node_quarantined":
+        until = quarantined_until(cluster, node)
+        title, lasts = "is kept out", f"until {to_the_second(until)}" if until else "until it is returned"
+        todo = "Send its history to the vendor. Once it is repaired, `rackward node return` brings it back."
+    elif kind == "test_failed":
+        title, lasts = "has failed its test", "until it is returned"
+        todo = "Have it repaired. `rackward node return` then tests it again."
+    elif node.health == "proving":
+        title, lasts = "cannot pass its test", "until it passes"
+        todo = "Fix what keeps its test from passing, or skip that with `rackward node return --untested`."
+    else:
+        title, lasts = f"has been out for over {rough_duration(DOWN_AFTER)}", "until its signals clear"
+        lasts = "until a check of its GPUs passes" if node.awaits_check else lasts
+        todo = "Have it rebooted or repaired."
+    keeps = f"keep it out of service {lasts}"
+    remedy = " Its remedy has not brought it back." if node.remedied and not node.remedy else ""
+    more = what_keeps_out(cluster, node) if node.health == "proving" else ""
+    since = max(node.out_since, node.failed_at or 0.0) if kind == "test_failed" else node.out_since
+    yield Item(
+        kind=kind,
+        id=_id(kind, node.name, since),
+        since=since,
+        subject=node.name,
+        title=f"Node {node.name} {title}",
+        happened=full_stop(f"It has been out since {to_the_second(node.out_since)}: {more or node.reason}"),
+        affects=f"Rack {node.rack} has one node less for jobs and spares.",
+        done=f"Rackward will {keeps}.{remedy}" if pool.writes else _instead(cluster, pool, f"would {keeps}"),
+        todo=todo,
+        command=command,
+        link=_link("node", node.name),
+    )
+
+
+def _trouble_of(cluster: Cluster, node: Node, now: float) -> Kind | None:
+    """None for a node that an operator has taken out, or that may well come back by itself."""
+    if node.quarantined or node.recurred:
+        return "node_quarantined"
+    if node.pinned and _failed_its_test(node):
+        return "test_failed"
+    if node.pinned or in_planned_downtime(cluster, node, now):
+        return None
+    if is_stuck(cluster, node):
+        return "node_down"
+    down = (node.health == "failed" or node.evict) and node.due is None and not is_doubted(cluster, node)
+    return "node_down" if down and now >= node.out_since + DOWN_AFTER else None
+
+
+def _failed_its_test(node: Node) -> bool:
+    if node.health == "failed":
+        return node.failed_by == BY_TEST and node.failed_at is not None
+    # It is only drained if the host had started a job on it meanwhile.
+    return bool(node.tests) and (node.tests[-1].result, node.tests[-1].at) == ("failed", node.out_since)
