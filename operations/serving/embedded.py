@@ -60,7 +60,7 @@ async def running(
         monitored(listen) as telemetry,
         embedded_server(plan.data_dir, fresh=plan.fresh) as url,
         loaded(NatsOptions(url=url), plan.cluster or name, telemetry.tracing) as log,
-        telemetry.measuring(log, PARTS),
+        telemetry.measuring(log, PARTS, setup.config.names_in_metrics),
     ):
         fleet = await fleet_of(log, setup, "--racks, --topology or --config", _ELSEWHERE)
         script = _script(plan, fleet) if script is None else script

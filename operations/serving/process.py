@@ -36,7 +36,7 @@ async def run_on_server(
     async with (
         monitored(listen) as telemetry,
         loaded(options, cluster, telemetry.tracing) as log,
-        telemetry.measuring(log, parts),
+        telemetry.measuring(log, parts, setup.config.names_in_metrics),
     ):
         fleet = None
         if "backend" in parts:

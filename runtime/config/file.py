@@ -56,6 +56,7 @@ class Config:
     sources: tuple[SourceSetup, ...] = ()
     remedy: RemedyTable | None = None
     validation: ValidationTable | None = None
+    names_in_metrics: bool = False
     notes: list[str] = field(default_factory=list, compare=False)  # what was adjusted, to show to the user
 
     @property
@@ -100,6 +101,7 @@ def parse_config(top: Table, default_mode: Mode | None = None) -> Config:
         settings=read_settings(top, mode, validation.settings if validation else None, notes),
         sources=_sources(top.tables("sources"), kind),
         validation=validation,
+        names_in_metrics=keys.names_in_metrics,
         notes=notes,
     )
     if "remedy" not in top.values:

@@ -20,6 +20,9 @@ class TopLevel(Struct, frozen=True, kw_only=True):
         Mode | None,
         about("`observe` only logs what it would do. It is the default, except on the emulated backend."),
     ] = None
+    names_in_metrics: Annotated[
+        bool, about("Metrics name the jobs and nodes in trouble, to anyone who can reach `/metrics`.")
+    ] = False
 
 
 class PoolTable(Struct, frozen=True, kw_only=True):

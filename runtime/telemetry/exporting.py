@@ -18,11 +18,13 @@ from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from prometheus_client import CollectorRegistry, generate_latest
 
 from rackward.runtime.log.follower import Log
 from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.meters import Meters
 from rackward.runtime.telemetry.pages import STARTING, Page
+from rackward.runtime.telemetry.passing import Passing
 from rackward.runtime.telemetry.spans import Spans
 
 _FLUSH_SECONDS = 0.5  # the most that a stop gives a collector
@@ -63,6 +65,7 @@ class Exporters:
         self._pushes = metrics
         self._page, self._page_at = STARTING, -math.inf
         readers: list[MetricReader] = []
+        passing = Passing(lambda name: self.meters.series(name) if self.meters else [])
         if self.spans:
             from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
@@ -70,12 +73,12 @@ class Exporters:
         if metrics:
             from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 
-            readers.append(PeriodicExportingMetricReader(OTLPMetricExporter()))
+            readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(), metric_producers=[passing]))
         if scraped:
             from opentelemetry.exporter.prometheus import PrometheusMetricReader
-            from prometheus_client import CollectorRegistry
 
             self._registry = CollectorRegistry()
+            self._registry.register(passing)
             readers.append(PrometheusMetricReader(scope_info_enabled=False, registry=self._registry))
         self._provider = None
         if readers:
@@ -84,10 +87,10 @@ class Exporters:
             )
 
     @asynccontextmanager
-    async def measuring(self, log: Log, parts: Collection[str]) -> AsyncIterator[None]:
+    async def measuring(self, log: Log, parts: Collection[str], names: bool) -> AsyncIterator[None]:
         """Measures a loaded log while the block lasts, and then sends what is left."""
         if self._provider is not None:
-            self.meters = Meters(self._provider.get_meter("rackward"), log, parts)
+            self.meters = Meters(self._provider.get_meter("rackward"), log, parts, names)
         try:
             async with tasks() as start:
                 start(self._refresh_for_otlp())
@@ -96,8 +99,6 @@ class Exporters:
             self._close()
 
     def page(self) -> Page:
-        from prometheus_client import generate_latest
-
         if self.meters is not None and time.monotonic() - self._page_at >= _PAGE_SECONDS:
             self.meters.refresh()
             text = generate_latest(self._registry).decode()

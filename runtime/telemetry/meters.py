@@ -17,7 +17,8 @@ from rackward.events.decisions import ValidationEnded
 from rackward.events.validation import Result
 from rackward.runtime.log.follower import Log
 from rackward.runtime.telemetry.goodput import read_goodput
-from rackward.runtime.telemetry.readings import COUNTERS, GAUGES, Sample, read_state, slice_label
+from rackward.runtime.telemetry.named import read_named
+from rackward.runtime.telemetry.readings import COUNTERS, GAUGES, Sample, Series, read_state, slice_label
 from rackward.state.cluster import Changes, Cluster
 
 _STALE_SECONDS = 60.0  # an event loop that hangs must not go on looking healthy by OTLP
@@ -28,8 +29,8 @@ _LONG = (0.1, 1, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14_400, 43_200,
 class Meters:
     """Measures a loaded log from now on."""
 
-    def __init__(self, meter: Meter, log: Log, parts: Collection[str]) -> None:
-        self._log, self._parts = log, parts
+    def __init__(self, meter: Meter, log: Log, parts: Collection[str], names: bool = False) -> None:
+        self._log, self._parts, self._names = log, parts, names
         self._cluster = {"cluster": log.stream.cluster}
         self._measures = Measures()
         self._measures.take_up(log.cluster)
@@ -37,7 +38,7 @@ class Meters:
         self._turns: Counter[tuple[str, bool]] = Counter()
         self._tests: Counter[tuple[str, Result]] = Counter()
         self._state: tuple[int, list[Sample]] = (-1, [])
-        self._copy: dict[str, list[Observation]] = {}
+        self._copy: dict[str, Series] = {}
         self._copied_at = 0.0
 
         def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
@@ -63,12 +64,16 @@ class Meters:
         if self._state[0] != cluster.seq:
             self._state = (cluster.seq, list(read_state(cluster)))
         copy = defaultdict(list)
-        for name, labels, value in (*self._state[1], *self._read_process(now)):
-            copy[name].append(Observation(value, self._cluster | labels))
+        named = read_named(cluster, self._goodput, now) if self._names else ()
+        for name, labels, value in (*self._state[1], *self._read_process(now), *named):
+            copy[name].append((self._cluster | labels, value))
         self._copy, self._copied_at = copy, time.monotonic()
 
+    def series(self, name: str) -> Series:
+        return self._copy.get(name, []) if time.monotonic() - self._copied_at < _STALE_SECONDS else []
+
     def _observe(self, name: str, options: CallbackOptions) -> Iterable[Observation]:
-        return self._copy.get(name, ()) if time.monotonic() - self._copied_at < _STALE_SECONDS else ()
+        return [Observation(value, labels) for labels, value in self.series(name)]
 
     def _read_process(self, now: float) -> Iterator[Sample]:
         log = self._log

@@ -12,6 +12,7 @@ MAX_RACKS = 1500  # with series of their own; the SDK lumps together what is ove
 MAX_SLICE = 36
 
 Sample = tuple[str, dict[str, str], float]
+Series = list[tuple[dict[str, str], float]]  # of one metric
 
 GAUGES = {
     "pool.nodes": "Nodes in the pool.",

@@ -35,8 +35,9 @@ class Telemetry:
         if scraped:
             self.pages["/metrics"] = self._exporters.page
 
-    def measuring(self, log: Log, parts: Collection[str]) -> AbstractAsyncContextManager[None]:
-        return self._exporters.measuring(log, parts) if self._exporters else nullcontext()
+    def measuring(self, log: Log, parts: Collection[str], names: bool) -> AbstractAsyncContextManager[None]:
+        """With `names`, metrics name jobs and nodes."""
+        return self._exporters.measuring(log, parts, names) if self._exporters else nullcontext()
 
     def _readiness(self) -> Page:
         """The backend has no say: a spare copy never hears from it, and would block a rolling update."""

@@ -1,4 +1,5 @@
 # Every process reports the whole cluster, so each rule takes the maximum over them.
+# With `names_in_metrics`, an alert on jobs or nodes fires for each that has a series, and once for the pool if any has none.
 groups:
   - name: rackward
     rules:
@@ -41,11 +42,16 @@ groups:
           summary: So many nodes failed in pool {{ $labels.pool }} that their jobs are left on them. Find why, then run `rackward resume`.
           runbook: docs/operate/runbooks.md#rackwardbreakertripped
       - alert: RackwardJobDegraded
-        expr: max by (cluster, pool) (rackward_jobs{state="degraded"}) > 0
+        expr: >-
+          max by (cluster, pool, job_id, job_name) (rackward_job_degraded)
+          or (max by (cluster, pool) (rackward_jobs{state="degraded"}) > 0
+          unless on (cluster, pool) rackward_pool_unnamed{metric="job_degraded"} == 0)
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: A job in pool {{ $labels.pool }} lacks a node or a rank. `rackward status` says which, and why.
+          summary: >-
+            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) lacks a node or a rank. `rackward explain JOB` says why.
+            {{- else }}A job in pool {{ $labels.pool }} lacks a node or a rank. `rackward status` says which, and why.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardjobdegraded
       - alert: RackwardRackIncident
         expr: max by (cluster) (rackward_incidents) > 0
@@ -60,24 +66,39 @@ groups:
           summary: The node test of pool {{ $labels.pool }} is broken, so nodes return untested. `rackward status` says why.
           runbook: docs/operate/runbooks.md#rackwardtestbroken
       - alert: RackwardProvingStuck
-        expr: max by (cluster, pool) (rackward_pool_stuck_nodes) > 0
+        expr: >-
+          max by (cluster, pool, rack, node_name) (rackward_node_stuck)
+          or (max by (cluster, pool) (rackward_pool_stuck_nodes) > 0
+          unless on (cluster, pool) rackward_pool_unnamed{metric="node_stuck"} == 0)
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Nodes of pool {{ $labels.pool }} stay out, since no test can prove them. `rackward status` says why.
+          summary: >-
+            {{ if $labels.node_name }}Node {{ $labels.node_name }} of rack {{ $labels.rack }} stays out, since no test can prove it. `rackward status` says why.
+            {{- else }}Nodes of pool {{ $labels.pool }} stay out, since no test can prove them. `rackward status` says why.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardprovingstuck
       - alert: RackwardNodeQuarantined
-        expr: max by (cluster, pool) (rackward_pool_quarantined_nodes) > 0
+        expr: >-
+          max by (cluster, pool, rack, node_name) (rackward_node_quarantined)
+          or (max by (cluster, pool) (rackward_pool_quarantined_nodes) > 0
+          unless on (cluster, pool) rackward_pool_unnamed{metric="node_quarantined"} == 0)
         labels: {severity: info}
         annotations:
-          summary: A node of pool {{ $labels.pool }} keeps failing. Send the vendor its `rackward node history`.
+          summary: >-
+            {{ if $labels.node_name }}Node {{ $labels.node_name }} of rack {{ $labels.rack }} keeps failing. Send the vendor its `rackward node history`.
+            {{- else }}A node of pool {{ $labels.pool }} keeps failing. Send the vendor its `rackward node history`.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardnodequarantined
       - alert: RackwardJobStalled
-        expr: max by (cluster, pool) (rackward_jobs{state="stalled"}) > 0
+        expr: >-
+          max by (cluster, pool, job_id, job_name) (rackward_job_stalled)
+          or (max by (cluster, pool) (rackward_jobs{state="stalled"}) > 0
+          unless on (cluster, pool) rackward_pool_unnamed{metric="job_stalled"} == 0)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A job in pool {{ $labels.pool }} holds its nodes and makes no step. `rackward status` says which.
+          summary: >-
+            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) holds its nodes and makes no step. Run `rackward explain JOB`.
+            {{- else }}A job in pool {{ $labels.pool }} holds its nodes and makes no step. `rackward status` says which.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardjobstalled
       - alert: RackwardGoodputLow
         expr: >-
@@ -127,3 +148,24 @@ groups:
         annotations:
           summary: Most writes of {{ $labels.controller }} lose to others. Run fewer copies, or all controllers in one process.
           runbook: docs/operate/runbooks.md#rackwardconflicts
+      # These need `names_in_metrics`.
+      - alert: RackwardJobShrunken
+        expr: max by (cluster, pool, job_id, job_name) (rackward_job_missing_nodes)
+        for: 4h
+        labels: {severity: info}
+        annotations:
+          summary: Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) has run below its full size for hours. Run `rackward explain JOB`.
+          runbook: docs/operate/runbooks.md#rackwardjobshrunken
+      - alert: RackwardJobWaiting
+        expr: max by (cluster, pool, job_id, job_name) (rackward_job_waiting_seconds) > 24 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) has waited for over a day. `rackward explain JOB` says why.
+          runbook: docs/operate/runbooks.md#rackwardjobwaiting
+      - alert: RackwardNodeFailed
+        expr: max by (cluster, pool, rack, node_name) (rackward_node_failed)
+        for: 4h
+        labels: {severity: info}
+        annotations:
+          summary: Node {{ $labels.node_name }} of rack {{ $labels.rack }} has been failed for hours. Run `rackward node history NODE`.
+          runbook: docs/operate/runbooks.md#rackwardnodefailed

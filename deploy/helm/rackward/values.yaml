@@ -116,6 +116,8 @@ agent:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
 
+# Metrics and alerts name the jobs and nodes in trouble. /metrics has no sign-in, so any pod that reaches it can read them.
+namesInMetrics: false
 # For the Prometheus Operator. Give each the labels that your Prometheus selects, such as {release: prometheus}.
 podMonitor:
   enabled: false

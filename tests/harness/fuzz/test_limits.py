@@ -109,6 +109,9 @@ CONSTANTS = {
     "Request to `--listen`": "runtime.telemetry.pages.MAX_SECONDS",
     "Connections to `--listen`": "runtime.telemetry.pages.MAX_CLIENTS",
     "Racks with metrics of their own": "runtime.telemetry.readings.MAX_RACKS",
+    "Jobs that a metric names": "runtime.telemetry.named.MAX_JOBS runtime.telemetry.named.MAX_GOODPUTS",
+    "Nodes that a metric names": "runtime.telemetry.named.MAX_NODES",
+    "Job's name in a metric": "runtime.telemetry.named.MAX_NAME",
     "Line of a rank's output": "node.launch.output._CHUNK",
 }
 

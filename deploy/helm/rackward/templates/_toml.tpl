@@ -35,6 +35,9 @@
 {{- with include "rackward.testTemplate" . }}{{ $_ := set $backend "test_template" . }}{{ end -}}
 cluster = {{ toJson .Values.cluster }}
 mode = {{ toJson .Values.mode }}
+{{- if .Values.namesInMetrics }}
+names_in_metrics = true
+{{- end }}
 nats = {{ include "rackward.toml" $nats }}
 backend = {{ include "rackward.toml" $backend }}
 {{- if include "rackward.testTemplate" . }}
