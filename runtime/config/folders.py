@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from rackward.events.errors import InputError
 
 URL_FILE = "nats-url"
+CONSOLE_FILE = "console-url"
 
 
 def default_data_dir() -> Path:
@@ -29,6 +31,19 @@ def read_url(data_dir: Path) -> str | None:
         raise InputError(
             f"cannot read {path}: {error.strerror}. Run as the user who ran `up`, or pass --nats."
         ) from None
+
+
+def open_private(path: Path, mode: str) -> IO[str]:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_private(path: Path, text: str) -> None:
+    """Only this user can read it, and no reader finds it half written."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with open_private(draft, "x") as file:
+        file.write(text)
+    draft.replace(path)
 
 
 def sync_paths(paths: Iterable[Path]) -> None:

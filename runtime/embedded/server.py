@@ -18,7 +18,7 @@ from typing import IO
 import structlog
 
 from rackward.events.errors import NO_ROOM, InputError, UnreachableError
-from rackward.runtime.config.folders import URL_FILE, sync_paths
+from rackward.runtime.config.folders import URL_FILE, open_private, sync_paths, write_private
 from rackward.runtime.embedded.salvage import SALVAGED, STORE, repair_store
 from rackward.runtime.embedded.server_binary import find_server
 from rackward.runtime.tasks import tasks
@@ -33,7 +33,7 @@ _STEADY_SECONDS = 10.0  # a restarted server that dies again sooner than this is
 # The shell becomes the server, and leaves behind a watcher on a pipe from us. However we die, the kernel
 # closes the pipe. A line on it dismisses the watcher. Linux's parent-death signal would not do: it follows
 # the thread that started the child, and other systems lack it.
-_TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3 || kill $$) & exec "$@" </dev/null 3<&-'
+TIED_TO_PARENT = 'exec 3<&0; (read -r _ <&3 || kill $$) & exec "$@" </dev/null 3<&-'
 
 # Paths are relative to the server's folder, so that no folder name needs quoting. By default the store
 # may take 3/4 of what is free at the start, and would stay limited to that after room is made.
@@ -63,7 +63,7 @@ async def embedded_server(data_dir: Path, *, fresh: bool = False, synced: bool =
             cleanup.enter_context(_claim(data_dir))
             (data_dir / URL_FILE).unlink(missing_ok=True)
             (data_dir / "nats").mkdir(mode=0o700, exist_ok=True)
-            store_lock = cleanup.enter_context(_open_private(data_dir / "nats" / "store.lock", "a"))
+            store_lock = cleanup.enter_context(open_private(data_dir / "nats" / "store.lock", "a"))
         except OSError as error:
             raise _unusable(data_dir, error) from None
         server = _Server(await asyncio.to_thread(find_server), data_dir / "nats", store_lock, synced)
@@ -97,12 +97,8 @@ def sync_store(data_dir: Path) -> None:
 
 def publish_url(data_dir: Path, url: str) -> None:
     """Tells this user's clients that `up` is ready. `embedded_server` removes the file."""
-    draft = data_dir / f"{URL_FILE}.new"
     try:
-        draft.unlink(missing_ok=True)
-        with _open_private(draft, "x") as file:
-            file.write(f"{url}\n")
-        draft.replace(data_dir / URL_FILE)
+        write_private(data_dir / URL_FILE, f"{url}\n")
     except OSError as error:
         raise _unusable(data_dir, error) from None
 
@@ -115,7 +111,7 @@ def _unusable(data_dir: Path, error: OSError) -> InputError:
 @contextmanager
 def _claim(data_dir: Path) -> Iterator[None]:
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _open_private(data_dir / "up.lock", "a+") as file:
+    with open_private(data_dir / "up.lock", "a+") as file:
         if not _try_lock(file):
             file.seek(0)
             raise InputError(
@@ -133,10 +129,6 @@ def _try_lock(file: IO[str]) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _open_private(path: Path, mode: str) -> IO[str]:
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 class _Server:
@@ -245,11 +237,11 @@ class _Server:
     def _spawn(self) -> None:
         for stale in self._folder.glob("*.ports"):
             stale.unlink()
-        with _open_private(self._folder / "server.conf", "w") as config:
+        with open_private(self._folder / "server.conf", "w") as config:
             config.write(_CONFIG.format(port=self._port, token=self._token, sync=self._sync))
-        with _open_private(self._log, "a") as output:
+        with open_private(self._log, "a") as output:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TIED_TO_PARENT, "nats-server-watcher", self._binary, "-c", "server.conf"],
+                ["/bin/sh", "-c", TIED_TO_PARENT, "nats-server-watcher", self._binary, "-c", "server.conf"],
                 cwd=self._folder,
                 stdin=subprocess.PIPE,
                 stdout=output,

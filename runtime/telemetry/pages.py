@@ -55,15 +55,12 @@ async def listening(address: Address, pages: Mapping[str, Callable[[], Page]]) -
             oldest.force_close()
         return server()
 
-    logging.getLogger("aiohttp.server").addFilter(_is_own_fault)
+    logging.getLogger("aiohttp.server").addFilter(is_own_fault)
     server = web.Server(answer, access_log=None, keepalive_timeout=MAX_SECONDS)
     try:
         socket = await asyncio.get_running_loop().create_server(accept, address.host, address.port)
     except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        why = os.strerror(number) if number > 0 else "the host is unknown"
-        where = shown(f"{address.host}:{address.port}")
-        raise InputError(f"cannot listen on {where}: {why}. Give --listen another address.") from None
+        raise cannot_listen(address, error) from None
     try:
         yield
     finally:
@@ -72,7 +69,14 @@ async def listening(address: Address, pages: Mapping[str, Callable[[], Page]]) -
         await server.shutdown(timeout=0.5)
 
 
-def _is_own_fault(record: logging.LogRecord) -> bool:
+def cannot_listen(address: Address, error: Exception) -> InputError:
+    number = getattr(error, "errno", None) or 0
+    why = os.strerror(number) if number > 0 else "the host is unknown"
+    where = shown(f"{address.host}:{address.port}")
+    return InputError(f"cannot listen on {where}: {why}. Give --listen another address.")
+
+
+def is_own_fault(record: logging.LogRecord) -> bool:
     """aiohttp logs a traceback for each malformed request, as of a port scanner."""
     from aiohttp.http import HttpProcessingError
 
