@@ -162,6 +162,7 @@ class Now(Struct):
     queue: Some[JobRow]  # in order
     running: Some[JobRow]  # all that are on nodes: those in trouble first, and then the largest
     pools: list[PoolRow]
+    unreachable: str = ""  # why the console cannot reach the log, if so. All else is as it last saw it.
 
 
 class Changes(Struct):
