@@ -1,7 +1,4 @@
 // Comes last, when every view is registered.
 
 byId("skip").addEventListener("click", () => byId("view").focus());
-get("now").then((now) => {
-  present.now = now;
-  redraw();
-});
+connect();

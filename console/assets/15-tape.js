@@ -1,0 +1,84 @@
+// The fleet at any moment, from the tape.
+//
+//   const moment = await fleetAt(seq);     also fleetAtTime(epoch), and `present.fleet` for now
+//   moment.seq, moment.at                  `at` is the time of the last change to the map
+//   moment.layouts, .racks, .jobs          Maps of Layout and RackView by rack, and of JobView by id
+
+class Moment {
+  layouts = new Map();
+  racks = new Map();
+  jobs = new Map();
+
+  constructor(chunk, reaches = () => true) {
+    this.apply(chunk.start);
+    for (const frame of chunk.frames) {
+      if (!reaches(frame)) break;
+      this.apply(frame);
+    }
+  }
+
+  apply(frame) {
+    Object.assign(this, { seq: frame.seq, at: frame.at });
+    for (const part of ["layouts", "racks", "jobs"]) {
+      for (const [key, value] of Object.entries(frame[part] ?? {})) {
+        if (value === null) this[part].delete(key);
+        else this[part].set(key, value);
+      }
+    }
+  }
+
+  jobName(id) {
+    return this.jobs.get(id)?.name ?? fmt.job(id);
+  }
+}
+
+const KEPT_CHUNKS = 12;
+const tape = { index: null, chunks: new Map() };
+
+function forgetTape() {
+  tape.index = null;
+  tape.chunks.clear();
+}
+
+async function chunkStarts() {
+  if (!(tape.index?.chunks.length > present.now.chunk)) tape.index = await get("tape");
+  return tape.index.chunks;
+}
+
+// `enough` says whether a copy of the newest chunk, which grows, will do.
+async function chunkOf(number, enough = (chunk) => chunk.seq >= present.now.seq) {
+  let chunk = tape.chunks.get(number);
+  if (!chunk || !(chunk.closed || enough(chunk))) chunk = await get("tape", number);
+  if (!chunk) throw new Error(`This part of the log is not in the page. ${SAVED?.left_out ?? ""}`);
+  tape.chunks.delete(number);
+  tape.chunks.set(number, chunk);
+  if (tape.chunks.size > KEPT_CHUNKS) tape.chunks.delete(tape.chunks.keys().next().value);
+  return chunk;
+}
+
+async function chunkWith(reaches) {
+  return Math.max((await chunkStarts()).findLastIndex(reaches), 0);
+}
+
+async function fleetAt(seq) {
+  const reaches = (mark) => mark.seq <= seq;
+  const chunk = await chunkOf(await chunkWith(reaches), (copy) => copy.seq >= seq);
+  return Object.assign(new Moment(chunk, reaches), { seq });
+}
+
+async function fleetAtTime(at) {
+  const reaches = (mark) => mark.at <= at;
+  const enough = (copy) => copy.seq >= present.now.seq || copy.frames.at(-1)?.at > at;
+  return new Moment(await chunkOf(await chunkWith(reaches), enough), reaches);
+}
+
+// The nearest commit that changed the map, after `seq` (way 1) or before it (way -1). Null if there is none.
+async function changeBeside(seq, way) {
+  const count = (await chunkStarts()).length;
+  for (let number = await chunkWith((mark) => mark.seq <= seq); number >= 0 && number < count; number += way) {
+    const { frames } = await chunkOf(number);
+    const frame = way > 0 ? frames.find((each) => each.seq > seq) : frames.findLast((each) => each.seq < seq);
+    if (frame) return frame.seq;
+  }
+  return null;
+}

@@ -1,0 +1,91 @@
+// Keeps `present` up to date, and says so where it cannot.
+
+const RETRY_MS = [250, 500, 1000, 2000, 3000];
+const connection = { problem: null, heardAt: null, wake: () => {} };
+
+async function connect() {
+  for (let failures = 0; ; ) {
+    try {
+      if (!SAVED && !token) throw new Unanswered("No token.", 401);
+      // After a break the server may be another, with another log.
+      await (failures || !present.fleet ? loadPresent() : followChanges());
+      Object.assign(connection, { problem: null, heardAt: Date.now() / 1000 });
+      failures = 0;
+      redrawSoon();
+    } catch (error) {
+      if (!(error instanceof Unanswered)) reportError(error);
+      connection.problem = error;
+      failures++;
+    }
+    showConnection();
+    if (SAVED) return;
+    if (failures) await pause(connection.problem.status === 401 ? null : (RETRY_MS[failures - 1] ?? RETRY_MS.at(-1)));
+  }
+}
+
+function pause(ms) {
+  return new Promise((resolve) => {
+    connection.wake = resolve;
+    if (ms !== null) setTimeout(resolve, ms);
+  });
+}
+
+async function loadPresent() {
+  const now = await get("now");
+  const chunk = now && (await get("tape", now.chunk));
+  if (!chunk) throw new Unanswered("The server has no data.");
+  forgetTape();
+  Object.assign(present, { now, fleet: Object.assign(new Moment(chunk), { seq: chunk.seq }) });
+}
+
+async function followChanges() {
+  const changes = await fromServer(`changes?after=${present.fleet.seq}`);
+  if (!changes || changes.afresh || changes.now.first_at !== present.now.first_at) return loadPresent();
+  for (const frame of changes.frames) present.fleet.apply(frame);
+  present.now = changes.now;
+  present.fleet.seq = changes.now.seq;
+}
+
+function showConnection() {
+  const [{ now }, { problem, heardAt }] = [present, connection];
+  const refused = problem?.status === 401;
+  const notice = (tone, title, ...text) => el("p.notice", { class: tone, key: title }, el("b", title), " ", text);
+  const age = now && `What you see is from ${fmt.clock(heardAt)} UTC. `;
+  const reading = now && now.reading !== null;
+  patch(
+    byId("notices"),
+    problem && !refused && notice("bad", now ? "The page has lost the server." : "No data yet.", `${problem.message} `, age, !SAVED && "It will catch up by itself."),
+    refused && now && notice("bad", "The server no longer takes this page's token.", age, "Open the address in its console-url file again."),
+    !problem && now.lost && notice("bad", "The server has lost the log.", `${now.lost} It will catch up by itself.`),
+    now?.damage && notice("warn", "The log is damaged, and this page ends at the damage.", now.damage),
+    reading && notice("warn", "The server is still reading the log.", "This is not the present yet."),
+  );
+  const [text, tone] =
+    SAVED ? ["Saved report"]
+    : refused ? ["No access", "warn"]
+    : problem ? ["Offline", "bad"]
+    : now.lost ? ["No log", "bad"]
+    : reading ? [`Reading ${Math.floor(100 * now.reading)}%`, "warn"]
+    : now.live && !now.damage ? ["Live", "good"]
+    : ["Recorded log"];
+  patch(byId("connection"), badge(text, tone));
+  patch(byId("cluster"), now?.cluster);
+  byId("cluster").title = now?.source ?? "";
+  if (refused && !now) showPage(tokenPage(), "token", "token");
+}
+
+function tokenPage() {
+  const body = card(
+    token ? "The server does not take this token" : "This page needs its token",
+    el("p", "Open the console's whole address once, and this browser remembers the token in it."),
+    el("p", "Rackward prints the address when it starts in a terminal, and keeps it in the file ", el("code", "console-url"), " of its directory."),
+  );
+  return { title: "No access", body };
+}
+
+addEventListener("online", () => connection.wake());
+// Another tab was opened with the token.
+addEventListener("storage", () => {
+  if (!SAVED) token = takeToken() ?? token;
+  connection.wake();
+});
