@@ -1,5 +1,6 @@
 """The lines of a file that may be compressed, or too large for memory."""
 
+import os
 import sys
 import zlib
 from collections.abc import Iterator
@@ -25,10 +26,19 @@ class LineReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._line = 0
+        self._file: BufferedReader | None = None
 
     @property
     def place(self) -> Place:
         return Place(self.path, self._line)
+
+    @property
+    def share_read(self) -> float:
+        """Of the file's bytes, while it is open. Of a pipe it is not known, and 0."""
+        file = self._file
+        if file is None or file.closed or not file.seekable():
+            return 0.0
+        return min(file.tell() / max(os.fstat(file.fileno()).st_size, 1), 1.0)
 
     def __iter__(self) -> Iterator[str]:
         self._line = filled = 0
@@ -36,6 +46,7 @@ class LineReader:
         try:
             source = sys.stdin.fileno() if piped else self.path
             with open(source, "rb", closefd=not piped) as file, _as_text(file) as text:
+                self._file = file
                 while line := text.readline(MAX_LINE + 1):
                     self._line += 1
                     if len(line) > MAX_LINE:
