@@ -12,8 +12,8 @@ const Parts = {
   state(state) {
     const tones = {
       good: ["running", "healthy", "passed", "succeeded"],
-      warn: ["stalled", "stopping", "suspended", "suspect", "draining", "proving", "inconclusive", "drain", "flaky"],
-      bad: ["degraded", "hung", "failed", "quarantined", "rejected", "fatal"],
+      warn: ["stalled", "moving", "suspended", "suspect", "draining", "proving", "inconclusive", "drain", "flaky"],
+      bad: ["degraded", "failed", "quarantined", "rejected", "fatal"],
     };
     return badge(state, Object.keys(tones).find((tone) => tones[tone].includes(state)));
   },
@@ -43,9 +43,6 @@ const Parts = {
     ]),
 
   leftOut: (count, text) => count > 0 && el("p.quiet", `${fmt.number(count)} ${text}`),
-
-  // Each item is { key, when, what }.
-  log: (items) => el("ol.log", items.map(({ key, when, what }) => el("li", { key }, el("div.when", when), el("div", what)))),
 
   // The classes of goodput, each with its share and what `amount` says of it.
   classes(classes, amount) {

@@ -2,9 +2,8 @@
 
 (() => {
   const NODE_LANES = 36; // a job that has had more nodes gets a lane for each rack
-  const STYLES = { running: "main", queued: "idle", starting: "pale", degraded: "bad", hung: "bad" };
+  const STYLES = { running: "main", queued: "idle", starting: "pale", degraded: "bad" };
   const styleOf = (state) => STYLES[state] ?? "warn";
-  const nodesIn = (stint) => stint.places.flatMap((place) => place.nodes);
   const sizeOf = (stint) => stint.places.reduce((sum, place) => sum + place.nodes.length, 0);
 
   function where(stint) {
