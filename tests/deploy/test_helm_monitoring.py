@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from rackward.runtime.config.file import read_config
 from support.kubernetes import CHART, kubernetes_lab
 
 pytestmark = pytest.mark.full
@@ -49,3 +50,12 @@ def test_the_rule_has_the_alerts_that_are_tested_and_the_labels_of_the_site(lab)
 
     assert rule["spec"] == yaml.safe_load((CHART.parents[1] / "monitoring/alerts.yaml").read_text())
     assert BOTH["prometheusRule"]["labels"].items() < rule["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize("value", [None, False, True])
+def test_metrics_name_jobs_and_nodes_only_when_asked_to(lab, tmp_path, value):
+    objects = lab.render_chart(**({} if value is None else {"namesInMetrics": value}))
+    [config] = [one for one in objects if one["metadata"]["name"] == "rackward-config"]
+    (tmp_path / "rackward.toml").write_text(config["data"]["rackward.toml"])
+
+    assert read_config(tmp_path / "rackward.toml").names_in_metrics is bool(value)

@@ -9,6 +9,7 @@ import shutil
 import socket
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -16,19 +17,24 @@ import pytest
 import yaml
 
 from rackward.analysis.measures.log_measures import Measures
+from rackward.analysis.text import plain
 from rackward.events import facts as f
 from rackward.events.commit import decode
 from rackward.events.progress import StepAt
 from rackward.runtime.log.follower import Log, until
 from rackward.runtime.service import PARTS
 from rackward.runtime.tasks import tasks
+from rackward.runtime.telemetry.named import MAX_NAME, MAX_NODES, NAMED
+from rackward.runtime.telemetry.pages import listening, parse_address
 from rackward.state.cluster import Cluster
 from rackward.state.views import job_state
 from support.collector import collecting
 from support.nats import eventually, free_ports, read_all
 from support.scenario import job_spec
+from support.troubles import ODD, measured, troubled
 
 ROOT = Path(__file__).parents[2]
+WITH_NAMES = {f"rackward_{name.replace('.', '_')}" for name in NAMED}
 
 
 @pytest.fixture(autouse=True)
@@ -70,10 +76,32 @@ def scraping(spawn, tmp_path):
     target, own = (f"127.0.0.1:{port}" for port in free_ports(2))
     job = {"job_name": "rackward", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]}
     settings = {"scrape_configs": [job], "rule_files": [str(ROOT / "deploy/monitoring/alerts.yaml")]}
+    settings["global"] = {"evaluation_interval": "500ms"}
     (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={own}"]
     spawn(*flags, "--scrape.discovery-reload-interval=100ms", program=program)
     return target, f"http://{own}"
+
+
+async def ask(session, url, cluster, query):
+    try:
+        async with session.get(
+            f"{url}/api/v1/query", params={"query": query.replace("$cluster", cluster)}
+        ) as got:
+            if got.status == 503:  # it is starting
+                return []
+            assert got.status == 200, await got.text()
+            return (await got.json())["data"]["result"]
+    except aiohttp.ClientConnectionError:
+        return []
+
+
+def dashboard_queries(named):
+    """Those that need `names_in_metrics`, or the others."""
+    panels = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())["panels"]
+    chosen = [panel for panel in panels if ("names_in_metrics" in panel.get("description", "")) == named]
+    assert chosen
+    return [target["expr"] for panel in chosen for target in panel["targets"]]
 
 
 async def submit(log, name, nodes, wait=True, **more):
@@ -135,22 +163,9 @@ async def test_one_trace_follows_a_fault_through_separate_processes(spawn, strea
 
 async def test_prometheus_scrapes_and_every_dashboard_query_returns_data(spawn, stream, config, scraping):
     address, url = scraping
-    panels = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())["panels"]
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    [group] = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yaml").read_text())["groups"]
     spawn("run", "--config", config, "--listen", address)
     async with aiohttp.ClientSession() as session, following(stream) as log:
-
-        async def series(query):
-            query = query.replace("$cluster", stream.cluster)
-            try:
-                async with session.get(f"{url}/api/v1/query", params={"query": query}) as answer:
-                    if answer.status == 503:  # it is starting
-                        return []
-                    assert answer.status == 200, await answer.text()
-                    return (await answer.json())["data"]["result"]
-            except aiohttp.ClientConnectionError:
-                return []
+        series = partial(ask, session, url, stream.cluster)
 
         async def values(query):
             return [float(each["value"][1]) for each in await series(query)]
@@ -167,14 +182,14 @@ async def test_prometheus_scrapes_and_every_dashboard_query_returns_data(spawn, 
         await until(log, lambda: log.cluster.jobs["too-late"].phase == "queued")
         await eventually(scraped)
 
-        for query in queries:
+        for query in dashboard_queries(named=False):
             assert any(map(math.isfinite, await values(query))), query
         everything = [each["metric"] for each in await series('{__name__=~"rackward_.*"}')]
         names = {labels["__name__"] for labels in everything}
+        [group] = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yaml").read_text())["groups"]
         for rule in group["rules"]:
-            assert set(re.findall(r"rackward_\w+", rule["expr"])) <= names
-        listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", _section("Metrics"), re.M)))
-        assert {f"rackward_{n}" for n in listed} == {re.sub("_(bucket|sum|count)$", "", n) for n in names}
+            assert set(re.findall(r"rackward_\w+", rule["expr"])) <= names | WITH_NAMES
+        assert _listed("Metrics") == {re.sub("_(bucket|sum|count)$", "", n) for n in names}
         private = {*log.cluster.jobs, *log.cluster.nodes}
         assert private.isdisjoint(value for labels in everything for value in labels.values())
 
@@ -190,8 +205,67 @@ async def test_prometheus_scrapes_and_every_dashboard_query_returns_data(spawn, 
         assert await values("rackward_recovery_seconds_sum") == both
 
 
-def _section(title):
-    return (ROOT / "docs/operate/telemetry.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
+def _listed(title):
+    section = (ROOT / "docs/operate/telemetry.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
+    names = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", section, re.M)))
+    return {f"rackward_{name}" for name in names}
+
+
+async def test_prometheus_names_each_trouble_in_the_dashboard_and_in_alerts(scraping):
+    """From a scenario, since some of the troubles take days."""
+    address, url = scraping
+    async with (
+        aiohttp.ClientSession() as session,
+        measured(troubled()) as page,
+        listening(parse_address(address), {"/metrics": page}),
+    ):
+        series = partial(ask, session, url, "default")
+        await eventually(lambda: series('ALERTS{alertname="RackwardJobWaiting", alertstate="firing"}'))
+        for query in dashboard_queries(named=True):
+            assert await series(query), query
+        names = {each["metric"]["__name__"] for each in await series('{__name__=~"rackward_.*"}')}
+        assert _listed("Naming jobs and nodes") == WITH_NAMES <= names
+        async with session.get(f"{url}/api/v1/alerts") as answer:
+            alerts = (await answer.json())["data"]["alerts"]
+    said = {(each["labels"]["alertname"], each["annotations"]["summary"]) for each in alerts}
+    for alert, words in {
+        "JobDegraded": 'Job "broken" (id "broken") ',
+        "JobStalled": 'Job "silent" (id "silent") ',
+        "JobShrunken": 'Job "elastic" (id "elastic") ',
+        "JobWaiting": 'Job "a \\"b\\" ',
+        "NodeQuarantined": "Node e01 of rack e ",
+        "ProvingStuck": "Node e02 of rack e ",
+    }.items():
+        [summary] = [text for name, text in said if name == f"Rackward{alert}"]
+        assert summary.startswith(words) and summary.isprintable()
+    assert sum(name == "RackwardNodeFailed" for name, _ in said) == 6
+
+
+@pytest.mark.full
+async def test_with_the_setting_a_process_names_odd_jobs_and_some_of_thousands_of_nodes(
+    spawn, stream, config, scraping
+):
+    address, url = scraping
+    config.write_text(f"names_in_metrics = true\n{config.read_text()}[backend]\nracks = 170\n")
+    spawn("run", "--config", config, "--listen", address)
+    async with aiohttp.ClientSession() as session, following(stream) as log:
+        series = partial(ask, session, url, stream.cluster)
+
+        async def has(query, label, expected):
+            return sorted(each["metric"][label] for each in await series(query)) == expected
+
+        await submit(log, ODD, 16)
+        nodes = sorted(log.cluster.nodes)
+        await log.report("test", [f.VerdictRequested(node, "fail") for node in nodes])
+        await eventually(lambda: series(f"rackward_pool_down_nodes == {len(nodes)}"))
+        await eventually(lambda: has("rackward_job_degraded", "job_id", [ODD]))
+        assert await has("rackward_job_degraded", "job_name", [plain(ODD)[:MAX_NAME]])
+        assert len(await series("rackward_node_failed")) == MAX_NODES
+        assert await series(f'rackward_pool_unnamed{{metric="node_failed"}} == {len(nodes) - MAX_NODES}')
+
+        await log.report("test", [f.VerdictRequested(node, "return") for node in nodes[:-1]])
+        await eventually(lambda: has("rackward_node_failed", "node_name", nodes[-1:]))
+        await eventually(lambda: has("rackward_job_degraded", "job_id", []))
 
 
 @pytest.mark.full

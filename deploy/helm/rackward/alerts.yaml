@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) lacks a node or a rank. `rackward explain JOB` says why.
+            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} (id {{ printf "%q" $labels.job_id }}) lacks a node or a rank. `rackward explain JOB` says why.
             {{- else }}A job in pool {{ $labels.pool }} lacks a node or a rank. `rackward status` says which, and why.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardjobdegraded
       - alert: RackwardRackIncident
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) holds its nodes and makes no step. Run `rackward explain JOB`.
+            {{ if $labels.job_id }}Job {{ printf "%q" $labels.job_name }} (id {{ printf "%q" $labels.job_id }}) holds its nodes and makes no step. Run `rackward explain JOB`.
             {{- else }}A job in pool {{ $labels.pool }} holds its nodes and makes no step. `rackward status` says which.{{ end }}
           runbook: docs/operate/runbooks.md#rackwardjobstalled
       - alert: RackwardGoodputLow
@@ -154,13 +154,13 @@ groups:
         for: 4h
         labels: {severity: info}
         annotations:
-          summary: Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) has run below its full size for hours. Run `rackward explain JOB`.
+          summary: Job {{ printf "%q" $labels.job_name }} (id {{ printf "%q" $labels.job_id }}) has run below its full size for hours. Run `rackward explain JOB`.
           runbook: docs/operate/runbooks.md#rackwardjobshrunken
       - alert: RackwardJobWaiting
         expr: max by (cluster, pool, job_id, job_name) (rackward_job_waiting_seconds) > 24 * 3600
         labels: {severity: info}
         annotations:
-          summary: Job {{ printf "%q" $labels.job_name }} ({{ $labels.job_id }}) has waited for over a day. `rackward explain JOB` says why.
+          summary: Job {{ printf "%q" $labels.job_name }} (id {{ printf "%q" $labels.job_id }}) has waited for over a day. `rackward explain JOB` says why.
           runbook: docs/operate/runbooks.md#rackwardjobwaiting
       - alert: RackwardNodeFailed
         expr: max by (cluster, pool, rack, node_name) (rackward_node_failed)

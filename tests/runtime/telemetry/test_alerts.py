@@ -22,6 +22,9 @@ def turning(good, bad):
 
 STEADY, GONE = turning(1, 1), "1x60 stale"
 POOL, CONTROLLER = {"pool": "p"}, {"controller": "health"}
+LATER = "_x61 1x300"
+JOB = POOL | {"job_id": "team/llm", "job_name": 'a "b" \\ {{ $value }} é'}
+NODE = POOL | {"rack": "r1", "node_name": "r1-n07"}
 # By alert: the labels that it gets, and each series with its further labels and its values.
 CASES = {
     "Down": ({}, [("log_sequence", {}, GONE), ("log_sequence", {"cluster": "other"}, STEADY)]),
@@ -65,6 +68,16 @@ CASES = {
             ("controller_decisions_total", {}, "0+60x360"),
         ],
     ),
+    "JobShrunken": (JOB, [("job_missing_nodes", {}, "_x61 16x100 32x200")]),
+    "JobWaiting": (JOB, [("job_waiting_seconds", {}, "72000+60x360")]),
+    "NodeFailed": (NODE, [("node_failed", {}, LATER)]),
+}
+# The alerts that name a pool by default: the metric with names, its labels, and the pool's own count.
+NAMING = {
+    "JobDegraded": ("job_degraded", JOB, "jobs", {"state": "degraded"}),
+    "JobStalled": ("job_stalled", JOB, "jobs", {"state": "stalled"}),
+    "ProvingStuck": ("node_stuck", NODE, "pool_stuck_nodes", {}),
+    "NodeQuarantined": ("node_quarantined", NODE, "pool_quarantined_nodes", {}),
 }
 
 
@@ -80,29 +93,73 @@ def promtool():
     return run
 
 
-def firing(alert, labels):
+def summary_of(rule, labels):
+    """What the template should come to."""
+    text = rule["annotations"]["summary"]
+    if choice := re.fullmatch(r"{{ if \$labels\.(\w+) }}(.*) {{- else }}(.*){{ end }}", text):
+        text = choice[2] if choice[1] in labels else choice[3]
+
+    def value(match):
+        return json.dumps(labels[match[2]], ensure_ascii=False) if match[1] else labels[match[2]]
+
+    return re.sub(r'{{ (printf "%q" )?\$labels\.(\w+) }}', value, text)
+
+
+def firing(alert, *each, at="6h"):
     rule = RULES[alert]
-    summary = re.sub(r"{{ \$labels\.(\w+) }}", lambda match: labels[match[1]], rule["annotations"]["summary"])
-    expected = {
-        "exp_labels": labels | rule["labels"],
-        "exp_annotations": rule["annotations"] | {"summary": summary},
-    }
-    return {"eval_time": "6h", "alertname": alert, "exp_alerts": [expected]}
+    expected = [
+        {
+            "exp_labels": labels | rule["labels"],
+            "exp_annotations": rule["annotations"] | {"summary": summary_of(rule, labels)},
+        }
+        for labels in each
+    ]
+    return {"eval_time": at, "alertname": alert, "exp_alerts": expected}
 
 
-def test_each_alert_is_quiet_while_all_is_well_and_fires_once_for_two_processes(promtool, tmp_path):
+def of_two_processes(metric, labels, values):
+    for instance in "ab":
+        pairs = ",".join(
+            f"{key}={json.dumps(text)}" for key, text in (labels | {"instance": instance}).items()
+        )
+        yield {"series": f"rackward_{metric}{{{pairs}}}", "values": values}
+
+
+@pytest.fixture
+def check(promtool, tmp_path):
+    def run(tests):
+        (tmp_path / "tests.yaml").write_text(
+            json.dumps({"rule_files": [str(ALERTS)], "evaluation_interval": "5m", "tests": tests})
+        )
+        promtool("check", "rules", ALERTS)
+        promtool("test", "rules", tmp_path / "tests.yaml")
+
+    return run
+
+
+def test_each_alert_is_quiet_while_all_is_well_and_fires_once_for_two_processes(check):
     assert {f"Rackward{name}" for name in CASES} == set(RULES)
     tests = [{"interval": "1m", "alert_rule_test": [firing("RackwardDown", {})]}]  # it never started
     for name, (labels, series) in CASES.items():
         alert, labels, inputs = f"Rackward{name}", {"cluster": "c"} | labels, []
         for metric, more, values in series:
-            for instance in "ab":
-                pairs = ",".join(f'{k}="{v}"' for k, v in (labels | more | {"instance": instance}).items())
-                inputs.append({"series": f"rackward_{metric}{{{pairs}}}", "values": values})
-        checks = [{"eval_time": "1h", "alertname": alert, "exp_alerts": []}, firing(alert, labels)]
+            inputs += of_two_processes(metric, labels | more, values)
+        checks = [firing(alert, at="1h"), firing(alert, labels)]
         tests.append({"interval": "1m", "input_series": inputs, "alert_rule_test": checks})
-    (tmp_path / "tests.yaml").write_text(
-        json.dumps({"rule_files": [str(ALERTS)], "evaluation_interval": "5m", "tests": tests})
-    )
-    promtool("check", "rules", ALERTS)
-    promtool("test", "rules", tmp_path / "tests.yaml")
+    check(tests)
+
+
+def test_with_names_an_alert_is_of_the_job_or_node_and_of_the_pool_only_for_those_left_out(check):
+    tests, pool = [], {"cluster": "c"} | POOL
+    for name, (metric, labels, count, more) in NAMING.items():
+        alert, labels = f"Rackward{name}", pool | labels
+        inputs = [
+            *of_two_processes(metric, labels, "1x240 stale"),
+            *of_two_processes(count, pool | more, "1x120 2x119 0x120"),
+            *of_two_processes("pool_unnamed", pool | {"metric": metric}, "0x120 1x119 0x120"),
+            *of_two_processes("pool_unnamed", pool | {"metric": "other"}, "0x360"),
+        ]
+        checks = [firing(alert, labels, at="1h"), firing(alert, labels, pool, at="3h"), firing(alert)]
+        tests.append({"interval": "1m", "input_series": inputs, "alert_rule_test": checks})
+        assert labels.get("job_id", labels.get("node_name")) in summary_of(RULES[alert], labels)
+    check(tests)
