@@ -43,7 +43,8 @@ async function fromServer(path) {
     const answer = await fetch(`api/${path}`, { headers, signal: AbortSignal.timeout(ANSWER_WITHIN_MS) });
     if (answer.status === 404) return null;
     if (answer.ok) return await answer.json();
-    throw new Unanswered(`The server answered ${answer.status}.`, answer.status);
+    const why = answer.headers.get("Content-Type")?.startsWith("text/plain") ? await answer.text() : "";
+    throw new Unanswered(`The server answered ${answer.status}. ${why.slice(0, 200)}`.trim(), answer.status);
   } catch (error) {
     throw error instanceof Unanswered ? error : new Unanswered("The server does not answer.");
   }

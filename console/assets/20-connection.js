@@ -8,9 +8,9 @@ async function connect() {
     try {
       if (!SAVED && !token) throw new Unanswered("No token.", 401);
       // After a break the server may be another, with another log.
-      await (failures || !present.fleet ? loadPresent() : followChanges());
+      if (connection.problem || !present.fleet) await loadPresent();
+      else await followChanges().then(() => (failures = 0));
       Object.assign(connection, { problem: null, heardAt: Date.now() / 1000 });
-      failures = 0;
       redrawSoon();
     } catch (error) {
       if (!(error instanceof Unanswered)) reportError(error);
@@ -19,7 +19,7 @@ async function connect() {
     }
     showConnection();
     if (SAVED) return;
-    if (failures) await pause(connection.problem.status === 401 ? null : (RETRY_MS[failures - 1] ?? RETRY_MS.at(-1)));
+    if (connection.problem) await pause(connection.problem.status === 401 ? null : (RETRY_MS[failures - 1] ?? RETRY_MS.at(-1)));
   }
 }
 
@@ -56,7 +56,7 @@ function showConnection() {
     byId("notices"),
     problem && !refused && notice("bad", now ? "The page has lost the server." : "No data yet.", `${problem.message} `, age, !SAVED && "It will catch up by itself."),
     refused && now && notice("bad", "The server no longer takes this page's token.", age, "Open the address in its console-url file again."),
-    !problem && now.lost && notice("bad", "The server has lost the log.", `${now.lost} It will catch up by itself.`),
+    !problem && now.unreachable && notice("bad", "The server has lost the log.", now.unreachable, " What you see is its last state. It will catch up by itself."),
     now?.damage && notice("warn", "The log is damaged, and this page ends at the damage.", now.damage),
     reading && notice("warn", "The server is still reading the log.", "This is not the present yet."),
   );
@@ -64,7 +64,7 @@ function showConnection() {
     SAVED ? ["Saved report"]
     : refused ? ["No access", "warn"]
     : problem ? ["Offline", "bad"]
-    : now.lost ? ["No log", "bad"]
+    : now.unreachable ? ["No log", "bad"]
     : reading ? [`Reading ${Math.floor(100 * now.reading)}%`, "warn"]
     : now.live && !now.damage ? ["Live", "good"]
     : ["Recorded log"];

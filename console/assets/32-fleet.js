@@ -1,0 +1,162 @@
+// The Fleet view, and the view of one rack.
+
+const FEW = { needs: 3, queue: 4, running: 8 };
+const MOST_PAST_JOBS = 200;
+const STATE_TONES = { stalled: "warn", degraded: "bad", hung: "bad" };
+const GRAVE_NEEDS = ["backend_silent", "breaker_tripped", "rack_incident", "job_lost", "job_hung"];
+
+view("", drawFleet, { every: 100 });
+view("rack", drawRackView, { every: 100 });
+
+async function drawFleet({ query }) {
+  const moment = await askedMoment(query);
+  const { now } = present;
+  const cells = [...moment.fleet.racks.values()].map((rack) => rack.cells).join("");
+  const { queue, running } = moment.past ? jobsThen(moment.fleet) : now;
+  const needs = total(now.attention);
+  const size = `${fmt.counted(moment.fleet.racks.size, "rack")}, ${fmt.counted(cells.length, "node")}`;
+  return {
+    title: needs && !SAVED ? `(${needs}) Fleet` : "Fleet",
+    body: [
+      el("h1.unseen", "Fleet"),
+      fleetFigures(moment, cells, queue, running),
+      el(
+        "div.fleet",
+        el("div.urgent", needsCard(moment), queueCard(queue, moment)),
+        el("div.racks", card(["Racks", el("span.quiet", size), pastBadge(moment), legend(cells)], timeControl(moment), rackMap(moment))),
+        el("div.rest", runningCard(running), poolsCard(now.pools)),
+      ),
+    ],
+  };
+}
+
+const total = (some) => some.rows.length + some.more;
+const pastBadge = ({ past, at }) => past && badge(`${fmt.duration(present.now.at - at)} ${SAVED ? "before the end" : "ago"}`, "warn");
+
+// The tape has the jobs of the past, but not their reasons or their order in the queue.
+function jobsThen(fleet) {
+  const rows = [...fleet.jobs].map(([id, job]) => ({ id, name: job.name, state: job.state, nodes: job.size }));
+  const some = (own) => ({ rows: own.slice(0, MOST_PAST_JOBS), more: Math.max(own.length - MOST_PAST_JOBS, 0) });
+  const troubleFirst = (a, b) => (a.state === "running") - (b.state === "running") || b.nodes - a.nodes;
+  return {
+    queue: some(rows.filter((job) => job.state === "queued")),
+    running: some(rows.filter((job) => job.state !== "queued").sort(troubleFirst)),
+  };
+}
+
+function fleetFigures({ past, at }, cells, queue, running) {
+  const { now } = present;
+  const counts = cellCounts(cells);
+  const sum = (kinds) => [...kinds].reduce((count, cell) => count + counts.get(cell), 0);
+  const outKinds = [...CELLS.keys()].filter((cell) => CELLS.get(cell).out && counts.get(cell)).reverse();
+  const oldest = !past && queue.rows.length && Math.min(...queue.rows.map((job) => job.submitted_at));
+  const goodput = now.goodput ?? now.unmeasured_goodput;
+  const basis = goodput === null ? "no job has run" : now.goodput === null ? "assumed: no steps were seen" : "of watched jobs, in all the log";
+  return figures([
+    ["Goodput", el("a", { href: href("trends") }, fmt.share(goodput)), basis],
+    ["Nodes in use", fmt.share(cells ? sum("Jj*%:") / cells.length : null), `${fmt.number(sum("Jj*%:"))} nodes, ${fmt.counted(total(running), "job")}`],
+    ["Queue", fmt.number(total(queue)), oldest ? `submitted up to ${fmt.duration(at - oldest)} ago` : total(queue) ? "waiting then" : "no job waits"],
+    ["Spares", fmt.number(sum("+=j:")), `${fmt.number(sum("j:"))} lent, ${fmt.number(sum("."))} other nodes idle`],
+    ["Out of service", fmt.number(sum(outKinds)), outKinds.map((cell) => `${fmt.number(counts.get(cell))} ${CELLS.get(cell).name}`).join(", ") || "all nodes are healthy"],
+    ["Incidents", el("a", { href: href("incidents") }, fmt.number(now.incidents)), `in ${fmt.duration(now.at - now.first_at)} of log`],
+  ]);
+}
+
+const unfolded = new Set();
+
+// The first few of a bounded list, with a button for the others. `whole` is the command that lists all.
+function shortList(name, some, item, whole) {
+  const open = unfolded.has(name) || some.rows.length <= FEW[name];
+  const onclick = () => (unfolded.delete(name) || unfolded.add(name), redraw());
+  return [
+    el("ul.list", { id: name }, (open ? some.rows : some.rows.slice(0, FEW[name])).map(item)),
+    open && some.more > 0 && el("p.quiet", `${fmt.number(some.more)} more are not shown. `, el("code", whole), " lists them."),
+    some.rows.length > FEW[name] &&
+      el("button.unfold", { type: "button", "aria-expanded": open, "aria-controls": name, onclick }, open ? "Show fewer" : `Show ${fmt.number(some.rows.length - FEW[name])} more`),
+  ];
+}
+
+// Sentences have their commands in backticks.
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part));
+
+function needsCard({ past }) {
+  const { attention, at } = present.now;
+  const item = (need) =>
+    el(
+      "li.need",
+      { key: need.id, class: GRAVE_NEEDS.includes(need.kind) ? "bad" : "warn" },
+      el("div.line", el("a.name", { href: need.link.startsWith("#") ? need.link : "#/" }, need.title), el("span.quiet", { title: `Since ${fmt.time(need.since)} UTC` }, fmt.duration(at - need.since))),
+      el("details", el("summary", withCode(need.todo || need.happened)), el("p", withCode([need.happened, need.affects, need.done].join(" ")))),
+      need.command && command(need.command),
+    );
+  const count = total(attention);
+  return card(
+    ["Needs a person", count > 0 && badge(fmt.number(count), "bad"), (past || SAVED) && el("span.quiet", SAVED ? "at the end of the log" : "now")],
+    count ? shortList("needs", attention, item, "rackward status") : el("p.calm", "Nothing does."),
+  );
+}
+
+function queueCard(queue, { at }) {
+  const item = (job) =>
+    el(
+      "li",
+      { key: job.id },
+      el("div.line", link("job", job.id, job.name), el("span.quiet", { title: job.size }, fmt.counted(job.nodes, "node"), job.submitted_at && ` · ${fmt.duration(at - job.submitted_at)}`)),
+      job.reason && el("p.reason", { title: job.reason }, withCode(job.reason)),
+    );
+  const count = total(queue);
+  return card(["Queue", count > 0 && badge(fmt.number(count))], count ? shortList("queue", queue, item, "rackward status") : el("p.empty", "No job waits."));
+}
+
+function runningCard(running) {
+  const item = (job) => {
+    const [light, dim] = [() => lightJob(job.id), () => lightJob(null)];
+    const about = [job.step && `step ${fmt.number(job.step)}`, fmt.counted(job.nodes, "node")].filter(Boolean).join(" · ");
+    return el(
+      "li",
+      { key: job.id, onpointerenter: light, onpointerleave: dim, onfocusin: light, onfocusout: dim },
+      el("div.line", glyph("J", hueOf(job.id)), link("job", job.id, job.name), job.state !== "running" && badge(job.state, STATE_TONES[job.state]), el("span.quiet", { title: job.racks }, about)),
+      job.state !== "running" && job.reason && el("p.reason", { title: job.reason }, withCode(job.reason)),
+    );
+  };
+  const count = total(running);
+  // The map deals the colours first, as it knows which jobs are neighbours.
+  return card(["Jobs on nodes", count > 0 && badge(fmt.number(count))], count ? shortList("running", running, item, "rackward status") : el("p.empty", "No job has nodes."));
+}
+
+function poolsCard(pools) {
+  const item = (pool) =>
+    el(
+      "li",
+      { key: pool.name },
+      el("div.line", el("b.name", fmt.plain(pool.name)), badge(pool.mode), el("span.quiet", `${fmt.counted(pool.racks, "rack")}, ${fmt.counted(pool.nodes, "node")}`)),
+      pool.note && el("p.reason", { title: pool.note }, withCode(pool.note)),
+    );
+  return pools.length > 0 && card("Pools", el("ul.list", pools.map(item)));
+}
+
+async function drawRackView({ id, query }) {
+  const moment = await askedMoment(query);
+  const { fleet } = moment;
+  const [rack, layout] = [fleet.racks.get(id), fleet.layouts.get(id)];
+  if (id === null || (!rack && !moment.past)) return missing("rack", id);
+  const title = `Rack ${fmt.plain(id)}`;
+  const about = rack && el("span.quiet.name", `${layout.hosts} · pool ${fmt.plain(layout.pool)}`);
+  const back = el("a.back", { href: href("", null, moment.query) }, "All racks");
+  const columns = [
+    { title: "Incident", cell: (row) => link("incident", row.id, row.headline), wide: true },
+    { title: "Began (UTC)", cell: (row) => fmt.time(row.began_at), value: (row) => row.began_at },
+    { title: "Jobs hit", cell: (row) => row.fates.join(", "), wide: true },
+    { title: "GPU-hours lost", cell: (row) => fmt.number(row.lost_gpu_hours), value: (row) => row.lost_gpu_hours, number: true },
+  ];
+  const incidents = clock.incidents.filter((incident) => incident.rack === id);
+  const order = { sort: "Began (UTC)", descending: true, key: (row) => row.id };
+  return {
+    title,
+    body: [
+      heading(title, rack?.note && badge(rack.note, rack.note === "incident" ? "bad" : "warn"), about, pastBadge(moment), back),
+      card(null, timeControl(moment, id), el("div.columns.one-rack", drawRack(fleet, id), rack && rackTable(fleet, id))),
+      incidents.length > 0 && card("Incidents", table("rack incidents", columns, incidents, order)),
+    ],
+  };
+}
