@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rackward.analysis.text import time_if_any
 from rackward.analysis.trust import quarantined_until
@@ -133,20 +134,26 @@ class Historian:
 
     def finish(self, cluster: Cluster, now: float) -> Histories:
         """Of the nodes that were named, or else of those that have had a fault or a test."""
-        for name in list(self._out):
-            self._end_outage(name, now, back=False)
         eventful = (name for name, own in self._histories.items() if own.faults or own.tests)
         nodes = [cluster.nodes[name] for name in self._names or eventful if name in cluster.nodes]
         nodes.sort(key=lambda node: (-risk(node, now), node.name))
-        for node in nodes:
-            own = self._histories[node.name]
-            own.rack, own.reason, own.risk = node.rack, node.reason, round(risk(node, now), 4)
-            own.health = health_of(cluster, node) if node.rack else "unknown"
-            own.quarantined_until = time_if_any(quarantined_until(cluster, node))
-            own.signals = sorted(self._signals[node.name].values(), key=lambda signal: signal.at)
-        histories = {node.name: self._histories[node.name] for node in nodes}
+        histories = {node.name: self.history_of(cluster, node, now) for node in nodes}
         return Histories(
             cluster.seq, time_if_any(self._since), time_if_any(now if cluster.seq else None), histories
+        )
+
+    def history_of(self, cluster: Cluster, node: Node, now: float) -> NodeHistory:
+        """Good until the next entry, since it shares its lists with the historian."""
+        own, out = self._histories.get(node.name) or NodeHistory(), self._out.get(node.name, [])
+        return replace(
+            own,
+            rack=node.rack,
+            health=health_of(cluster, node) if node.rack else "unknown",
+            reason=node.reason,
+            risk=round(risk(node, now), 4),
+            quarantined_until=time_if_any(quarantined_until(cluster, node)),
+            out_seconds=own.out_seconds + _time_out(out, now),
+            signals=sorted(self._signals.get(node.name, {}).values(), key=lambda signal: signal.at),
         )
 
     def _wanted(self, names: Iterable[str]) -> Iterable[str]:
@@ -215,18 +222,25 @@ class Historian:
             # It may be excused later, as more nodes fail.
             record.counts, record.excuse = not fault.shared, _EXCUSES[fault.shared]
         if node.health == "healthy" and node.name in self._out:
-            self._end_outage(node.name, now, back=True)
+            self._end_outage(node.name, now)
         was_quarantined = bool(own.quarantines) and own.quarantines[-1].ended_at is None
         if node.quarantined and not was_quarantined:
             own.quarantines.append(QuarantineRecord(format_time(now), node.reason))
         elif was_quarantined and node.health not in _OUT:  # a new fault does not end it
             own.quarantines[-1].ended_at = format_time(now)
 
-    def _end_outage(self, name: str, now: float, back: bool) -> None:
+    def _end_outage(self, name: str, now: float) -> None:
         faults = self._out.pop(name)
-        for since, fault in faults:
-            fault.back_at, fault.out_seconds = format_time(now) if back else None, round(now - since, 6)
-        self._histories[name].out_seconds += faults[0][1].out_seconds
+        for _, fault in faults:
+            fault.back_at = format_time(now)
+        self._histories[name].out_seconds += _time_out(faults, now)
+
+
+def _time_out(faults: list[tuple[float, FaultRecord]], now: float) -> float:
+    """Brings the faults of one outage up to `now`, and says how long it has lasted."""
+    for since, fault in faults:
+        fault.out_seconds = round(now - since, 6)
+    return faults[0][1].out_seconds if faults else 0.0
 
 
 def _is_spared(cluster: Cluster, node: Node, now: float) -> bool:

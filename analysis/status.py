@@ -4,7 +4,7 @@ It depends on the ledger alone, never on a clock or on the order of an index, so
 snapshot give the same bytes.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
@@ -164,7 +164,11 @@ def status_of(cluster: Cluster) -> Status:
     ledger, waiting, jobs = cluster.ledger, Waiting(cluster), jobs_by_name(cluster)
     keys = {job.id: name for name, job in jobs.items()}
     racks = [cluster.racks[name] for name in sorted(cluster.racks)]
-    nodes = {name: node for rack in racks for name, node in _nodes(cluster, rack, keys, fenced).items()}
+
+    def key(job: str) -> str | None:
+        return keys.get(job) or job_name(job) or None
+
+    nodes = {name: node for rack in racks for name, node in nodes_in(cluster, rack, key, fenced).items()}
     queued = sorted(
         (job for job in jobs.values() if job_state(job) == "queued"), key=lambda job: job.place_in_queue
     )
@@ -207,12 +211,10 @@ def jobs_by_name(cluster: Cluster) -> dict[str, Job]:
     return dict(sorted(chosen.items(), key=lambda item: item[1].order))
 
 
-def _nodes(
-    cluster: Cluster, rack: Rack, keys: dict[str, str], fenced: Collection[str]
+def nodes_in(
+    cluster: Cluster, rack: Rack, key: Callable[[str], str | None], fenced: Collection[str]
 ) -> dict[str, NodeStatus]:
-    def key(job: str) -> str | None:
-        return keys.get(job) or job_name(job) or None
-
+    """`key` gives what to call the job of an id, and None for no id."""
     pool = cluster.pools[rack.pool]
     held = dict.fromkeys(held_nodes(cluster, pool, rack.name), pool.hold.job) if pool.hold else {}
     kept = kept_spares(cluster, rack.name)

@@ -1,20 +1,21 @@
 """The documents that the page reads, live and saved. `library.py` says which path gives which.
 
 Times are epoch seconds, a moment is a commit's `seq`, and a job is referred to by its id unless a field says
-otherwise. Text is safe to show through `textContent`: invisible characters are escaped. Ids and the names of
-nodes and racks are as the log has them, since they are keys. Every field is present, but in a `Frame`.
-The records taken over from `node history --json` keep its ISO 8601 times.
+otherwise. Text is safe to show through `textContent`: invisible characters are escaped. Every field is
+present, but in a `Frame`. The records taken over from `node history --json` keep its ISO 8601 times.
 """
 
 from typing import Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from rackward.analysis.attention import Item
 from rackward.analysis.incidents.incident import Kind
 from rackward.analysis.measures.log_measures import Spread
 from rackward.analysis.node_history import NodeHistory
 from rackward.state.views import JobState
 
+RepairKind = Literal["swap", "move", "shrink", "grow", "requeue", "restart", "placement"]
 _Row = TypeVar("_Row")
 
 
@@ -78,7 +79,7 @@ class Frame(Struct, omit_defaults=True, gc=False):
     at: float
     layouts: dict[str, Layout | None] = {}  # by rack
     racks: dict[str, RackView | None] = {}
-    jobs: dict[str, JobView | None] = {}  # null once it has ended
+    jobs: dict[str, JobView | None] = {}  # null once it has ended and left its nodes
 
 
 class Mark(Struct, frozen=True):
@@ -98,29 +99,13 @@ class Chunk(Struct):
     """`tape/N`. For the moment SEQ, apply `start` to nothing, and then each of `frames` up to SEQ."""
 
     number: int
-    start: Frame  # everything, as it is after the commit `start.seq`
-    frames: list[Frame]  # a commit that changes nothing on the map has none
+    start: Raw  # a `Frame` with everything, as it is after the commit `start.seq`
+    frames: list[Raw]  # of `Frame`s. A commit that changes nothing on the map has none.
     seq: int  # it is complete up to here. For the newest chunk, go on with `changes?after=` this.
     closed: bool  # it will never change
 
 
 # `now`
-
-
-class Need(Struct):
-    """Something that needs a person, in the words of a notification. See analysis/attention.py."""
-
-    kind: str
-    id: str
-    since: float
-    subject: str
-    title: str
-    happened: str
-    affects: str
-    done: str
-    todo: str
-    command: str
-    link: str  # a fragment, such as #/node/r01n03
 
 
 class JobRow(Struct):
@@ -158,7 +143,7 @@ class Now(Struct):
     goodput: float | None  # of the watched jobs, as `rackward goodput` has it
     unmeasured_goodput: float | None  # of the others, by assumption
     incidents: int  # how many the log has
-    attention: Some[Need]  # the gravest first
+    attention: Some[Item]  # what needs a person, in the words of a notification; the gravest first
     queue: Some[JobRow]  # in order
     running: Some[JobRow]  # all that are on nodes: those in trouble first, and then the largest
     pools: list[PoolRow]
@@ -169,7 +154,7 @@ class Changes(Struct):
     """`changes?after=SEQ`. Ask next after `now.seq`."""
 
     afresh: bool  # SEQ is too far back, or ahead of the log: load `tape/{now.chunk}` instead
-    frames: list[Frame]
+    frames: list[Raw]  # of `Frame`s
     now: Now
 
 
@@ -216,7 +201,7 @@ class Moments(Struct):
 
 
 class Repair(Struct):
-    kind: Literal["swap", "move", "shrink", "grow", "requeue", "restart", "placement"]
+    kind: RepairKind
     job: str
     seq: int
     at: float

@@ -1,6 +1,7 @@
 """Where jobs' slices ran, and how long jobs took by how well they were placed."""
 
 from collections import Counter, defaultdict
+from copy import deepcopy
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -43,7 +44,7 @@ class Placements:
     """Goes by where the backend saw each job, so it also judges what Slurm or Kubernetes placed."""
 
     def __init__(self) -> None:
-        self.slices: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by size, by racks up to 3
+        self._slices: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.run_times: dict[Placed, Sample] = {kind: Sample() for kind in get_args(Placed)}
         self.stretches: dict[Placed, Sample] = {kind: Sample() for kind in get_args(Placed)}
         self._runs: dict[str, _Run] = {}
@@ -61,19 +62,23 @@ class Placements:
                     for split in splits_seen(cluster, job):
                         run.widest[split.rank] = max(run.widest.get(split.rank, 0), len(split.racks))
 
-    def finish(self) -> None:
-        while self._runs:
-            self._count_slices(self._runs.popitem()[1])
+    def slices_so_far(self) -> dict[int, Counter[int]]:
+        """By size, how many have lain in 1, 2 and 3 or more racks. Those that still run count too."""
+        slices = deepcopy(self._slices)
+        for run in self._runs.values():
+            _count_slices(slices, run)
+        return slices
 
     def _end(self, job: Job, run: _Run, now: float) -> None:
-        self._count_slices(run)
+        _count_slices(self._slices, run)
         if job.outcome == "finished":
             placed: Placed = "unsliced" if not run.roles else "split" if run.widest else "whole"
             self.run_times[placed].add(now - run.since)
             if duration := duration_of(job.spec):
                 self.stretches[placed].add((now - run.since) / duration)
 
-    def _count_slices(self, run: _Run) -> None:
-        for ranks in slices_of(run.roles, len(run.seen)):
-            if (size := role_at(run.roles, ranks.start)[1].slice) > 1:
-                self.slices[size][min(run.widest.get(ranks.start, 1), 3)] += 1
+
+def _count_slices(slices: defaultdict[int, Counter[int]], run: _Run) -> None:
+    for ranks in slices_of(run.roles, len(run.seen)):
+        if (size := role_at(run.roles, ranks.start)[1].slice) > 1:
+            slices[size][min(run.widest.get(ranks.start, 1), 3)] += 1

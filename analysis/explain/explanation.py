@@ -85,10 +85,9 @@ class Explainer:
             if isinstance(event, f.JobSubmitted) and self._name in (event.job, event.spec.name):
                 live = {job: story for job, story in self._jobs.items() if not story.ended_seq}
                 self._jobs = self._jobs if event.job in self._jobs else live | {event.job: _Story()}
-            for story in self._stories(cluster, event) if _belongs_in_history(event) else ():
+            for story in self._stories(cluster, event) if belongs_in_history(event) else ():
                 cause = event.cause if isinstance(event, d.BaseDecision) else ""
-                lost = event.alternatives if isinstance(event, d.Choice) else ()
-                others = [sentence_for(each, host_name(cluster)) for each in lost]
+                others = alternatives_to(cluster, event)
                 ref, text = f"{entry.seq}.{index}", sentence_of(entry, index, cluster)
                 story.add(Link(ref, format_time(entry.at), type_name(event), text, cause, others))
         fold(cluster, entry)
@@ -97,7 +96,7 @@ class Explainer:
             if job is not None and name in cluster.changes.jobs:
                 before, story.state = story.state, job_state(job)
                 story.ended_seq = story.ended_seq or (entry.seq if job.phase == "ended" else 0)
-                if text := _change(cluster, entry, job, before):
+                if text := untold_change(cluster, entry, job, before):
                     story.add(Link(str(entry.seq), format_time(entry.at), story.state, text, "", []))
 
     def _stories(self, cluster: Cluster, event: Event) -> list[_Story]:
@@ -136,7 +135,12 @@ class Explainer:
         return Explanation(*head, **asdict(current), history=links, earlier=earlier, history_after=horizon)
 
 
-def _change(cluster: Cluster, entry: Entry, job: Job, before: str) -> str:
+def alternatives_to(cluster: Cluster, event: Event) -> list[str]:
+    lost = event.alternatives if isinstance(event, d.Choice) else ()
+    return [sentence_for(each, host_name(cluster)) for each in lost]
+
+
+def untold_change(cluster: Cluster, entry: Entry, job: Job, before: str) -> str:
     """A change of the job's state that came from routine reports, which its history leaves out."""
     if (state := job_state(job)) == before:
         return ""
@@ -151,5 +155,5 @@ def _change(cluster: Cluster, entry: Entry, job: Job, before: str) -> str:
     return f"{called(job.id)} is {state}: {Waiting(cluster).reason(job)}" if untold else ""
 
 
-def _belongs_in_history(event: Event) -> bool:
+def belongs_in_history(event: Event) -> bool:
     return not is_routine(event) or isinstance(event, f.JobSubmitted | f.Request | f.JobExited)

@@ -55,6 +55,7 @@ class Goodput:
     ) -> None:
         """`start` is the state before the first entry. Of the `wanted` jobs that end, `kept` are listed."""
         self.on_interruption: Callable[[str, Interruption], None] = lambda job, interruption: None
+        self.on_end: Callable[[JobGoodput], None] = lambda figures: None
         self._wanted = wanted
         self._live: dict[str, _Tracked] = {}
         self._ending: deque[tuple[float, str]] = deque()
@@ -84,6 +85,10 @@ class Goodput:
     def accounts(self) -> Iterator[JobAccount]:
         """Of the jobs that are not in `ended_totals` yet."""
         return (each.account for each in self._live.values())
+
+    def figures(self, job: str, now: float) -> JobGoodput | None:
+        """Of a job that has started, and that `on_end` has not been given yet."""
+        return self._live[job].account.figures(now) if job in self._live else None
 
     def jobs(self, now: float) -> list[JobGoodput]:
         """In the order of their first starts."""
@@ -117,6 +122,7 @@ class Goodput:
             self.on_interruption(account.job.id, interruption)
         figures = account.figures(now)
         _count(self.ended_totals, figures)
+        self.on_end(figures)
         if self._wanted(figures.id):
             self._ended.append(figures)
 

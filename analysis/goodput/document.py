@@ -80,7 +80,7 @@ def _rounded(seconds: Mapping[Class, float]) -> dict[str, float]:
     return {name: max(round(seconds.get(name, 0.0), 6), 0.0) for name in CLASSES}
 
 
-def _share(seconds: Mapping[Class, float]) -> float | None:
+def share_of(seconds: Mapping[Class, float]) -> float | None:
     share = goodput_of(seconds)
     return None if share is None else max(round(share, 6), 0.0)
 
@@ -94,7 +94,7 @@ def _job(job: JobGoodput, rate: FaultRate) -> JobDocument:
         account=job.account,
         started_at=format_time(job.started_at),
         ended_at=None if job.ended_at is None else format_time(job.ended_at),
-        goodput=_share(job.seconds),
+        goodput=share_of(job.seconds),
         measured=job.measured,
         seconds=_rounded(job.seconds),
         assumed_seconds=_rounded(job.assumed),
@@ -109,8 +109,8 @@ def _job(job: JobGoodput, rate: FaultRate) -> JobDocument:
 def _group(total: Total) -> GroupDocument:
     return GroupDocument(
         jobs=total.jobs,
-        goodput=_share(total.measured),
+        goodput=share_of(total.measured),
         node_seconds=_rounded(total.measured),
-        unmeasured_goodput=_share(total.unmeasured),
+        unmeasured_goodput=share_of(total.unmeasured),
         unmeasured_node_seconds=_rounded(total.unmeasured),
     )

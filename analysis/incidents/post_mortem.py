@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rackward.analysis.incidents.incident import Hit, Incident
 from rackward.analysis.text import called, counted, host_list, plain
 from rackward.events.groups import grouped
 from rackward.events.jobs import job_name
 from rackward.events.times import format_time, rough_duration
+from rackward.state.cluster import Cluster
 
 METHOD = (
     "A job whose steps are watched loses the time that it has its nodes between its last step and its next, "
@@ -57,6 +58,11 @@ class Tariff:
         return f"{total}, with {' and '.join(said)}" if said else total
 
 
+def gpus_per_node(cluster: Cluster) -> int:
+    """By the policy of the pool with the most nodes."""
+    return cluster.pools[max(sorted(cluster.pools), key=cluster.size.__getitem__)].policy.gpus_per_node
+
+
 def _time(at: float | None) -> str | None:
     return None if at is None else format_time(at)
 
@@ -75,6 +81,10 @@ def fates(hits: Sequence[Hit]) -> list[str]:
     """`llm (swapped, down for 30 s)`, once for each job."""
     jobs = grouped((hit.job, _fate(hit)) for hit in hits)
     return [f"{called(job)} ({'; then '.join(own)})" for job, own in jobs.items()]
+
+
+def part_of(incident: Incident, hit: Hit) -> Literal["gave way", "hung", "lost a node"]:
+    return "gave way" if hit.role == "stopped" else "hung" if incident.hang else "lost a node"
 
 
 def _fate(hit: Hit) -> str:
@@ -183,7 +193,7 @@ def markdown(incident: Incident, tariff: Tariff) -> Iterator[str]:
     if incident.jobs:
         yield from ("", "## Jobs", "", "| Job | Nodes | Part | Outcome | Down | Lost |", "|" + " --- |" * 6)
     for each in incident.jobs:
-        part = "gave way" if each.role == "stopped" else "hung" if incident.hang else "lost a node"
+        part = part_of(incident, each)
         down, lost = rough_duration(each.down_seconds), tariff.loss([each])
         yield f"| {_inert(job_name(each.job))} | {each.nodes} | {part} | {each.outcome} | {down} | {lost} |"
     yield from ("", "## Timeline", "", "| Time | After | Sequence | Event |", "|" + " --- |" * 4)

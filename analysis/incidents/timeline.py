@@ -424,11 +424,15 @@ class Incidents:
                 self._outages.pop(name).until = entry.at
 
     def finish(self, cluster: Cluster, end: float) -> list[Incident]:
-        """Oldest first. What is still going on counts up to `end`."""
-        seq, _ = self.sure_after()
+        """Oldest first. What is still going on counts up to `end`. The fold may go on after this."""
+        seq = self.sure_after()[0] if self._start[0] else 0
         self._measure(end)
         groups = by_incident(self._cases).items()
         return [summarise(cluster, first, cases, end) for first, cases in groups if seq_of(first.id) > seq]
+
+    def count(self) -> int:
+        """How many `finish` would give of a whole log, at a small part of its cost."""
+        return len(by_incident(self._cases))
 
     def _measure(self, end: float) -> None:
         unfinished = grouped(self.goodput.open_interruptions(end))

@@ -92,10 +92,14 @@ class Measures:
         self.pass_time(cluster, end)
         live = [job for job in cluster.jobs.values() if job.phase != "ended" and self.counts(job)]
         self.turnaround += sum(job.full_size * (end - job.submitted_at) for job in live)
+        self.waits = self.waits_until(end)
+        self.recovery = spread(self._recovered, [end - since for since in self._broken.values()])
+
+    def waits_until(self, end: float) -> dict[int, Spread]:
+        """By slice. The fold may go on after this."""
         left = grouped((size, end - since) for size, since in self._waiting.values())
         sizes = sorted({*self._waited, *left})
-        self.waits = {size: spread(self._waited[size], left.get(size, ())) for size in sizes}
-        self.recovery = spread(self._recovered, [end - since for since in self._broken.values()])
+        return {size: spread(self._waited.get(size, ()), left.get(size, ())) for size in sizes}
 
     def take_waits(self) -> list[tuple[int, float]]:
         """Each with its job's slice."""

@@ -6,6 +6,20 @@ from itertools import groupby
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from rackward.analysis.cells import (
+    FOREIGN,
+    HELD,
+    PROVING,
+    SHARED,
+    SHARED_SPARE,
+    SPARE,
+    STANDBY,
+    UNUSABLE,
+    cell_of,
+    is_lent,
+    is_shared,
+    rack_notes,
+)
 from rackward.analysis.status import NodeStatus, RackStatus, Status, status_of
 from rackward.analysis.text import counted, host_list, plain, to_the_second
 from rackward.cli.render.screen import paint, say
@@ -13,21 +27,16 @@ from rackward.cli.render.status_tables import host_tables, job_tables, pool_line
 from rackward.events.reasons import job_called
 from rackward.state.cluster import Cluster
 
-# ASCII, and each its own character, so that colour only repeats what they say.
-_IDLE, _SPARE, _STANDBY, _HELD, _FOREIGN, _UNUSABLE = ".", "+", "=", "#", "*", "-"
-_PROVING = "^"
-_OUT = {"failed": "!", "draining": "~", "suspect": "?", "unknown": "?", "proving": _PROVING}
-_SHARED, _SHARED_SPARE = "%", ":"
 _LEGEND = "A job  a lent spare  + spare  = standby  . idle  # held  ! failed  ~ draining  ? suspect/unknown"
 _COLOURS = {
-    _SHARED_SPARE: "green",
-    _SPARE: "green",
-    _STANDBY: "green",
-    _HELD: "magenta",
+    SHARED_SPARE: "green",
+    SPARE: "green",
+    STANDBY: "green",
+    HELD: "magenta",
     "!": "red",
     "~": "yellow",
     "?": "yellow",
-    _PROVING: "yellow",
+    PROVING: "yellow",
 }
 _JOB_COLOURS = ("blue", "cyan", "bright_blue", "bright_cyan")
 
@@ -74,7 +83,7 @@ def fleet_summary(status: Status) -> str:
     counts.update(Counter(node.health for node in nodes if node.health != "healthy").items())
     states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     spares = counted(sum(node.kept for node in nodes), "spare")
-    lent = sum(map(_is_lent, nodes))
+    lent = sum(map(is_lent, nodes))
     if not nodes:
         return "No racks yet"
     fleet = f"{counted(len(status.racks), 'rack')}, {counted(len(nodes), 'node')}"
@@ -136,37 +145,29 @@ def rack_rows(status: Status, everything: bool, only: Sequence[str] | None = Non
     hosted = {name for name, job in status.jobs.items() if job.kind == "hosted"}
     for name in sorted(racks, key=lambda name: status.racks[name].pool):
         nodes = racks[name]
-        jobs = [node.job for node in nodes.values() if node.job and not _is_shared(node)]
+        jobs = [node.job for node in nodes.values() if node.job and not is_shared(node)]
         here = _letters([job for job in jobs if job not in foreign], letters)
-        here |= {job: _FOREIGN for job in jobs if job in foreign}
-        cells = "".join(_cell(node, here) for node in nodes.values())
+        here |= {job: FOREIGN for job in jobs if job in foreign}
+        cells = "".join(cell_of(node, here.get(node.job or "", "")) for node in nodes.values())
         rows.append(RackRow(name, cells, *_caption(status.racks[name], nodes, here, hosted, everything)))
     return rows
 
 
 def legend(status: Status) -> str:
     foreign = {name for name, job in status.jobs.items() if job.kind == "foreign"}
-    has_foreign = any(node.job in foreign and not _is_shared(node) for node in status.nodes.values())
+    has_foreign = any(node.job in foreign and not is_shared(node) for node in status.nodes.values())
     has_unusable = any(node.job is None and node.unusable for node in status.nodes.values())
-    shared = f"  {_SHARED} shared  {_SHARED_SPARE} shared lent spare" * any(
-        map(_is_shared, status.nodes.values())
+    shared = f"  {SHARED} shared  {SHARED_SPARE} shared lent spare" * any(
+        map(is_shared, status.nodes.values())
     )
-    proving = f"  {_PROVING} proving" * any(node.health == "proving" for node in status.nodes.values())
+    proving = f"  {PROVING} proving" * any(node.health == "proving" for node in status.nodes.values())
     return (
         _LEGEND
         + proving
         + shared
-        + f"  {_FOREIGN} foreign" * has_foreign
-        + f"  {_UNUSABLE} unusable" * has_unusable
+        + f"  {FOREIGN} foreign" * has_foreign
+        + f"  {UNUSABLE} unusable" * has_unusable
     )
-
-
-def _is_lent(node: NodeStatus) -> bool:
-    return node.lent and node.kept
-
-
-def _is_shared(node: NodeStatus) -> bool:
-    return node.job in node.shared_by
 
 
 def _letters(jobs: list[str], letters: dict[str, str]) -> dict[str, str]:
@@ -180,20 +181,6 @@ def _letters(jobs: list[str], letters: dict[str, str]) -> dict[str, str]:
     return {job: here[job] for job in jobs}
 
 
-def _cell(node: NodeStatus, letters: dict[str, str]) -> str:
-    if node.health in _OUT:
-        return _OUT[node.health]
-    if node.job is None and node.unusable:
-        return _UNUSABLE
-    if node.job is None:
-        return _HELD if node.held_for else _SPARE if node.kept else _IDLE
-    if _is_shared(node):
-        return _SHARED_SPARE if _is_lent(node) else _SHARED
-    if _is_lent(node):
-        return letters[node.job].lower()
-    return _STANDBY if node.kept and not node.held_for else letters[node.job]
-
-
 def painted(cells: str) -> str:
     def colour(cell: str) -> str | None:
         if cell.isupper():
@@ -203,12 +190,6 @@ def painted(cells: str) -> str:
     return "".join(paint("".join(run), colour(cell), bold=cell == "!") for cell, run in groupby(cells))
 
 
-def _window(rack: RackStatus) -> str:
-    if rack.window is None:
-        return ""
-    return "in maintenance" if rack.window.open else f"maintenance from {rack.window.opens_at[:19]}Z"
-
-
 def _caption(
     rack: RackStatus,
     nodes: dict[str, NodeStatus],
@@ -216,16 +197,16 @@ def _caption(
     hosted: set[str],
     everything: bool,
 ) -> tuple[str, str]:
-    lent = {node.job for node in nodes.values() if _is_lent(node)}
+    lent = {node.job for node in nodes.values() if is_lent(node)}
     jobs = [
         f"{letter.lower() if job in lent else letter} {job_called(job)}"
         + (" (hosted)" if job in hosted else "")
         for job, letter in letters.items()
     ]
     jobs += (
-        f"{_SHARED_SPARE if _is_lent(node) else _SHARED} {'+'.join(map(job_called, node.shared_by))}"
+        f"{SHARED_SPARE if is_lent(node) else SHARED} {'+'.join(map(job_called, node.shared_by))}"
         for node in nodes.values()
-        if _is_shared(node)
+        if is_shared(node)
     )
     if len(jobs) > _JOBS_A_RACK and not everything:
         jobs[_JOBS_A_RACK - 1 :] = [f"{len(jobs) - _JOBS_A_RACK + 1} more"]
@@ -239,9 +220,6 @@ def _caption(
     parts = (
         *(f"{host_list(names, _NODES_WIDTH)} {health}" for health, names in out.items()),
         *(f"{count} held for {job_called(job)}" for job, count in held.items()),
-        _window(rack),
-        "incident" if rack.incident else "",
-        rack.test_stuck and "its test is stuck",
-        rack.refusal and f"its fence is refused: {rack.refusal}",
+        *rack_notes(rack.window, rack.incident, rack.test_stuck, rack.refusal),
     )
     return ", ".join(jobs), "; ".join(filter(None, parts))
