@@ -20,7 +20,7 @@ from rackward.operations.feedback import DISPLAY, Display
 _SECTIONS = {
     "Start": "up run watchdog agent launch",
     "Change": "submit cancel node rack pause resume release policy restore",
-    "Look": "status hosts tail export explain incidents goodput replay report progress "
+    "Look": "status console hosts tail export explain incidents goodput replay report progress "
     "topology health doctor",
     "Plan": "simulate advise capacity",
 }

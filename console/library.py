@@ -32,6 +32,7 @@ class Library:
         self._source, self._live = source, live
         self.damage = damage  # why the log ends early
         self.reading: float | None = None  # how much of the log has been read, until all has
+        self.unreachable = ""  # why the log is out of reach
         self._incidents: tuple[int, float, Tariff, IncidentViews] | None = None
 
     def get(self, path: str, now: float) -> bytes | None:
@@ -121,6 +122,7 @@ class Library:
             queue=queue,
             running=running,
             pools=pool_rows(cluster),
+            unreachable=self.unreachable,
         )
 
     def _names(self, now: float) -> Names:

@@ -1,7 +1,7 @@
 """Write the log as one HTML page.
 
-It has a rack map with a time slider, the incidents, and plots, and loads nothing from outside. The page of a
-damaged export covers its sound part, and never replaces an existing file.
+It is the console with its data inside, and makes no request. The page of a damaged export covers its sound
+part, and never replaces an existing file.
 """
 
 from pathlib import Path
@@ -11,13 +11,14 @@ from typer import Option
 
 from rackward.analysis.text import plain
 from rackward.cli.options import LogFile, ServerFlags
-from rackward.console.old_report import render
+from rackward.console.library import Library
+from rackward.console.saved import save
 from rackward.console.survey import Survey
 from rackward.files.lines import STANDARD_STREAM
 from rackward.files.output import destination, refuse_damaged_overwrite, refuse_overwrite
-from rackward.operations.feedback import note
+from rackward.operations.feedback import note, progress
 from rackward.operations.log.reader import read_log
-from rackward.operations.log.source import open_log
+from rackward.operations.log.source import log_name, open_log
 
 
 async def report(
@@ -32,10 +33,14 @@ async def report(
         survey = Survey()
         async with open_log(log, server) as source:
             state, damage = await read_log(source, survey.apply)
-        survey.finish(state, state.time if log or damage else max(state.time, source.now))
         refuse_damaged_overwrite(out, damage)
-        name = "live log" if log is None else "standard input" if log == STANDARD_STREAM else log.name
-        file.write(render(survey, state, name, plain(str(damage or ""))).encode())
+        library = Library(survey, state, plain(log_name(log)), damage=plain(str(damage or "")))
+        end = state.time if log or damage else max(state.time, source.now)
+        with progress("Writing the page", None, "documents") as shown:
+            saved = save(library, end, shown.reached)
+        file.write(saved.html)
+    if saved.left_out:
+        note(saved.left_out)
     if out != STANDARD_STREAM:
         note(f"Wrote {out}.")
     if damage:

@@ -2,7 +2,8 @@
 
 The fleet is emulated, with four racks, unless a flag, the config or the log says otherwise. Started again on
 its data folder, it continues: pass the same --jobs and --faults to play on from where they stopped. The
-server's URL is new at each start, and is written to nats-url in that folder.
+server's URL is new at each start, and is written to nats-url in that folder. It serves the console
+on loopback, and writes that address to console-url.
 
 Without --data-dir, the demo has a folder of its own, and erases its log at each start.
 """
@@ -10,6 +11,7 @@ Without --data-dir, the demo has a folder of its own, and erases its log at each
 import asyncio
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -27,9 +29,10 @@ from rackward.files.jobs import read_jobs
 from rackward.operations.feedback import note
 from rackward.operations.lifetime import Stop, run_until_stopped
 from rackward.operations.server import demo_data_dir, local_url
+from rackward.operations.serving.console_access import Access
 from rackward.operations.serving.embedded import Playback, running
 from rackward.operations.serving.setup import Setup, read_setup
-from rackward.runtime.config.folders import URL_FILE, default_data_dir
+from rackward.runtime.config.folders import CONSOLE_FILE, URL_FILE, default_data_dir
 from rackward.runtime.log.follower import Log
 from rackward.runtime.loops.script import SOURCE, is_done, play
 from rackward.runtime.tasks import tasks
@@ -95,17 +98,21 @@ def up(
 
 
 async def _serve(setup: Setup, plan: Playback, stop: Stop, listen: Address | None) -> None:
-    async with running(setup, plan, listen) as (log, script, url):
+    async with running(setup, plan, listen) as (log, script, url, console):
         note(narration.ready(log, setup.config.kind, plan.data_dir / URL_FILE))
+        if console:
+            note(narration.console(console, plan.data_dir / CONSOLE_FILE, sys.stderr))
         found = local_url() == url and not os.environ.get("NATS_URL")
         flag = "" if found else f" --data-dir {shlex.quote(str(plan.data_dir))}"
         flag += f" --cluster {plan.cluster}" if plan.cluster else ""
-        await _play(log, script, plan, flag, stop)
+        await _play(log, script, plan, flag, stop, console)
     if plan.exit_when_done and not stop.signalled:
         announce(log, *narration.summary(log.cluster))
 
 
-async def _play(log: Log, script: Script, plan: Playback, flag: str, stop: Stop) -> None:
+async def _play(
+    log: Log, script: Script, plan: Playback, flag: str, stop: Stop, console: Access | None
+) -> None:
     """`flag` is what another command needs to find this `up`."""
 
     async def finish(pacing: asyncio.Task[None] | None) -> None:
@@ -118,7 +125,8 @@ async def _play(log: Log, script: Script, plan: Playback, flag: str, stop: Stop)
                 pacing.cancel()
             if so_far := played(log.cluster, script.name):
                 await log.report(SOURCE, [Played(so_far.steps, so_far.origin).memo(script.name)], PLAYER)
-            narration.close_demo(log, None if plan.exit_when_done else flag)
+            where = narration.console(console, plan.data_dir / CONSOLE_FILE, sys.stdout) if console else ""
+            narration.close_demo(log, None if plan.exit_when_done else flag, where)
         if plan.exit_when_done:
             stop.ask()
         elif not plan.demo:

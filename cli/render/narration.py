@@ -5,14 +5,16 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from typing import TextIO
 
 from rackward.adapters.emulated.script import Script
 from rackward.analysis.pools import modes_of
 from rackward.analysis.story import tell
-from rackward.analysis.text import called, counted, listed
+from rackward.analysis.text import called, counted, listed, plain
 from rackward.cli.render.rack_map import print_status
 from rackward.cli.render.screen import say
 from rackward.operations.feedback import progress
+from rackward.operations.serving.console_access import Access
 from rackward.runtime.log.follower import Log
 from rackward.runtime.loops.script import jobs_left, steps_played
 from rackward.state.cluster import Cluster
@@ -38,6 +40,13 @@ def ready(log: Log, kind: str, url_file: Path) -> str:
         f"Cluster {log.stream.cluster} is ready: {fleet}, {kind} backend, {modes_of(cluster)}. "
         f"Its URL is in {url_file}."
     )
+
+
+def console(access: Access, url_file: Path | None, output: TextIO) -> str:
+    """The address holds the token, and what is not a terminal may be a log that others read."""
+    if output.isatty():
+        return f"The console is at {access.url}"
+    return plain(f"The console's address is in {url_file}.")
 
 
 async def show_progress(log: Log, script: Script) -> None:
@@ -82,14 +91,19 @@ def open_demo(log: Log, speed: float) -> None:
     log.listen(narrate)
 
 
-def close_demo(log: Log, flag: str | None) -> None:
-    """`flag` is what commands need to find the demo, or None if it is about to stop."""
+def close_demo(log: Log, flag: str | None, where: str) -> None:
+    """`flag` is what commands need to find the demo, or None if it is about to stop.
+
+    `where` leads to the console.
+    """
     print()
     print_status(log.cluster, log.now())
     if flag is not None:
         print("\nThe demo keeps running until Ctrl-C. In a second terminal, try:\n")
         for command in _TO_TRY:
             print(f"  {_program()} {command}{flag}")
+        if where:
+            print(f"\n{where}")
     print(flush=True)
 
 

@@ -14,6 +14,7 @@ from rackward.events.message import Message
 from rackward.events.subjects import decision_subject, is_decision
 from rackward.events.times import format_time, parse_time
 from rackward.files.export import UNCHECKED, ExportReader
+from rackward.files.lines import STANDARD_STREAM
 from rackward.operations.feedback import Progress
 from rackward.operations.server import Server, Target
 
@@ -42,6 +43,10 @@ class FileSource:
             raise InputError(
                 f"{self._reader.place.path} has no events: give a file that `rackward export` wrote."
             )
+
+    @property
+    def share_read(self) -> float:
+        return self._reader.lines.share_read
 
     @property
     def caveat(self) -> str:
@@ -97,6 +102,10 @@ class StreamSource:
 
 
 LogSource = FileSource | StreamSource
+
+
+def log_name(path: Path | None) -> str:
+    return "live log" if path is None else "standard input" if path == STANDARD_STREAM else path.name
 
 
 @asynccontextmanager

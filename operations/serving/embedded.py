@@ -16,6 +16,8 @@ from rackward.files.jobs import JobsFile
 from rackward.files.topology import Topology
 from rackward.operations.feedback import note
 from rackward.operations.mode_changes import unknown_racks
+from rackward.operations.serving.console_access import Access
+from rackward.operations.serving.console_child import console_access, keep_console
 from rackward.operations.serving.process import fleet_of, loaded, served
 from rackward.operations.serving.setup import Setup
 from rackward.runtime.embedded.server import embedded_server, has_store, publish_url
@@ -24,6 +26,7 @@ from rackward.runtime.loops.script import carry_over
 from rackward.runtime.loops.source_reports import describe
 from rackward.runtime.nats.options import NatsOptions
 from rackward.runtime.service import PARTS
+from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.pages import Address
 from rackward.runtime.telemetry.session import monitored
 from rackward.state.cluster import Cluster
@@ -49,8 +52,8 @@ class Playback:
 @asynccontextmanager
 async def running(
     setup: Setup, plan: Playback, listen: Address | None
-) -> AsyncIterator[tuple[Log, Script, str]]:
-    """Once the cluster is ready, gives its log, what is left to play, and the server's URL."""
+) -> AsyncIterator[tuple[Log, Script, str, Access | None]]:
+    """Once the cluster is ready, gives its log, what is left to play, the server's URL and the console's."""
     # Faults are checked against the fleet. Where an earlier log may have a say in that, they must wait.
     script = None
     if plan.fresh or not has_store(plan.data_dir):
@@ -59,6 +62,7 @@ async def running(
     async with (
         monitored(listen) as telemetry,
         embedded_server(plan.data_dir, fresh=plan.fresh) as url,
+        console_access(plan.data_dir) as console,
         loaded(NatsOptions(url=url), plan.cluster or name, telemetry.tracing) as log,
         telemetry.measuring(log, PARTS, setup.config.names_in_metrics),
     ):
@@ -75,7 +79,10 @@ async def running(
                     f"This log has played {played:,} of the files' {len(script):,} submissions and verdicts, "
                     f"so only the rest play. To play them all, {_ELSEWHERE}."
                 )
-            yield log, script, url
+            async with tasks() as start:
+                if console:
+                    start(keep_console(console, plan.data_dir, log.stream.cluster))
+                yield log, script, url, console
         if any(pool.writes for pool in log.cluster.pools.values()):
             await _lift_lapsing(setup)
 

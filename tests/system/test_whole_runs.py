@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.cli import wait_for
+from support.console import Console
 from support.nats import eventually
 from support.shared import shared_data
 
@@ -27,7 +29,7 @@ def test_the_demo_shows_every_step(output):
 
 @pytest.mark.full
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_outside_the_checkout(output, tmp_path, source):
+def test_the_demo_and_the_console_run_when_installed_outside_the_checkout(spawn, output, tmp_path, source):
     if not (ROOT / ".git").exists() or shutil.which("git") is None:
         pytest.skip("it installs from the git repository, and this is not one")
     clone, venv = tmp_path / "clone", tmp_path / "venv"
@@ -42,6 +44,14 @@ def test_the_demo_runs_when_installed_outside_the_checkout(output, tmp_path, sou
     )
     shutil.rmtree(clone)
     check_demo(output("up", "--demo", "--speed", 1000, "--exit-when-done", program=venv / "bin/rackward"))
+
+    spawn("up", "--data-dir", tmp_path / "cluster", program=venv / "bin/rackward")
+    wait_for((tmp_path / "cluster/nats-url").exists)
+    console = Console((tmp_path / "cluster/console-url").read_text())
+    assert console.settled()["pools"][0]["racks"] == 4
+    served = console.ask("/")[1].decode()
+    for asset in (ROOT / "console/assets").iterdir():
+        assert asset.read_text().splitlines()[0] in served, asset
 
 
 @pytest.mark.full
