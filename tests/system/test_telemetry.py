@@ -265,6 +265,7 @@ async def test_with_the_setting_a_process_names_odd_jobs_and_some_of_thousands_o
 
         await log.report("test", [f.VerdictRequested(node, "return") for node in nodes[:-1]])
         await eventually(lambda: has("rackward_node_failed", "node_name", nodes[-1:]))
+        await log.report("test", [f.CancelRequested(ODD)])
         await eventually(lambda: has("rackward_job_degraded", "job_id", []))
 
 
