@@ -94,7 +94,7 @@ function showPage({ title, body }, place, kind) {
 // For news from the server. A page that nobody sees is drawn when it is seen again.
 function redrawSoon() {
   drawn.stale = true;
-  if (drawn.timer || drawn.pending || document.hidden) return;
+  if (!present.now || drawn.timer || drawn.pending || document.hidden) return;
   const every = VIEWS.get(route().kind)?.every ?? 1000;
   drawn.timer = setTimeout(redraw, drawn.at + every - performance.now());
 }

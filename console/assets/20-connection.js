@@ -69,7 +69,7 @@ function showConnection() {
     : now.live && !now.damage ? ["Live", "good"]
     : ["Recorded log"];
   patch(byId("connection"), badge(text, tone));
-  patch(byId("cluster"), now?.cluster);
+  patch(byId("cluster"), now && `on ${now.cluster}`);
   byId("cluster").title = now?.source ?? "";
   if (refused && !now) showPage(tokenPage(), "token", "token");
 }

@@ -1,7 +1,7 @@
 // The rack map. Each rack is a link, which is drawn again only when it changes.
 
 // The more racks, the smaller each: up to how many racks, the least width in px, and a label's letters a node.
-const TILE_SIZES = [[6, 236, 6.2], [30, 156, 4.2], [72, 104, 0], [160, 70, 0], [600, 56, 0], [Infinity, 40, 0]];
+const TILE_SIZES = [[6, 236, 6.4], [16, 196, 5], [42, 136, 3.6], [80, 100, 0], [160, 70, 0], [600, 56, 0], [Infinity, 40, 0]];
 const map = { tiles: new Map(), fleet: null, names: [], entry: null, lit: [] };
 
 function rackMap({ fleet, query }) {
@@ -36,7 +36,7 @@ function rackTile(fleet, name, across, letters, query) {
     const counts = [...cellCounts(rack.cells)].filter(([, count]) => count);
     const words = counts.map(([cell, count]) => `${count} ${cell === "J" ? "in jobs" : CELLS.get(cell).name}`);
     tile.from = from;
-    tile.className = `tile ${rack.cells.includes("!") || rack.note === "incident" ? "bad" : rack.note ? "warn" : ""}`;
+    tile.className = `tile ${rack.note === "incident" ? "bad" : rack.note ? "warn" : ""}`;
     tile.setAttribute("aria-label", `Rack ${fmt.plain(name)}: ${[rack.note, ...words].filter(Boolean).join(", ")}`);
     const title = el("div", el("b", el("bdi", fmt.plain(name))), rack.note && el("em", rack.note));
     patch(tile, title, rackPicture(fleet, name, across, letters));
