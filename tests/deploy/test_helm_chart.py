@@ -15,6 +15,7 @@ import yaml
 from rackward.runtime.config.file import read_config
 from rackward.runtime.config.keys import ValidationTable
 from support.cli import wait_for
+from support.console import Console
 from support.controllers import add_queue, controllers, kueue_workload, queued
 from support.kube_api import path
 from support.kube_kinds import holds, url
@@ -48,6 +49,7 @@ EVERYTHING = {
     },
     "gateInjection": {"enabled": True},
     "watchdog": {"ungate": True},
+    "console": {"enabled": True, "hosts": ["ops.example.org"], "natsSecret": "viewer", "tokenSecret": "own"},
     "backend": {"rack_label": "example.org/rack", "signals": {"Hot=True": "drain"}},
     "policy": {"spares": 1, "breaker": 0.5, "hold_after": "20m", "max_stops_per_hour": 1_000_000},
     "pools": {"trial": {"racks": ["r002"], "mode": "observe"}},
@@ -274,8 +276,11 @@ def mounted(objects, kind, name, root):
     return pod["containers"][0]
 
 
-def test_the_bundled_server_takes_only_tls_and_its_own_tokens(started, cli, start_server, monkeypatch):
-    objects = started.render_chart(agent={"enabled": True})
+@pytest.mark.parametrize("console", [False, True])
+def test_the_bundled_server_takes_only_tls_and_its_own_tokens(
+    started, cli, start_server, monkeypatch, console
+):
+    objects = started.render_chart(agent={"enabled": True}, console={"enabled": console})
     container = mounted(objects, "StatefulSet", "rackward-nats", cli.home / "server")
     for name, value in variables(container, "1e5Token").items():
         monkeypatch.setenv(name, value)
@@ -306,6 +311,35 @@ def test_the_bundled_server_takes_only_tls_and_its_own_tokens(started, cli, star
         kernel = cli.write("kern.log", "[1.0] NVRM: Xid (PCI:0008:01:00): 79, pid=7, name=python, gone\n")
         with cli.started("agent", *agents, "--node=r001-n01", "--reader=none", "--kernel-log", kernel):
             wait_for(lambda: "r001-n01 has failed" in cli.run("tail", "--no-follow", *own).stdout)
+        if console:
+            viewers = client("Deployment", "rackward-console")
+            assert "permission" in cli.error("pause", *viewers)
+            check_console(cli, named(objects, "Deployment", "rackward-console"), viewers)
+
+
+def check_console(cli, deployment, flags):
+    container, (port,) = deployment["spec"]["template"]["spec"]["containers"][0], free_ports(1)
+    token = cli.env["RACKWARD_CONSOLE_TOKEN"] = variables(container, "sixteen-or-more")[
+        "RACKWARD_CONSOLE_TOKEN"
+    ]
+    arguments = [f"127.0.0.1:{port}" if each == ":8080" else each for each in container["args"][:-2]]
+    with cli.started(*arguments, *flags) as running:
+        running.wait_for_output("The console is at ")
+        page = Console(f"http://127.0.0.1:{port}/?token={token}")
+        assert page.settled()["incidents"] == 1 and token not in running.stdout + running.stderr
+        assert page.ask("/api/now", Host="rackward-console.rackward.svc:8080")[0].status == 200
+        assert page.ask(container["readinessProbe"]["httpGet"]["path"], Authorization="")[0].status == 200
+
+
+def test_the_console_is_off_by_default_and_uses_the_secrets_that_are_named(started):
+    assert "console" not in json.dumps(started.render_chart())
+    objects = started.render_chart(**EVERYTHING)
+    pod = named(objects, "Deployment", "rackward-console")["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert container["env"][0]["valueFrom"]["secretKeyRef"] == {"name": "own", "key": "token"}
+    assert re.findall(r'"secretName": "([^"]+)"', json.dumps(pod)) == ["viewer"]
+    assert "--allow-host=ops.example.org" in container["args"] and not pod["automountServiceAccountToken"]
+    assert not [one for one in objects if one["kind"] == "Secret"]
 
 
 def test_an_upgrade_keeps_the_tokens_and_the_certificate_and_only_a_new_one_restarts_the_server(lab):

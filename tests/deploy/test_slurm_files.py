@@ -84,7 +84,7 @@ def test_systemd_accepts_the_units(tmp_path):
         )
     units = sorted(tmp_path.iterdir())
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True, timeout=60)
-    assert len(units) == 2 and done.returncode == 0 and "rackward" not in done.stdout + done.stderr, done
+    assert len(units) == 3 and done.returncode == 0 and "rackward" not in done.stdout + done.stderr, done
 
 
 def test_the_job_script_saves_on_its_signal_and_comes_back_by_itself_while_its_dependents_wait():

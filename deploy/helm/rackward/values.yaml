@@ -71,7 +71,8 @@ nats:
     tlsKey: ""
   bundled:
     image: nats:2.11-alpine
-    # A Secret of yours with the key `token`, and `agent-token` for agents. If it is empty, the chart makes one.
+    # A Secret of yours with the key `token`, `agent-token` for agents, and `viewer-token` for the console.
+    # If it is empty, the chart makes one.
     tokenSecret: ""
     # A Secret of yours with the keys `tls.crt`, `tls.key` and `ca.crt`. If it is empty, the chart makes one.
     tlsSecret: ""
@@ -118,6 +119,18 @@ agent:
 
 # Metrics and alerts name the jobs and nodes in trouble. /metrics has no sign-in, so any pod that reaches it can read them.
 namesInMetrics: false
+# The console, in a pod of its own behind a Service. It only reads the log. See docs/operate/console.md.
+console:
+  enabled: false
+  # A Secret of yours with the key `token`. If it is empty, the chart makes one.
+  tokenSecret: ""
+  # The host names of your Ingress or proxy. The Service's own names and localhost need no entry.
+  hosts: []
+  # With nats.secret, a Secret with the keys of nats.keys, for a user that may only read. Else it uses Rackward's.
+  natsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+
 # For the Prometheus Operator. Give each the labels that your Prometheus selects, such as {release: prometheus}.
 podMonitor:
   enabled: false

@@ -39,6 +39,19 @@ tls_ca: ca.crt
       key: agent-token
 {{- end }}
 
+{{- define "rackward.viewerTokenVariable" -}}
+- name: NATS_VIEWER_TOKEN
+  valueFrom:
+    secretKeyRef:
+      name: {{ include "rackward.tokenSecret" . }}
+      key: viewer-token
+{{- end }}
+
+{{/* `--reuse-values` may leave the whole table out. */}}
+{{- define "rackward.hasConsole" -}}
+{{- if (.Values.console).enabled }}yes{{ end }}
+{{- end }}
+
 {{/* What every pod's spec has. */}}
 {{- define "rackward.pod" -}}
 enableServiceLinks: false
@@ -62,7 +75,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* A container that runs one command with the config. It takes `root`, `name`, `args` and `nats`. */}}
+{{/* A container that runs one command with the config. It takes `root`, `name`, `args`, `nats`, `viewer` and `env`. */}}
 {{- define "rackward.container" -}}
 {{- $values := .root.Values -}}
 name: {{ .name }}
@@ -71,13 +84,19 @@ imagePullPolicy: {{ $values.image.pullPolicy }}
 args: {{ concat .args (list "--config" "/etc/rackward/rackward.toml") | toJson }}
 {{ include "rackward.confined" . }}
 resources: {{ .resources | default $values.resources | toJson }}
-{{- if and .nats (include "rackward.bundlesNats" .root) }}
+{{- if or .env (and .nats (or (include "rackward.bundlesNats" .root) $values.nats.keys.url)) }}
 env:
+{{- end }}
+{{- with .env }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- if and .viewer (include "rackward.bundlesNats" .root) }}
+  {{- include "rackward.viewerTokenVariable" .root | nindent 2 }}
+  - name: NATS_URL
+    value: nats://viewer:$(NATS_VIEWER_TOKEN)@{{ include "rackward.name" .root }}-nats:4222
+{{- else if and .nats (include "rackward.bundlesNats" .root) }}
   {{- include "rackward.tokenVariable" .root | nindent 2 }}
   - name: NATS_URL
     value: nats://rackward:$(NATS_TOKEN)@{{ include "rackward.name" .root }}-nats:4222
 {{- else if and .nats $values.nats.keys.url }}
-env:
   - name: NATS_URL
     valueFrom:
       secretKeyRef: {name: {{ quote $values.nats.secret }}, key: {{ quote $values.nats.keys.url }}}

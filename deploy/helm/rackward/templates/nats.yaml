@@ -10,7 +10,7 @@ metadata:
   labels: {{- include "rackward.labels" . | nindent 4 }}
 data:
   {{- $kept := lookup "v1" "Secret" .Release.Namespace $name }}
-  {{- range $key := list "token" "agent-token" }}
+  {{- range $key := list "token" "agent-token" "viewer-token" }}
   {{ $key }}: {{ $kept | dig "data" $key (randAlphaNum 40 | b64enc) | quote }}
   {{- end }}
 ---
@@ -56,15 +56,40 @@ data:
       store_dir: "/data"
       sync_interval: always
     }
-    # deploy/nats/accounts.conf says why agents have an account of their own, and why there is one export.
+    # deploy/nats/accounts.conf says why each role has an account of its own, and why there is one export.
     accounts {
       CONTROLLERS {
         jetstream: enabled
         users: [{ user: "rackward", password: $QUOTED_TOKEN }]
-        {{- if .Values.agent.enabled }}
+        {{- if include "rackward.hasConsole" . }}
+        exports: [{
+          service: ">"
+          accounts: [VIEWERS{{ if .Values.agent.enabled }}, AGENTS{{ end }}]
+          response_type: stream
+          response_threshold: "30s"
+        }]
+        {{- else if .Values.agent.enabled }}
         exports: [{ service: "rackward.>", accounts: [AGENTS] }]
         {{- end }}
       }
+      {{- if include "rackward.hasConsole" . }}
+      {{- $reads := list "$JS.API.STREAM.NAMES" }}
+      {{- range list "STREAM.INFO.%s" "STREAM.MSG.GET.%s" "CONSUMER.CREATE.%s.*" "CONSUMER.MSG.NEXT.%s.*" "CONSUMER.DELETE.%s.*" }}
+      {{- $reads = append $reads (printf (print "$JS.API." .) (print "rackward-" $.Values.cluster)) }}
+      {{- end }}
+      VIEWERS {
+        users: [{
+          user: "viewer"
+          password: $QUOTED_VIEWER_TOKEN
+          permissions { publish: {{ toJson $reads }}, subscribe: ["_INBOX.>"] }
+        }]
+        imports: [
+          {{- range append $reads "$JS.API.INFO" }}
+          { service: { account: CONTROLLERS, subject: {{ quote . }} } }
+          {{- end }}
+        ]
+      }
+      {{- end }}
       {{- if .Values.agent.enabled }}
       AGENTS {
         users: [{
@@ -138,6 +163,10 @@ spec:
             {{- if .Values.agent.enabled }}
             {{- include "rackward.agentTokenVariable" . | nindent 12 }}
             - {name: QUOTED_AGENT_TOKEN, value: '"$(NATS_AGENT_TOKEN)"'}
+            {{- end }}
+            {{- if include "rackward.hasConsole" . }}
+            {{- include "rackward.viewerTokenVariable" . | nindent 12 }}
+            - {name: QUOTED_VIEWER_TOKEN, value: '"$(NATS_VIEWER_TOKEN)"'}
             {{- end }}
           ports:
             - {name: nats, containerPort: 4222}
