@@ -5,8 +5,9 @@ text, as they are: whoever shows an item must escape it.
 """
 
 import shlex
-from collections.abc import Iterator
-from typing import Literal, get_args
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Literal, NamedTuple, get_args
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -66,26 +67,52 @@ class Item(Struct, frozen=True, kw_only=True):
     link: str  # a fragment of the console's address
 
 
-def attention(cluster: Cluster, now: float, changes: Changes | None = None) -> list[Item]:
-    """The gravest kind first, and then the newest. With `changes`, of the jobs and nodes only those."""
-    every = changes is None or changes.everything
-    jobs = cluster.jobs if changes is None or every else changes.jobs & cluster.jobs.keys()
-    nodes = cluster.nodes if changes is None or every else changes.nodes
-    items = [*_of_backend(cluster, now)]
+class Finding(NamedTuple):
+    """An item without its words, which cost far more than finding it. Good until the next fold."""
+
+    id: str
+    item: Callable[[], Item]
+
+
+def attention(cluster: Cluster, now: float) -> list[Item]:
+    """The gravest kind first, and then the newest."""
+    items = (finding.item() for finding in findings(cluster, now))
+    return sorted(items, key=lambda item: (KINDS.index(item.kind), -item.since, item.id))
+
+
+def findings(cluster: Cluster, now: float, changes: Changes | None = None) -> Iterator[Finding]:
+    """With `changes`, only of the racks, jobs and nodes that those have touched."""
+    racks: Iterable[str] = cluster.incidents
+    jobs: Iterable[str] = cluster.jobs
+    nodes: Iterable[str] = cluster.nodes
+    if changes is not None and not changes.everything:
+        racks, nodes = changes.racks & cluster.incidents, changes.nodes
+        jobs = (job for job in changes.jobs if job in cluster.jobs)
+    yield from map(_told, _of_backend(cluster, now))
     for pool in cluster.pools.values():
-        items += _of_pool(cluster, pool)
-    items += (_incident(cluster, cluster.racks[name]) for name in cluster.incidents)
+        yield from map(_told, _of_pool(cluster, pool))
+    for rack in map(cluster.racks.__getitem__, racks):
+        yield Finding(_id("rack_incident", rack.name, rack.incident), partial(_incident, cluster, rack))
     waiting = Waiting(cluster)
     for job in map(cluster.jobs.__getitem__, jobs):
         if type(job.state) is Ended:
-            if job.state.outcome == "failed":
-                items += _of_failed_job(cluster, job, job.state, now)
-        elif job.phase == "placed" or job.observed.nodes or job.at_front:
-            items += _of_live_job(cluster, job, waiting, now)
+            if job.state.outcome == "failed" and _is_lost(cluster, job, job.state, now):
+                yield Finding(_id("job_lost", job.id), partial(_loss, cluster, job, job.state))
+            continue
+        if job.training.stall or job.training.hang:
+            yield from map(_told, _of_hangs(cluster, job, now))
+        since = _short_since(job)
+        if since is not None and now >= since + DEGRADED_AFTER and not runs_on(cluster, job):
+            tell = partial(_degradation, cluster, job, since, waiting)
+            yield Finding(_id("job_degraded", job.id, since), tell)
     for node in map(cluster.nodes.__getitem__, nodes):
-        if node.health != "healthy" and node.rack:
-            items += _of_node(cluster, node, now)
-    return sorted(items, key=lambda item: (KINDS.index(item.kind), -item.since, item.id))
+        if node.health != "healthy" and node.rack and (kind := _trouble_of(cluster, node, now)):
+            since = max(node.out_since, node.failed_at or 0.0) if kind == "test_failed" else node.out_since
+            yield Finding(_id(kind, node.name, since), partial(_node_item, cluster, node, kind, since))
+
+
+def _told(item: Item) -> Finding:
+    return Finding(item.id, lambda: item)
 
 
 def _id(kind: Kind, *parts: str | float) -> str:
@@ -224,17 +251,21 @@ def _job_item(job: Job, kind: Kind, since: float, *, title: str, happened: str, 
     )
 
 
-def _of_failed_job(cluster: Cluster, job: Job, ended: Ended, now: float) -> Iterator[Item]:
+def _is_lost(cluster: Cluster, job: Job, ended: Ended, now: float) -> bool:
     """One that fails by itself is its owner's business."""
     code = job.why.code if job.why else ""
     if not (ended.faulty or code in ("hangs_on", "launcher_silent")) or now >= ended.at + LOSS_SHOWN_FOR:
-        return
-    if any(cluster.jobs[other].submitted_at > ended.at for other in cluster.names.get(job.name, ())):
-        return
+        return False
+    return all(cluster.jobs[other].submitted_at <= ended.at for other in cluster.names.get(job.name, ()))
+
+
+def _loss(cluster: Cluster, job: Job, ended: Ended) -> Item:
+    code = job.why.code if job.why else ""
     pool, happened, todo = cluster.pool_of(job), job.reason, "Have its owner submit it again."
     if ended.faulty:
         why = cluster.nodes[ended.faulty[0]].reason
-        happened = f"it ended as failed, with the fault of {host_list(ended.faulty)}{why and f' ({why})'}"
+        fault = f"the fault of {host_list(ended.faulty)}{why and f' ({why})'}"
+        happened = f"it ended as failed at {to_the_second(ended.at)}, with {fault}"
     if code == "hangs_on":
         done = f"Rackward restarted it {hangs.MAX_RESTARTS} times, and then ended it."
         todo = "Have its owner read the evidence of its hangs, and submit it again."
@@ -244,7 +275,7 @@ def _of_failed_job(cluster: Cluster, job: Job, ended: Ended, now: float) -> Iter
         done = _instead(cluster, pool, advice)
     else:
         done = full_stop(f"Rackward did not restart it: {_why_not_restarted(cluster, job)}")
-    yield _job_item(job, "job_lost", ended.at, title="is lost", happened=happened, done=done, todo=todo)
+    return _job_item(job, "job_lost", ended.at, title="is lost", happened=happened, done=done, todo=todo)
 
 
 def _why_not_restarted(cluster: Cluster, job: Job) -> str:
@@ -257,7 +288,7 @@ def _why_not_restarted(cluster: Cluster, job: Job) -> str:
     return why_not_acting(cluster, cluster.pool_of(job)) or "it could not be repaired in time"
 
 
-def _of_live_job(cluster: Cluster, job: Job, waiting: Waiting, now: float) -> Iterator[Item]:
+def _of_hangs(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
     hang = job.training.hang
     if job.training.stall is not None:
         yield from _of_stall(cluster, job, now)
@@ -270,9 +301,9 @@ def _of_live_job(cluster: Cluster, job: Job, waiting: Waiting, now: float) -> It
         todo = "Have its owner read the evidence, in case the cause is in the job itself."
         told = hang_told(hang)
         yield _job_item(job, "job_hung", hang.at, title="has hung", happened=told, done=done, todo=todo)
-    since = _short_since(job)
-    if since is None or now < since + DEGRADED_AFTER or runs_on(cluster, job):
-        return
+
+
+def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting) -> Item:
     pool, why = cluster.pool_of(job), waiting.reason(job)
     if job.phase == "queued":
         done = "Rackward has put it first in line."
@@ -282,7 +313,7 @@ def _of_live_job(cluster: Cluster, job: Job, waiting: Waiting, now: float) -> It
         done = "Rackward leaves it as it is."
     else:
         done = "Rackward repairs it as soon as it can."
-    yield _job_item(
+    return _job_item(
         job,
         "job_degraded",
         since,
@@ -324,11 +355,8 @@ def _of_stall(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
     )
 
 
-def _of_node(cluster: Cluster, node: Node, now: float) -> Iterator[Item]:
-    pool, kind = cluster.pool_at(node), _trouble_of(cluster, node, now)
-    if kind is None:
-        return
-    command = _command("node history", node.name)
+def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float) -> Item:
+    pool = cluster.pool_at(node)
     if kind == "node_quarantined":
         until = quarantined_until(cluster, node)
         title, lasts = "is kept out", f"until {to_the_second(until)}" if until else "until it is returned"
@@ -346,8 +374,7 @@ def _of_node(cluster: Cluster, node: Node, now: float) -> Iterator[Item]:
     keeps = f"keep it out of service {lasts}"
     remedy = " Its remedy has not brought it back." if node.remedied and not node.remedy else ""
     more = what_keeps_out(cluster, node) if node.health == "proving" else ""
-    since = max(node.out_since, node.failed_at or 0.0) if kind == "test_failed" else node.out_since
-    yield Item(
+    return Item(
         kind=kind,
         id=_id(kind, node.name, since),
         since=since,
@@ -357,7 +384,7 @@ def _of_node(cluster: Cluster, node: Node, now: float) -> Iterator[Item]:
         affects=f"Rack {node.rack} has one node less for jobs and spares.",
         done=f"Rackward will {keeps}.{remedy}" if pool.writes else _instead(cluster, pool, f"would {keeps}"),
         todo=todo,
-        command=command,
+        command=_command("node history", node.name),
         link=_link("node", node.name),
     )
 

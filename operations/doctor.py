@@ -16,6 +16,7 @@ from rackward.events.groups import grouped
 from rackward.events.settings import Settings
 from rackward.files.hostlist import is_plain_host
 from rackward.operations.feedback import progress
+from rackward.operations.notifications import notify_checks
 from rackward.operations.server import Server
 from rackward.operations.validation_checks import stuck_test_checks, validation_checks
 from rackward.runtime.config.display import differences
@@ -36,7 +37,8 @@ from rackward.state.views import host_name
 BACKEND_SECONDS = 60.0
 
 
-async def examine(server: Server) -> list[Check]:
+async def examine(server: Server, trial: bool = False) -> list[Check]:
+    """With `trial`, each endpoint for notifications is sent a message."""
     path = server.config
     try:
         config = None if path is None else read_config(path)
@@ -55,7 +57,7 @@ async def examine(server: Server) -> list[Check]:
         checks += await _source_checks(config, cluster)
         checks += _remedy_checks(config, cluster)
         checks += await validation_checks(config, cluster)
-    return checks
+    return checks + await notify_checks(config, trial)
 
 
 def _failure(name: str, error: RackwardError, remedy: str) -> Check:

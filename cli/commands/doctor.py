@@ -1,10 +1,11 @@
 """Check the set-up, and say how to fix each problem.
 
-It checks the config, NATS, the log and the pools. With --config it also checks the backend, the sources and
-the remedy. It writes nothing.
+It checks the config, NATS, the log and the pools. With --config it also checks the backend, the sources, the
+remedy and the URLs for notifications. It writes nothing, and sends nothing without --notify.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import typer
 
@@ -17,8 +18,14 @@ from rackward.operations.doctor import examine
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-async def doctor(server: ServerFlags, as_json: Json = False) -> None:
-    checks = await examine(server)
+async def doctor(
+    server: ServerFlags,
+    notify: Annotated[
+        bool, typer.Option("--notify", help="Send a trial to each endpoint of the config.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    checks = await examine(server, notify)
     passed = all(check.result != "failed" for check in checks)
     if as_json:
         say_json({"ok": passed, "checks": checks})

@@ -91,6 +91,7 @@ async def served(
     config, opener = setup.config, setup.opener(fleet)
     async with (
         guarded(log, settings),
+        setup.notifier.running(log, alone=alone),
         serving(
             log,
             settings,

@@ -1,7 +1,7 @@
 """What a process was told to run, set against what the log has already."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rackward.adapters.base.protocol import Backend, Runtime
@@ -14,10 +14,12 @@ from rackward.events.settings import Settings
 from rackward.files.topology import Topology, emulated_topology, read_topology
 from rackward.operations.feedback import note
 from rackward.operations.mode_changes import pending_settings
+from rackward.operations.notifications import notifier_of
 from rackward.runtime.config.display import differences
 from rackward.runtime.config.file import Config, default_config, read_config
 from rackward.runtime.config.keys import lacking_command
 from rackward.runtime.config.settings import apply_sets, read_sets
+from rackward.runtime.notify.notifier import Notifier
 from rackward.state.cluster import Cluster
 
 _SHOWN_DIFFERENCES = 3
@@ -32,6 +34,7 @@ class Setup:
     # The emulated fleet, from the flags or else the config.
     racks: int | None
     topology: Topology | None
+    notifier: Notifier = field(default_factory=Notifier)
 
     def settings(self, cluster: Cluster, notes: list[str] | None = None) -> Settings:
         """The log's settings, or for an empty log the config's, with --set on top."""
@@ -122,7 +125,7 @@ def read_setup(
         racks, source = config.options.racks, config.options.topology
     fleet = None if source is None else read_topology(source)
     note(*config.notes, *(fleet.notes if fleet else ()))
-    return Setup(config, path, sets or [], racks, fleet)
+    return Setup(config, path, sets or [], racks, fleet, notifier_of(config, path))
 
 
 def _logged_fleet(cluster: Cluster) -> Topology:

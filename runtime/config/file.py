@@ -15,6 +15,7 @@ from rackward.files.messages import did_you_mean
 from rackward.files.toml import read_toml
 from rackward.runtime.config.clouds import CloudSetup
 from rackward.runtime.config.keys import RemedyTable, TopLevel, ValidationTable
+from rackward.runtime.config.notify import NotifyTable, console_address, read_notify
 from rackward.runtime.config.settings import HOMES, read_settings
 from rackward.runtime.config.table import Table
 from rackward.runtime.nats.options import NatsOptions
@@ -31,6 +32,7 @@ TABLES = (
     "sources",
     "remedy",
     "validation",
+    "notify",
 )
 
 _SOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
@@ -57,6 +59,8 @@ class Config:
     remedy: RemedyTable | None = None
     validation: ValidationTable | None = None
     names_in_metrics: bool = False
+    notify: tuple[NotifyTable, ...] = ()
+    console_url: str = ""
     notes: list[str] = field(default_factory=list, compare=False)  # what was adjusted, to show to the user
 
     @property
@@ -102,6 +106,8 @@ def parse_config(top: Table, default_mode: Mode | None = None) -> Config:
         sources=_sources(top.tables("sources"), kind),
         validation=validation,
         names_in_metrics=keys.names_in_metrics,
+        notify=read_notify(top),
+        console_url=console_address(top, keys.console_url),
         notes=notes,
     )
     if "remedy" not in top.values:

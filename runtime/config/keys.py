@@ -23,6 +23,9 @@ class TopLevel(Struct, frozen=True, kw_only=True):
     names_in_metrics: Annotated[
         bool, about("Metrics name the jobs and nodes in trouble, to anyone who can reach `/metrics`.")
     ] = False
+    console_url: Annotated[
+        str, about("Where people reach the console, for links in notifications. `up` has its own by default.")
+    ] = ""
 
 
 class PoolTable(Struct, frozen=True, kw_only=True):

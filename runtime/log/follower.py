@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, aclosing
 
 import msgspec
@@ -40,6 +40,8 @@ class Log:
         # For metrics: what folds each commit, and who hears of a controller's write, its fate and its lag.
         self.apply: Callable[[Cluster, Entry], Changes] = fold
         self.on_decision: Callable[[str, bool, float], None] = lambda controller, won, lag: None
+        # By endpoint, how many wait and how many tries have failed.
+        self.notifications: Callable[[], Iterable[tuple[str, int, int]]] = tuple
         self.in_charge: Callable[[], bool] = lambda: True  # of the backend; `serving` knows
         self.cluster = Cluster()
         self.clock = Clock()

@@ -88,6 +88,9 @@ class Meters:
         oldest = sorted(self._measures.oldest_waits().items(), key=lambda wait: -wait[1])
         for size, since in {slice_label(size): since for size, since in oldest}.items():
             yield "queue.oldest_seconds", {"slice": size}, max(0.0, now - since)
+        for endpoint, waiting, failures in log.notifications():
+            yield "notifications.waiting", {"endpoint": endpoint}, waiting
+            yield "notifications.failures", {"endpoint": endpoint}, failures
         for part in self._parts:
             yield "part.running", {"part": part}, 1
             if part in CONTROLLERS:

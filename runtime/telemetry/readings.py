@@ -40,6 +40,7 @@ GAUGES = {
     "facts.age_seconds": "Time since the last fact about the fleet. Only changes are facts.",
     "log.sequence": "The last commit that this process has folded.",
     "nats.connected": "1 while this process reaches NATS.",
+    "notifications.waiting": "What this process has yet to tell an endpoint.",
     "part.running": "1 for each controller, and the backend, that this process was started with.",
 }
 # By their keys in the ledger's totals, so they count the whole log and outlive a restart.
@@ -55,6 +56,7 @@ _TOTALS = {
 }
 COUNTERS = dict(_TOTALS.values()) | {
     "jobs.ended": "Jobs that have ended, by outcome.",
+    "notifications.failures": "Tries to send a notification that have failed.",
     "pool.tests": "Tests that have ended, by result.",
     "pool.stalls": "Times that a watched job was silent for longer than is usual for it.",
     "pool.hangs": "Stalls that were taken for hangs.",

@@ -9,6 +9,7 @@ from rackward.adapters.registry import BACKENDS, SOURCES, backend_module, source
 from rackward.events.settings import LineFormat, Policy, WorkloadClass
 from rackward.events.times import format_duration
 from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel, ValidationTable
+from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.config.table import is_duration
 from rackward.runtime.nats.options import NatsOptions
 from tools.reference.markdown import bullets, quoted
@@ -55,6 +56,7 @@ def blocks() -> Iterator[str]:
         "`[nats]`": NatsOptions,
         "`[remedy]`": RemedyTable,
         "`[validation]`": ValidationTable,
+        "`[[notify]]`": NotifyTable,
     }
     for title, table in tables.items():
         yield f"## {title}"

@@ -35,6 +35,7 @@ from rackward.files import allocations, export, faults, jobs
 from rackward.node import rejoin
 from rackward.runtime.config import file as config
 from rackward.runtime.config.keys import PoolTable, RuleTable, TopLevel, ValidationTable
+from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.log import snapshots
 from rackward.runtime.log.follower import Log
 from rackward.runtime.loops import remedy_command
@@ -135,7 +136,7 @@ def _config() -> Iterator[str]:
     tables |= {f"backend({kind})": registry.backend_module(kind).Options for kind in registry.BACKENDS}
     tables |= {f"sources({kind})": registry.source_module(kind).Options for kind in registry.SOURCES}
     tables |= {"remedy.provider": RemedyCall}
-    tables |= {"remedy.command": tuple[str, ...], "validation": ValidationTable}
+    tables |= {"remedy.command": tuple[str, ...], "validation": ValidationTable, "notify[]": NotifyTable}
     for name, kind in tables.items():
         shape.add_type(f"config {name}", kind)
     # A source's struct must have a name, and the parser gives it its kind's.

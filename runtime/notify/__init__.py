@@ -1,0 +1,1 @@
+"""Notifications: what needs a person, sent through Apprise at least once."""

@@ -1,0 +1,93 @@
+"""What each service is sent. Slack, Teams and PagerDuty cannot run here, so a request is only caught."""
+
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from rackward.analysis.attention import Item
+from rackward.runtime.config.notify import NotifyTable
+from rackward.runtime.notify.delivery import MAX_URL, Order, carry_out
+from rackward.runtime.notify.endpoint import Endpoint
+from rackward.runtime.notify.message import MAX_PART, Batch, compose, fit_to_send
+from support.endpoints import SECRET, MailServer, Webhook, listening
+
+NAME = "<!channel> @everyone <at>ada</at> [pay](https://example.org) *b* <b>\r\nBcc: eve@example.org"
+LINK = "https://console.example.org/#/job/llm%231"
+SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
+TEAMS = "workflows://teams.invalid/workflow1/signature1"
+DISCORD = f"discord://{'1' * 18}/{'t' * 64}"
+
+
+def message(name=NAME):
+    words = dict.fromkeys(("subject", "title", "happened", "affects", "done", "todo", "command"), name)
+    item = Item(kind="job_lost", id="", since=0.0, link="#/job/llm%231", **words)
+    return compose(Batch(("abc123",)), [fit_to_send(item)], "prod", "https://console.example.org/", False)
+
+
+@pytest.fixture
+def request_to(monkeypatch):
+    sent = []
+
+    def send(session, request, **_):
+        sent.append(json.loads(request.body))
+        return SimpleNamespace(status_code=200, content=b"ok", text="ok", headers={})
+
+    monkeypatch.setattr(requests.Session, "send", send)
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(logging.getLogger("apprise"), name, getattr(logging.getLogger("apprise"), name))
+
+    def to(url, name=NAME):
+        assert not carry_out(Order(url, "", message(name))).problem
+        return sent.pop()
+
+    return to
+
+
+@pytest.mark.parametrize("url", [SLACK, f"{SLACK}?blocks=yes", f"{SLACK}?format=markdown", TEAMS, DISCORD])
+def test_a_jobs_name_mentions_nobody_and_links_nowhere_in_a_chat(request_to, url):
+    text = json.dumps(request_to(url), ensure_ascii=False)
+    for markup in ("<!", "@everyone", "<at>", "<b>", "](https://example", "https://example.org", "github"):
+        assert markup not in text
+    assert LINK in text and "abc123" in text and "channel" in text
+
+
+def test_teams_gets_no_emphasis_from_a_name(request_to):
+    title, body = (block["text"] for block in request_to(TEAMS)["attachments"][0]["content"]["body"])
+    assert title == "Rackward: job lost" and "*b*" not in body and r"\*b\*" in body
+
+
+def test_pagerduty_gets_the_id_as_its_key_and_a_summary_that_fits(request_to):
+    sent = request_to("pagerduty://integrationkey@apikey", "x" * 5000)
+    assert (sent["dedup_key"], sent["links"]) == ("abc123", [{"href": LINK}])
+    assert 1000 < len(sent["payload"]["summary"]) <= 1024
+
+
+def test_a_long_part_is_cut_and_a_command_is_never():
+    sent = message("x" * 5000)
+    assert len(sent.title) == MAX_PART and sent.lines[-1] == "Command: rackward status"
+
+
+@pytest.mark.parametrize("form", ["", "&format=html"])
+async def test_a_jobs_name_adds_no_header_and_no_tag_to_a_mail(form):
+    with listening(MailServer()) as server:
+        assert not (await Endpoint(NotifyTable(url=server.url + form)).send(message())).problem
+    [mail] = server.taken
+    assert mail["Bcc"] is None and mail["X-Rackward-Id"] == "abc123" and "<!channel>" in mail["Subject"]
+    body = mail.get_body(("html", "plain"))
+    assert body.get_content_subtype() == ("html" if form else "plain") and LINK in body.get_content()
+    assert ("<b>" in body.get_content()) != bool(form)
+
+
+async def test_the_file_is_read_again_and_a_failure_is_told_without_the_url(tmp_path):
+    endpoint = Endpoint(NotifyTable(url_file=str(tmp_path / "url")))
+    assert "cannot be read (No such file" in (await endpoint.check()).problem
+    with listening(Webhook()) as hook:
+        (tmp_path / "url").write_text(f"{hook.url}&optional=yes&retry=3\n")
+        hook.status = 403
+        assert (await endpoint.send(message())).problem == "the service answered with HTTP status 403"
+        assert [each["path"] for each in hook.tried] == [f"/{SECRET}"]
+    (tmp_path / "url").write_text(hook.url + "x" * MAX_URL)
+    assert "longer than 8,192 bytes" in (await endpoint.check()).problem
