@@ -79,13 +79,14 @@ class Feed:
             self._changed.set()
 
     def take_from_export(self, cluster: Cluster, entry: Entry, share: float) -> None:
-        self._use(cluster)
+        if cluster is not self._cluster:
+            self._cluster = cluster
+            self._library = self._new_library()
         self._survey.apply(cluster, entry)
         self._share = share
         self._changed.set()
 
-    def end_export(self, cluster: Cluster, damage: str) -> None:
-        self._use(cluster)
+    def end_export(self, damage: str) -> None:
         self._share, self._damage = None, plain(damage)
         self._changed.set()
 
@@ -131,11 +132,6 @@ class Feed:
         if not self._live or self._damage or self._reading is not None:
             return self._cluster.time
         return max(self._cluster.time, self._lost_at if self._unreachable else time.monotonic() + self._ahead)
-
-    def _use(self, cluster: Cluster) -> None:
-        if cluster is not self._cluster:
-            self._cluster = cluster
-            self._library = self._new_library()
 
     def _new_library(self) -> Library:
         return Library(self._survey, self._cluster, self._source, live=self._live)

@@ -25,7 +25,7 @@ from rackward.events.errors import InputError, shown
 from rackward.operations.feedback import note
 from rackward.operations.lifetime import Stop, run_until_stopped
 from rackward.operations.log.following import Following
-from rackward.operations.log.reader import read_log
+from rackward.operations.log.sound_part import read_sound_part
 from rackward.operations.log.source import FileSource, log_name
 from rackward.operations.serving.console_access import (
     TOKEN_VARIABLE,
@@ -97,8 +97,8 @@ async def _read_export(path: Path, feed: Feed, opened: asyncio.Event) -> None:
         feed.take_from_export(cluster, entry, source.share_read)
         opened.set()
 
-    cluster, damage = await read_log(source, apply)
-    feed.end_export(cluster, str(damage or ""))
+    _, damage = await read_sound_part(source, apply, feed.begin)
+    feed.end_export(str(damage or ""))
     if damage:
         note(f"The console shows the sound part of the log. {damage}")
 

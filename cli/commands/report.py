@@ -17,7 +17,7 @@ from rackward.console.survey import Survey
 from rackward.files.lines import STANDARD_STREAM
 from rackward.files.output import destination, refuse_damaged_overwrite, refuse_overwrite
 from rackward.operations.feedback import note, progress
-from rackward.operations.log.reader import read_log
+from rackward.operations.log.sound_part import read_sound_part
 from rackward.operations.log.source import log_name, open_log
 
 
@@ -26,13 +26,18 @@ async def report(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write; - is standard output.")],
     log: LogFile = None,
 ) -> None:
+    survey = Survey()
+
+    def forget() -> None:
+        nonlocal survey
+        survey = Survey()
+
     if out != STANDARD_STREAM:
         refuse_overwrite(out, [log, server.config])
     # Opened first, so that a path that cannot be written is known before a long log is read.
     with destination(out) as file:
-        survey = Survey()
         async with open_log(log, server) as source:
-            state, damage = await read_log(source, survey.apply)
+            state, damage = await read_sound_part(source, lambda *read: survey.apply(*read), forget)
         refuse_damaged_overwrite(out, damage)
         library = Library(survey, state, plain(log_name(log)), damage=plain(str(damage or "")))
         end = state.time if log or damage else max(state.time, source.now)

@@ -1,6 +1,7 @@
 """The entries of a log, from a server or from an export, and moments in it."""
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -31,6 +32,7 @@ class FileSource:
     def __init__(self, path: Path) -> None:
         self.last: int | None = None  # the last sequence is not known beforehand
         self.now = time.time()
+        self.is_pipe = path == STANDARD_STREAM or not os.path.isfile(path)  # it can be read only once
         self._reader = ExportReader(path)
 
     async def batches(self, follow: bool = False) -> AsyncGenerator[list[Entry], None]:

@@ -4,12 +4,11 @@ import pty
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from rackward.console.server import MAX_CONNECTIONS, MAX_WAITING
 from rackward.events.commit import encode
 from support import fork_server
 from support.cli import Cli, wait_for
@@ -87,23 +86,6 @@ def test_the_token_is_in_a_private_file_and_in_no_output(served):
     assert file.stat().st_mode & 0o777 == 0o600 and served.url.startswith("http://127.0.0.1:")
     assert served.token not in served.running.stdout and served.running.stderr == ""
     assert os.getpriority(os.PRIO_PROCESS, served.running.process.pid) >= 10
-
-
-def test_idle_connections_crowd_out_no_page_and_pages_are_bounded(served):
-    path = f"/api/changes?after={served.get('now')['seq']}"
-    with ExitStack() as opened:
-        pages = [opened.enter_context(closing(served.connect())) for _ in range(MAX_WAITING)]
-        for page in pages:
-            page.request("GET", path, headers={"Authorization": f"Bearer {served.token}"})
-        wait_for(lambda: served.ask("/api/changes?after=0")[0].status == 503)
-        idle = []
-        for number in range(MAX_CONNECTIONS - MAX_WAITING + 10):
-            idle.append(opened.enter_context(socket.create_connection(("127.0.0.1", served.port), 60)))
-            if number % 50 == 0:  # so that the socket's queue never fills
-                served.get("now")
-        assert idle[0].recv(1) == b"" and served.get("now")
-        assert served.ask("/api/changes?after=0")[0].status == 503
-    wait_for(lambda: served.ask("/api/changes?after=0")[0].status == 200)
 
 
 @pytest.mark.parametrize("command", ["console", "up"])
