@@ -12,6 +12,7 @@ from benchmarks.parts import (
     backlog,
     carry_on,
     churn,
+    console,
     crowd,
     defrag,
     goodput,
@@ -56,6 +57,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "rebuild": rebuild.measure,
     "memory": memory.measure,
     "streams": streams.measure,
+    "console": console.measure,
     "agent": agent.measure,
     "slurm": slurm.measure,
     "tested-spare": slurm.measure_tested_spare,
@@ -94,8 +96,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     if set(simulated) & set(parts):
         print("The rows that name a scenario are simulated.")
-    if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "agent"} & set(parts):
+    if {"latency", "rate", "scale", "crowd", "rebuild", "memory", "streams", "console", "agent"} & set(parts):
         print("NATS is real, and syncs each write; the fleets that run on it are emulated.")
+    if "console" in parts:
+        print("Chromium is real; the twenty pages are HTTP clients that ask as it does, and draw nothing.")
     if {"slurm", "tested-spare", "standby"} & set(parts):
         print("slurmctld and slurmd are real; Slurm's nodes are processes on this machine, with no GPUs.")
     if {"launch", "hangs", "resizes"} & set(parts):

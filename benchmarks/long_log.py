@@ -20,7 +20,7 @@ from rackward.events.subjects import decision_subject, fact_subject
 from rackward.runtime.embedded.server_binary import find_server
 from rackward.runtime.nats.options import NatsOptions
 from rackward.runtime.nats.stream import Stream
-from rackward.sim.simulation import simulate
+from rackward.sim.simulation import Scenario, simulate
 
 # Simulating a million events takes ten minutes, so they are kept.
 CACHE = Path(__file__).resolve().parents[1] / "build" / "bench"
@@ -39,7 +39,16 @@ class _EnoughError(Exception):
 
 def long_log(events: int, data: Path) -> list[Stored]:
     label, week = next(scenarios("week-5000", Options(data)))
-    cached = CACHE / f"{label.replace(', ', '-').replace(' ', '-')}-{events}.msgpack"
+    return _simulated(f"{label} {events}", repeated(week, ceil(events / _EVENTS_A_WEEK)), events)
+
+
+def week_log(options: Options) -> list[Stored]:
+    label, week = next(scenarios("week-5000", options))
+    return _simulated(f"{label} week {options.length:g}", week, None)
+
+
+def _simulated(label: str, scenario: Scenario, events: int | None) -> list[Stored]:
+    cached = CACHE / f"{label.replace(', ', '-').replace(' ', '-')}.msgpack"
     if cached.exists():
         return msgspec.msgpack.decode(cached.read_bytes(), type=list[Stored])
     random, log, count, prev = Random(0), list[Stored](), 0, ""
@@ -53,12 +62,12 @@ def long_log(events: int, data: Path) -> list[Stored]:
         subject = decision_subject("default") if entry.decision else fact_subject("default", commit.by)
         log.append(Stored(subject, encode(commit)))
         count += len(commit.events)
-        if count >= events:
+        if events and count >= events:
             raise _EnoughError
 
     with suppress(_EnoughError):
-        simulate(repeated(week, ceil(events / _EVENTS_A_WEEK)), on_entry=record)
-    assert count >= events
+        simulate(scenario, on_entry=record)
+    assert count >= (events or 1)
     CACHE.mkdir(parents=True, exist_ok=True)
     cached.write_bytes(msgspec.msgpack.encode(log))
     return log

@@ -6,7 +6,16 @@ from benchmarks import long_log
 from benchmarks.__main__ import PARTS
 from benchmarks.scenarios import Options
 
-ROWS = {"latency": 2, "rate": 2, "scale": 3, "crowd": 1, "rebuild": 3, "memory": 2, "streams": 1}
+ROWS = {
+    "latency": 2,
+    "rate": 2,
+    "scale": 3,
+    "crowd": 1,
+    "rebuild": 3,
+    "memory": 2,
+    "streams": 1,
+    "console": 4,
+}
 
 
 @pytest.mark.full
