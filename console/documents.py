@@ -292,7 +292,7 @@ class JobPage(Struct):
     state: JobState
     summary: str  # how it stands, or why it waits, as `rackward explain` says
     would_change: list[str]
-    kind: str  # native, hosted or foreign
+    kind: str  # placed (by Rackward), hosted or foreign
     pool: str
     user: str
     account: str

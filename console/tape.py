@@ -74,8 +74,9 @@ class Tape:
             self._host = host
             yield from cluster.racks
         for job in filter(None, map(cluster.jobs.get, changes.jobs)):
-            nodes = map(cluster.nodes.__getitem__, job.occupied)
-            yield from (node.rack for node in nodes if node.health == "failed" and node.rack)
+            # Which nodes are spares goes by how far a job is with a start, a stop or a repair.
+            yield from {cluster.nodes[name].rack for name in (*job.nodes, *job.occupied) if name}
+            yield from (loss.rack for loss in job.lost.values())
             if (hold := cluster.pool_of(job).hold) and hold.job == job.id:
                 yield from hold.all_racks
 

@@ -52,7 +52,7 @@ def test_explain_names_every_tenant(fleet):
 
 def test_the_report_counts_shares_and_names_every_tenant(fleet):
     assert allocated_nodes(fleet.cluster, "a") == 0.75
-    assert view_of(fleet.cluster, "a").jobs == (("one", "two"),)
+    assert view_of(fleet.cluster, "a").jobs == {"one": (0,), "two": (0,)}
 
 
 @pytest.mark.parametrize("policy", ["rackward", "block", "naive"])

@@ -9,9 +9,7 @@ from rackward.analysis.story import tell
 from rackward.analysis.text import to_the_second
 from rackward.cli.render.live_frame import Frame
 from rackward.cli.render.rack_map import print_status
-from rackward.console.old_report import render
 from rackward.console.rack_view import view_of
-from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.commit import type_name
 from rackward.events.settings import Settings, ValidationSettings
@@ -21,6 +19,7 @@ from rackward.state.cluster import Cluster
 from rackward.state.faults import incident_ends
 from rackward.state.fold.entries import fold
 from support.recording import Recording
+from support.surveyed import surveyed
 
 DAY = 86_400
 
@@ -42,14 +41,6 @@ def gauges(s):
 
 def live(s):
     return "\n".join(Frame(status_of(s.cluster)).lines("", "", [], 200, 40))
-
-
-def page(s):
-    survey, cluster = Survey(), Cluster()
-    for entry in s.entries:
-        survey.apply(cluster, entry)
-    survey.finish(cluster, cluster.time)
-    return render(survey, cluster, "log")
 
 
 @pytest.fixture
@@ -135,7 +126,7 @@ def test_a_broken_test_is_shown_until_its_breaker_is_reset(status):
         answer(s, "failed", "<b>no driver")
     assert "its test is broken, so nodes return untested: the test failed on 3 nodes" in status(s)
     assert "its test is broken" in live(s) and gauges(s)["test_breaker_tripped"] == 1
-    assert "passed on none: &lt;b&gt;no driver" in page(s)
+    assert "passed on none: <b>no driver" in surveyed(s)["trends"]["warnings"][0]
     s.resume()
     assert "its test is broken" not in status(s) and gauges(s)["test_breaker_tripped"] == 0
 
@@ -147,7 +138,7 @@ def test_a_quarantine_is_shown_with_the_time_at_which_it_really_ends(status):
         s.break_nodes("a01")
         s.mend("a01")
     assert "a01 quarantined" in status(s) and "the quarantine ends at 1970-02-07T13:46:40Z" in status(s)
-    assert "quarantined until 1970-02-07" in page(s)
+    assert surveyed(s)["trends"]["riskiest"]["rows"][0]["state"] == "quarantined until 1970-02-07"
     s.wait(14 * DAY - 1)
     assert gauges(s)["quarantined_nodes"] == 1
     s.wait(1)

@@ -12,8 +12,6 @@ from rackward.analysis.goodput.checkpoints import FaultRate, advise
 from rackward.analysis.goodput.document import document
 from rackward.analysis.incidents.post_mortem import Tariff, headline, markdown
 from rackward.cli.render import goodput as render
-from rackward.console.old_report import render as render_page
-from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
 from rackward.events.progress import Culprit, Evidence, StepAt
@@ -24,8 +22,9 @@ from rackward.progress.watcher import Watcher
 from rackward.runtime.telemetry.goodput import read_goodput
 from rackward.state.cluster import Cluster
 from rackward.state.fold.entries import fold
-from support.recording import Recording
+from support.recording import Recording, incidents
 from support.scenario import job_spec, span
+from support.surveyed import surveyed
 
 
 def read(fleet, **options):
@@ -43,14 +42,6 @@ def figures(fleet, name="llm"):
 
 def seconds(fleet, name="llm"):
     return {name: round(each, 3) for name, each in figures(fleet, name).seconds.items() if round(each, 3)}
-
-
-def survey(fleet):
-    found, cluster = Survey(), Cluster()
-    for entry in fleet.entries:
-        found.apply(cluster, entry)
-    found.finish(cluster, fleet.world.now)
-    return found
 
 
 class Unwatched(Recording):
@@ -125,17 +116,16 @@ def test_a_hang_is_one_incident_that_costs_what_the_account_says():
     fleet.wait(10)
     fleet.steps(101, 200)
 
-    found = survey(fleet)
-
-    [incident] = found.incidents
+    [incident] = incidents(fleet)
     assert (incident.kind, headline(incident), incident.faults) == ("hang", "llm hung on a03", [])
     assert {"job_stalled", "job_hung", "node_swapped"} <= {step.type for step in incident.timeline}
     [hit] = incident.jobs
     assert (hit.outcome, hit.redone_seconds) == ("swapped", pytest.approx(30))
     assert incident.lost_node_hours == pytest.approx(4 * 70 / 3600)
     assert r"| Evidence | /runs/\<llm\>/hang-1 |" in markdown(incident, Tariff(4, None))
-    page = render_page(found, fleet.cluster, "test")
-    assert "/runs/&lt;llm&gt;/hang-1" in page and f"{200 / 270:.1%}" in page
+    found = surveyed(fleet)
+    assert "/runs/<llm>/hang-1" in found[f"incident/{incident.id}"]["evidence"][-1]
+    assert found["trends"]["figures"][0]["value"] == f"{200 / 270:.1%}"
 
 
 def test_a_node_that_its_launcher_lost_costs_the_time_from_the_last_step():
@@ -147,7 +137,7 @@ def test_a_node_that_its_launcher_lost_costs_the_time_from_the_last_step():
     fleet.wait(2)
     fleet.steps(101, 200)
 
-    [incident] = survey(fleet).incidents
+    [incident] = incidents(fleet)
 
     assert (incident.began_at, incident.jobs[0].outcome) == (last_step, "swapped")
     assert incident.lost_node_hours == pytest.approx(4 * 10 / 3600)
@@ -164,7 +154,7 @@ def test_a_hang_that_rackward_mends_is_not_taken_for_a_save():
 
     assert seconds(fleet).keys() <= {"productive", "undetected", "restarting", "redone"}
     assert (seconds(fleet)["undetected"], seconds(fleet)["restarting"], figures(fleet).faults) == (60, 50, 1)
-    [incident] = survey(fleet).incidents
+    [incident] = incidents(fleet)
     assert (incident.kind, incident.nodes, incident.recovery) == ("hang", [], "over")
 
 
@@ -181,7 +171,7 @@ def test_a_stall_that_ends_by_itself_is_no_fault(activity, expected):
     fleet.steps(101, 200)
 
     assert seconds(fleet) == {"productive": 200} | expected
-    assert (figures(fleet).faults, figures(fleet).stalls, survey(fleet).incidents) == (0, 1, [])
+    assert (figures(fleet).faults, figures(fleet).stalls, incidents(fleet)) == (0, 1, [])
 
 
 def test_steps_that_were_made_unwatched_count_and_the_rest_is_unknown():
@@ -243,7 +233,7 @@ def test_a_job_that_nothing_watches_is_assumed_to_work_and_loses_what_its_incide
     job = figures(fleet)
     assert seconds(fleet) == {"productive": 2000, "undetected": 30, "restarting": 310}
     assert (job.measured, job.assumed) == (False, {"productive": 2000, "restarting": 300})
-    assert survey(fleet).incidents[0].lost_node_hours == pytest.approx(16 * 340 / 3600)
+    assert incidents(fleet)[0].lost_node_hours == pytest.approx(16 * 340 / 3600)
 
 
 def test_step_time_is_kept_for_each_placement():
@@ -389,7 +379,7 @@ def test_the_seconds_always_add_up_and_no_counter_falls(seed):
             assert name == "pool.goodput" or value >= counters.get(key, 0) - 0.01, key
             counters[key] = value
     assert len(goodput.jobs(cluster.time)) == len(started) >= 3
-    assert all(each.lost_node_hours >= 0 for each in survey(fleet).incidents)
+    assert all(each.lost_node_hours >= 0 for each in incidents(fleet))
 
 
 @pytest.mark.parametrize("end", ["none", "hang", "crash"])

@@ -4,14 +4,12 @@ import pytest
 
 from rackward.analysis.incidents.post_mortem import Tariff, fates, markdown, recovery_text
 from rackward.cli.commands.incidents import _lines
-from rackward.console.old_report import render
-from rackward.console.survey import Survey
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
 from rackward.events.progress import Evidence, StepAt
-from rackward.state.cluster import Cluster
 from support.recording import Recording, incidents
 from support.scenario import span
+from support.surveyed import surveyed
 
 
 def test_a_fault_has_its_signal_verdict_decision_and_recovery_and_their_cost():
@@ -176,13 +174,13 @@ def test_the_headline_and_the_metric_count_until_the_job_runs_and_not_until_the_
     fleet.running("llm", 16, "a")
     fleet.signal("a03", "flaky")
     fleet.wait(600)
-    survey, cluster = Survey(), Cluster()
-    for entry in fleet.entries:
-        survey.apply(cluster, entry)
-    survey.finish(cluster, fleet.world.now)
+    found = surveyed(fleet)
+    found.survey.measures.finish(found.cluster, found.now)
 
-    assert survey.measures.recovery.median == 90
-    assert '<dt>Median recovery</dt><dd class="value">2 min</dd>' in render(survey, cluster, "log")
+    assert found.survey.measures.recovery.median == 90
+    assert ("Median recovery", "2 min") in [
+        (each["label"], each["value"]) for each in found["trends"]["figures"]
+    ]
 
 
 def test_a_job_that_ran_on_through_a_doubted_verdict_is_not_charged():
