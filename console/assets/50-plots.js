@@ -109,7 +109,7 @@ const Plot = (() => {
     const draw = (x, y) =>
       layers.map(([style, values]) => {
         const steps = values.map((value, index) => `V${y(value)}H${x(times[index + 1])}`).join("");
-        const d = style === "edge" ? `M0 ${y(values[0])}${steps}` : `M0 ${y(0)}${steps}V${y(0)}z`;
+        const d = style.startsWith("edge") ? `M0 ${y(values[0])}${steps}` : `M0 ${y(0)}${steps}V${y(0)}z`;
         return svg("path", { class: `paint ${style}`, d });
       });
     return valued({ ...model, from: times[0], to: times.at(-1), stops: times.slice(0, -1), spans: true, draw });
@@ -141,13 +141,14 @@ const Plot = (() => {
     rows.push({ y: 17, text: band.name });
     const height = top + all.length * pitch;
     const draw = (x) => {
-      const paths = new Map([["track", ""]]);
+      // The gravest is drawn last, so that a short trouble is not covered.
+      const paths = new Map(["track", "other", "main", "idle", "pale", "warn", "bad", "ink"].map((style) => [style, ""]));
       [band, ...all].forEach(({ pieces }, index) => {
         const [floor, tall] = index ? [top + index * pitch - gap, pitch - gap] : [23, 12];
         for (const { from, to, style, fill = 1 } of [{ from: model.from, to: model.to, style: "track" }, ...pieces]) {
           const wide = Math.max(x(to) - x(from), 2);
           const box = `M${Math.min(x(from), WIDE - wide)} ${floor}v${-Math.max(1, fill * tall)}h${wide}V${floor}z`;
-          paths.set(style, (paths.get(style) ?? "") + box);
+          paths.set(style, paths.get(style) + box);
         }
       });
       return [...paths].map(([style, d]) => svg("path", { class: `paint ${style}`, d }));

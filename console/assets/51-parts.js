@@ -18,6 +18,10 @@ const Parts = {
     return badge(state, Object.keys(tones).find((tone) => tones[tone].includes(state)));
   },
 
+  // What keeps an incident open.
+  unfinished: ({ over_at: over, kind, recovery }) =>
+    over === null && badge(kind === "hang" || recovery === "not yet" ? "under way" : kind === "fault" ? "node still out" : "nodes still out", "warn"),
+
   // A time that leads to the fleet as it was just after that commit.
   moment: ({ seq, at }, text = fmt.time(at)) =>
     el("a.moment", { href: href("", null, { at: seq }), title: `The fleet at ${fmt.time(at)} UTC, commit ${seq}` }, text),
@@ -61,9 +65,10 @@ const Parts = {
   // Of one job or node, the latest first.
   incidents(name, rows, what) {
     const columns = [
-      { title: "Incident", cell: (row) => link("incident", row.id) },
+      { title: "Incident", cell: (row) => el("span.id", link("incident", row.id)) },
       { title: "Began", cell: (row) => el("span.moment", fmt.time(row.began_at)) },
-      { title: "What", wide: true, cell: (row) => [row.headline, el("div.quiet", what(row))] },
+      { title: "What", wide: true, cell: (row) => row.headline },
+      { title: "Outcome", wide: true, cell: (row) => el("span.quiet", what(row)) },
       { title: "GPU-hours lost", number: true, cell: (row) => Parts.gpuHours(row.lost_gpu_hours) },
     ];
     const note = rows.length > 0 && el("span.quiet", "The loss is that of all the jobs that each one hit.");

@@ -10,7 +10,7 @@
     const { places } = stint;
     if (!places.length) return "on no nodes";
     if (places.length === 1) return `on ${places[0].hosts}`;
-    const racks = places.length > 4 ? fmt.counted(places.length, "rack") : fmt.hosts(places.map(({ rack }) => rack));
+    const racks = places.length > 4 ? fmt.counted(places.length, "rack") : fmt.hosts(places.map(({ rack }) => rack).sort(byName));
     return `on ${fmt.counted(sizeOf(stint), "node")} in ${racks}`;
   }
 
@@ -35,10 +35,10 @@
   function placesPlot(job, stints, from, to) {
     const byNode = new Set(stints.flatMap((stint) => stint.got)).size <= NODE_LANES;
     const most = stints.reduce((most, { places }) => Math.max(most, ...places.map((each) => each.nodes.length)), 1);
-    const [lanes, band] = [new Map(), []];
+    const lasting = stints.filter((stint) => stint.until !== stint.since);
+    const lanes = new Map();
     for (const stint of stints) {
       const span = { from: stint.since, to: stint.until ?? to };
-      band.push({ ...span, style: styleOf(stint.state) });
       for (const { rack, nodes } of stint.places) {
         for (const name of byNode ? nodes : [rack]) {
           if (!lanes.has(name)) lanes.set(name, { name: fmt.plain(name), pieces: [], marks: [] });
@@ -49,10 +49,10 @@
         }
       }
     }
-    const states = [...grouped(stints.map((stint) => stint.state), styleOf)];
+    const states = [...grouped(lasting.map((stint) => stint.state), styleOf)];
     const plot = Plot.lanes({
       id: "places", label: "The job's state and nodes through time", from, to,
-      band: { name: "state", pieces: band },
+      band: { name: "state", pieces: lasting.map(({ since, until, state }) => ({ from: since, to: until ?? to, style: styleOf(state) })) },
       lanes: [...lanes.values()]
         .sort((a, b) => byName(a.name, b.name))
         .map(({ name, pieces, marks }) => ({ name, pieces: [...pieces, ...marks] })),
@@ -77,7 +77,7 @@
     const change = ({ seq, left, got, places }) => [
       left.length > 0 && el("div", el("span.quiet", "left "), Parts.hosts("node", left)),
       got.length > 0 && el("div", el("span.quiet", "got "), Parts.hosts("node", got)),
-      got.length > 4 && el("div", el("span.quiet", "now in "), Parts.hosts("rack", places.map(({ rack }) => rack), { at: seq })),
+      got.length > 4 && el("div", el("span.quiet", "now in "), Parts.hosts("rack", places.map(({ rack }) => rack).sort(byName), { at: seq })),
     ];
     const columns = [
       { title: "From", cell: ({ seq, since }) => Parts.moment({ seq, at: since }) },
@@ -134,8 +134,8 @@
     const saved = job.checkpoints.at(-1);
     const waited = fmt.duration((job.started_at ?? to) - job.submitted_at);
     return figures([
-      [started || job.ended_at ? "Waited" : "Waiting for", waited, `submitted ${fmt.time(job.submitted_at)}`],
-      started && [job.ended_at ? "Ran for" : "Since its start", fmt.duration(to - job.started_at), `from ${fmt.time(job.started_at)}`],
+      [started || job.ended_at ? "Waited" : "Waiting for", waited, `from ${fmt.time(job.submitted_at)}`],
+      started && [job.ended_at ? "Start to end" : "Since its start", fmt.duration(to - job.started_at), `from ${fmt.time(job.started_at)}`],
       last && [job.ended_at || last.until ? "Last nodes" : "Nodes", fmt.number(sizeOf(last)), ["in ", racksOf(last)]],
       job.goodput !== null && ["Goodput", fmt.share(job.goodput), job.measured ? "from its steps" : "assumed: no step was seen"],
       job.steps.length > 0 && ["Step", fmt.number(job.steps.at(-1)[1]), saved ? `last checkpoint at ${fmt.number(saved[1])}` : "no checkpoint seen"],
@@ -145,7 +145,7 @@
 
   function racksOf({ places, until, seq }) {
     if (places.length > 4) return fmt.counted(places.length, "rack");
-    return Parts.hosts("rack", places.map(({ rack }) => rack), until ? { at: seq } : {});
+    return Parts.hosts("rack", places.map(({ rack }) => rack).sort(byName), until ? { at: seq } : {});
   }
 
   // The latest job of that name, as the commands take it.
@@ -159,7 +159,7 @@
   view("job", async ({ id }) => {
     const job = id && (await find(id));
     if (!job) return missing("job", id);
-    const stints = withChanges(job.stints.rows.filter((stint) => stint.since !== job.ended_at || stint.until !== null));
+    const stints = withChanges(job.stints.rows);
     const to = job.ended_at ?? Math.max(present.now.at, stints.at(-1)?.since ?? 0);
     const about = [job.size, job.user, job.account, job.pool && `pool ${job.pool}`, job.id !== job.name && `id ${fmt.plain(job.id)}`];
     const fate = (row) => row.fates[row.jobs.findIndex((each) => each.id === job.id)];

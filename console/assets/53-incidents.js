@@ -10,7 +10,7 @@ view("incidents", async () => {
   const hit = new Set(rows.flatMap((row) => row.jobs.map((job) => job.id)));
   const what = (row) => [
     el("a.name.plain", { href: href("incident", row.id), tabindex: -1 }, row.headline),
-    row.over_at === null && [" ", badge("not over", "warn")],
+    row.over_at === null && [" ", Parts.unfinished(row)],
     el("div.quiet.brief", { title: row.reason }, row.reason),
   ];
   // Each job with its own fate, which Python words as "NAME (what became of it)".
@@ -21,10 +21,10 @@ view("incidents", async () => {
     }),
     row.jobs.length > 3 && link("incident", row.id, `and ${fmt.number(row.jobs.length - 3)} more`),
   ];
-  const cost = (row) => el("span.cost", Plot.bar(["warn", 0, row.lost_gpu_hours / worst]), el("b", Parts.gpuHours(row.lost_gpu_hours)));
+  const cost = (row) => el("span.cost", Plot.bar(["warn", 0, row.lost_gpu_hours / (worst || 1)]), el("b", Parts.gpuHours(row.lost_gpu_hours)));
   const columns = [
-    { title: "Incident", cell: (row) => el("span.moment", link("incident", row.id)), value: (row) => row.id },
-    { title: "GPU-hours lost", number: true, cell: cost, value: (row) => row.lost_gpu_hours },
+    { title: "Incident", cell: (row) => el("span.id", link("incident", row.id)), value: (row) => row.id },
+    { title: "Began", cell: (row) => el("span.moment", fmt.time(row.began_at)), value: (row) => row.began_at },
     { title: "What", wide: true, cell: what, value: (row) => row.headline },
     { title: "Jobs hit", wide: true, cell: jobs, value: (row) => row.jobs.length },
     {
@@ -32,7 +32,7 @@ view("incidents", async () => {
       cell: (row) => row.longest_down_seconds > 0 && fmt.duration(row.longest_down_seconds),
     },
     { title: "GPU-hours out", number: true, cell: (row) => Parts.gpuHours(row.down_gpu_hours), value: (row) => row.down_gpu_hours },
-    { title: "Began", number: true, cell: (row) => fmt.time(row.began_at), value: (row) => row.began_at },
+    { title: "GPU-hours lost", number: true, cell: cost, value: (row) => row.lost_gpu_hours },
   ];
   const body = [
     heading("Incidents", el("span.quiet", `since ${fmt.time(present.now.first_at)} UTC`)),

@@ -6,6 +6,11 @@
     swap: "Swap", move: "Slice move", shrink: "Shrink", grow: "Growth", requeue: "Requeue", restart: "Restart", placement: "New placement",
   };
 
+  // With its date, if that is not the one on which the incident began.
+  function timeIn({ began_at: began }, at) {
+    return fmt.time(at).startsWith(fmt.time(began).slice(0, 10)) ? fmt.clock(at) : fmt.time(at);
+  }
+
   // What the nodes of the fault are called in the drawing of one moment, and which took their place.
   function marksOf({ summary, failed, replacements }, phase, fleet, rack) {
     const { nodes = [] } = fleet.layouts.get(rack) ?? {};
@@ -25,7 +30,7 @@
     const { moments, summary, jobs, repairs } = incident;
     const mark = moments[phase];
     const titles = {
-      before: "Before",
+      before: "Just before",
       at: summary.kind === "hang" ? "At the hang" : "At the fault",
       after: !moments.settled ? (present.now.live ? "Now" : "At the log's end") : repairs.length ? "After the repair" : "After",
     };
@@ -35,13 +40,13 @@
       el(
         "div.drawing",
         { key: rack, "data-rack": rack },
-        el("div", link("rack", rack, undefined, { at: mark.seq }), " ", el("span.quiet", fleet.racks.get(rack)?.note)),
+        el("div", link("rack", rack, `Rack ${fmt.plain(rack)}`, { at: mark.seq }), " ", el("span.quiet", fleet.racks.get(rack)?.note)),
         drawRack(fleet, rack, { marks: marksOf(incident, phase, fleet, rack), jobs: jobs.map((job) => job.id) }),
       );
     return el(
       "div.phase",
       { "data-phase": phase, style: { "grid-row": `span ${racks.length + 2}` } },
-      el("div.phase-head", el("h3", titles[phase]), Parts.moment(mark, `${fmt.clock(mark.at)} · commit ${mark.seq}`)),
+      el("div.phase-head", el("h3", titles[phase]), Parts.moment(mark, `${phase === "before" ? "" : `${timeIn(summary, mark.at)} · `}commit ${mark.seq}`)),
       el("div.row", jobs.slice(0, 4).map(state), jobs.length > 4 && el("span.quiet", `and ${jobs.length - 4} more`)),
       racks.map(drawing),
     );
@@ -80,7 +85,7 @@
         badge(REPAIRS[each.kind], "good"), " ", link("job", each.job, names.get(each.job)),
         each.old.length > 0 && [" left ", Parts.hosts("node", each.old)],
         each.new.length > 0 && [each.old.length ? " for " : " got ", Parts.hosts("node", each.new)],
-        " ", el("span.quiet", "at "), Parts.moment(each, fmt.clock(each.at)),
+        " ", el("span.quiet", "at "), Parts.moment(each, timeIn(summary, each.at)),
       );
     const none = !jobs.length ? "None was needed: no job was hit." : moments.settled ? "Rackward made none." : "None yet.";
     const rest = repairs.slice(5);
@@ -111,9 +116,8 @@
   }
 
   function timeline({ timeline: { rows, more }, summary }) {
-    const sameDay = (at) => fmt.time(at).slice(0, 10) === fmt.time(summary.began_at).slice(0, 10);
     const columns = [
-      { title: "Time", cell: (row) => Parts.moment(row, sameDay(row.at) ? fmt.clock(row.at) : fmt.time(row.at)) },
+      { title: "Time", cell: (row) => Parts.moment(row, timeIn(summary, row.at)) },
       { title: "After", number: true, cell: (row) => el("span.quiet", row.after) },
       { title: "Event", wide: true, cell: (row) => row.text },
     ];
@@ -139,7 +143,7 @@
     const body = [
       heading(
         summary.headline,
-        badge(over ? "over" : "not over", over ? "good" : "warn"),
+        over ? badge("over", "good") : Parts.unfinished(summary),
         el("span.quiet", `Incident ${summary.id} · began ${fmt.time(summary.began_at)} UTC`),
       ),
       figures([

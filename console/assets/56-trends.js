@@ -21,13 +21,13 @@
     return card(
       ["Occupancy", keys(["pale", "allocated"], ["warn", "stranded by fragmentation"])],
       overTime(series, "occupancy", "Share of healthy nodes through time", say, { layers, high: Math.max(1, ...both), format: percent }),
-      note("As a share of healthy nodes. Each step is a mean."),
+      note("As a share of healthy nodes. Each value is a mean."),
     );
   }
 
   function counts(series, id, title, style, noun, text) {
     const values = series[id];
-    const model = { layers: [[style, values]], high: Math.max(1, ...values), least: 1, format: fmt.number };
+    const model = { layers: [[style, values], [`edge ${style}`, values]], high: Math.max(4, ...values), least: 1, format: fmt.number };
     return card(title, overTime(series, id, `${title} through time`, (at) => `${noun}: ${mean(values[at])}`, model), note(text));
   }
 
@@ -140,8 +140,8 @@
       el(
         "div.columns.pairs",
         occupancy(series),
-        counts(series, "waiting", "Jobs waiting", "other", "jobs waiting", "Each step is a mean."),
-        counts(series, "down", "Capacity lost to down nodes", "bad", "failed nodes", "Each step is a mean. Planned maintenance does not count."),
+        counts(series, "waiting", "Jobs waiting", "pale", "jobs waiting", "Each value is a mean."),
+        counts(series, "down", "Capacity lost to down nodes", "blush", "failed nodes", "Each value is a mean. Planned maintenance does not count."),
         fragmentation(trends.stranded),
         time(trends),
         waits(trends.waits),

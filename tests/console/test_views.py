@@ -8,6 +8,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from rackward.events import facts as f
+from rackward.events.jobs import Terms
 from rackward.events.progress import Culprit, Evidence, StepAt
 from rackward.events.settings import Settings, ValidationSettings
 from support.browser import chromium
@@ -112,10 +113,10 @@ def test_the_costliest_incident_is_first_and_a_key_sorts_by_another_column(day, 
             .filter((each) => /auto|scroll/.test(getComputedStyle(each).overflow)).length"""
         assert browser.execute_script(scrolling) == 0
 
-        browser.all("th button")[-1].send_keys(Keys.ENTER)
+        browser.all("th button")[1].send_keys(Keys.ENTER)
 
         browser.sees("th[aria-sort]", "Began")
-        assert [row["Incident"] for row in rows(browser, "incidents")] == in_time[::-1]
+        assert [row["Incident"] for row in rows(browser, "incidents")] == in_time
         assert browser.switch_to.active_element.text == "Began"
 
 
@@ -151,8 +152,8 @@ def test_the_node_the_job_and_the_replacement_are_marked_and_the_repair_is_named
 
         browser.go(day.incident("a09"))
         assert figure(browser, "Repair") == "move"
-        assert marks(browser, "after") == {"a09": "failed"} | dict.fromkeys(span("c", 1, 16), "new")
-        browser.sees(".repair", "for c[01-16]")
+        assert marks(browser, "after") == {"a09": "failed"} | dict.fromkeys(span("c", 2, 17), "new")
+        browser.sees(".repair", "for c[02-17]")
 
         browser.go(day.incident("d18"))
         browser.sees(".facts", "no job was hit")
@@ -161,7 +162,7 @@ def test_the_node_the_job_and_the_replacement_are_marked_and_the_repair_is_named
 def test_each_job_of_an_incident_has_its_own_time(day, browser):
     with browser.visiting(day.page, day.incident("a07")):
         down = {row["Job"]: (row["Part"], row["Down for"]) for row in rows(browser, "hits")}
-        assert down["eval"] == ("gave way", "6 h") and figure(browser, "Longest down") == "6 h"
+        assert down["eval"] == ("gave way", "6.1 h") and figure(browser, "Longest down") == "6.1 h"
         assert down["llm"][0] == "lost a node" and down["llm"][1].endswith((" s", " min"))
 
 
@@ -186,7 +187,7 @@ def test_a_search_that_is_left_over_changes_nothing_in_an_incident(day, browser)
 
 def shrink():
     fleet = Recording("a b c")
-    fleet.submit("llm", 48, slice=16, min_nodes=16)
+    fleet.submit("llm", 48, Terms(carries_on=True), slice=16, min_nodes=16)
     for node in span("a", 1, 3):
         fleet.wait(HOUR)
         fleet.break_nodes(node)
@@ -279,7 +280,7 @@ def test_a_job_of_five_seconds_has_its_nodes_and_times(day, browser):
 def test_a_job_shows_its_repairs_its_steps_and_where_its_time_went(day, browser):
     with browser.visiting(day.page, "#/job/llm"):
         assert browser.texts("[data-plot=places] .plot-side text") == ["a", "b", "c", "state"]
-        browser.sees("[data-table=stints]", "got c[01-16]")
+        browser.sees("[data-table=stints]", "got c[02-17]")
         hit = [day.of[node]["id"] for node in ("a09", "a07", "a03")]
         assert [row["Incident"] for row in rows(browser, "job-incidents")] == hit
         assert browser.texts("[data-class=productive] .n")[-1] == figure(browser, "Goodput")
