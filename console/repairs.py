@@ -39,7 +39,9 @@ def _exchange(job: Job, event: Event) -> tuple[RepairKind, Iterable[str | None],
 
     match event:
         case d.NodeSwapped():
-            return "swap", [event.old], [event.new]
+            # Where ranks cannot be restarted singly, the whole job is requeued to get the new node.
+            whole = job.terms.repair == "requeue" and not event.by_launcher
+            return "requeue" if whole else "swap", [event.old], [event.new]
         case d.SliceMoved():
             return "move", had(range(event.rank, event.rank + len(event.nodes))), event.nodes
         case d.JobResized():
