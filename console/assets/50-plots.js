@@ -146,12 +146,12 @@ const Plot = (() => {
       [band, ...all].forEach(({ pieces }, index) => {
         const [floor, tall] = index ? [top + index * pitch - gap, pitch - gap] : [23, 12];
         for (const { from, to, style, fill = 1 } of [{ from: model.from, to: model.to, style: "track" }, ...pieces]) {
-          const wide = Math.max(x(to) - x(from), 2);
+          const wide = Math.max(x(to) - x(from), 1);
           const box = `M${Math.min(x(from), WIDE - wide)} ${floor}v${-Math.max(1, fill * tall)}h${wide}V${floor}z`;
           paths.set(style, paths.get(style) + box);
         }
       });
-      return [...paths].map(([style, d]) => svg("path", { class: `paint ${style}`, d }));
+      return [...paths].map(([style, d]) => svg("path.lane", { class: `paint ${style}`, d }));
     };
     const marks = (x) => events.map((at) => mark(x(at), 5, "bad", "M-5 -4h10l-5 8z"));
     return frame({ ...model, height, rows, ticks: timeTicks(model.from, model.to), spans: true, draw, marks });

@@ -2,6 +2,7 @@
 
 (() => {
   const NODE_LANES = 36; // a job that has had more nodes gets a lane for each rack
+  const RACK_LANES = 12; // and with more racks, those with the same past share one
   const STYLES = { running: "main", queued: "idle", starting: "pale", degraded: "bad" };
   const styleOf = (state) => STYLES[state] ?? "warn";
   const sizeOf = (stint) => stint.places.reduce((sum, place) => sum + place.nodes.length, 0);
@@ -32,6 +33,21 @@
     });
   }
 
+  function together(lanes) {
+    const alike = [...grouped(lanes, (lane) => JSON.stringify(lane.pieces)).values()].sort((a, b) => b.length - a.length);
+    return alike.map((own) => (own.length > 1 ? { ...own[0], name: fmt.counted(own.length, "rack") } : own[0]));
+  }
+
+  function latestPlaces({ places, until, seq }) {
+    const columns = [
+      { title: "Rack", cell: ({ rack }) => el("span.moment", link("rack", rack, undefined, { at: until && seq })) },
+      { title: "Count", number: true, cell: ({ nodes }) => nodes.length },
+      { title: "Nodes", wide: true, cell: ({ nodes }) => Parts.hosts("node", nodes) },
+    ];
+    const list = table("places", columns, places, { key: ({ rack }) => rack, most: 16 });
+    return el("details", el("summary", until === null ? "Its nodes now" : "Its last nodes"), list);
+  }
+
   function placesPlot(job, stints, from, to) {
     const byNode = new Set(stints.flatMap((stint) => stint.got)).size <= NODE_LANES;
     const most = stints.reduce((most, { places }) => Math.max(most, ...places.map((each) => each.nodes.length)), 1);
@@ -50,12 +66,13 @@
       }
     }
     const states = [...grouped(lasting.map((stint) => stint.state), styleOf)];
+    const all = [...lanes.values()]
+      .sort((a, b) => byName(a.name, b.name))
+      .map(({ name, pieces, marks }) => ({ name, pieces: [...pieces, ...marks] }));
     const plot = Plot.lanes({
       id: "places", label: "The job's state and nodes through time", from, to,
       band: { name: "state", pieces: lasting.map(({ since, until, state }) => ({ from: since, to: until ?? to, style: styleOf(state) })) },
-      lanes: [...lanes.values()]
-        .sort((a, b) => byName(a.name, b.name))
-        .map(({ name, pieces, marks }) => ({ name, pieces: [...pieces, ...marks] })),
+      lanes: byNode || all.length <= RACK_LANES ? all : together(all),
       events: job.incidents.map((each) => each.began_at).filter((at) => at >= from),
       stops: stints.map((stint) => stint.since),
       read(index) {
@@ -70,7 +87,7 @@
       !byNode && stints.some((stint) => stint.changed.size) && Plot.key("ink thin", "they changed"),
       job.incidents.length > 0 && el("span.plot-key", el("span.plot-event", "▼"), "incident"),
     ];
-    return card(["Racks and nodes", el("div.plot-keys", keys)], plot);
+    return card(["Racks and nodes", el("div.plot-keys", keys)], plot, latestPlaces(stints.findLast((stint) => stint.places.length)));
   }
 
   function changes(job, stints, to) {
@@ -167,7 +184,7 @@
     const body = [
       heading(`Job ${job.name}`, Parts.state(job.state), el("span.quiet.name", about.filter(Boolean).join(" · "))),
       headline(job, stints.findLast((stint) => stint.places.length), to),
-      el("div.columns", Parts.standing(job, job.state === "queued" ? "Why it waits" : "How it stands"), Parts.commands(job.commands)),
+      el("div.columns", { key: "standing" }, Parts.standing(job, job.state === "queued" ? "Why it waits" : "How it stands"), Parts.commands(job.commands)),
       stints.some((stint) => stint.places.length) && placesPlot(job, stints, stints[0].since, to),
       job.classes.length > 0 &&
         el(

@@ -78,11 +78,11 @@
   }
 
   function story({ summary, failed, repairs, moments, jobs }) {
-    const names = new Map(jobs.map((job) => [job.id, job.name]));
+    const hurt = new Set(jobs.filter((job) => job.part !== "gave way").map((job) => job.id));
     const repair = (each) =>
       el(
         "div.repair",
-        badge(REPAIRS[each.kind], "good"), " ", link("job", each.job, names.get(each.job)),
+        badge(REPAIRS[each.kind], hurt.has(each.job) ? "good" : null), " ", link("job", each.job),
         each.old.length > 0 && [" left ", Parts.hosts("node", each.old)],
         each.new.length > 0 && [each.old.length ? " for " : " got ", Parts.hosts("node", each.new)],
         " ", el("span.quiet", "at "), Parts.moment(each, timeIn(summary, each.at)),
@@ -106,7 +106,7 @@
     const columns = [
       { title: "Job", cell: (job) => link("job", job.id, job.name) },
       { title: "Part", cell: (job) => el("span.moment", job.part) },
-      { title: "Outcome", wide: true, cell: (job) => job.outcome },
+      { title: "Outcome", cell: (job) => job.outcome },
       { title: "Nodes", number: true, cell: (job) => fmt.number(job.nodes) },
       { title: "Down for", number: true, cell: (job) => (job.interrupted ? fmt.duration(job.down_seconds) : "no stop seen") },
       { title: "Work redone", number: true, cell: (job) => (job.redone_seconds === null ? "not known" : fmt.duration(job.redone_seconds)) },
@@ -139,16 +139,16 @@
     if (!incident) return missing("incident", id);
     const { summary, jobs, evidence } = incident;
     const over = summary.over_at !== null;
-    const longest = jobs.find((job) => job.down_seconds === Math.max(...jobs.map((each) => each.down_seconds)));
+    const longest = jobs.find((job) => job.down_seconds === summary.longest_down_seconds);
     const body = [
       heading(
-        summary.headline,
+        ["switch", "test"].includes(summary.kind) ? Parts.sentence(summary.headline) : summary.headline,
         over ? badge("over", "good") : Parts.unfinished(summary),
         el("span.quiet", `Incident ${summary.id} · began ${fmt.time(summary.began_at)} UTC`),
       ),
       figures([
         ["Repair", incident.repair || "none", jobs.length ? `${fmt.counted(summary.jobs.length, "job")} hit` : "no job was hit"],
-        longest?.interrupted && [jobs.length > 1 ? "Longest down" : "Down for", fmt.duration(longest.down_seconds), `${longest.name}: ${longest.outcome}`],
+        longest?.interrupted && [jobs.length > 1 ? "Longest down" : "Down for", fmt.duration(longest.down_seconds), `${longest.name} (${longest.outcome})`],
         ["GPU-hours lost", Parts.gpuHours(summary.lost_gpu_hours), "by the jobs that were hit"],
         incident.faults.length > 0 && ["GPU-hours out", Parts.gpuHours(summary.down_gpu_hours), "of nodes out of service"],
         [over ? "Lasted" : "Open for", fmt.duration((summary.over_at ?? present.now.at) - summary.began_at), over && `until ${fmt.time(summary.over_at)}`],

@@ -134,7 +134,7 @@
     const { series } = trends;
     const { first_at: from, at: to } = present.now;
     const body = [
-      heading("Trends", el("span.quiet", `${fmt.time(from)} to ${fmt.time(to)} UTC (${fmt.duration(to - from)})`)),
+      heading("Trends", el("span.quiet", `${fmt.duration(to - from)}, from ${fmt.time(from)} UTC`)),
       trends.warnings.map((text) => el("p.notice", text)),
       figures(trends.figures.map(({ label, value, detail }) => [label, value, detail])),
       el(

@@ -251,7 +251,7 @@ def hang():
         (requeue, "fault", "a03", ".repair", "Requeue llm left a03 for a17"),
         (rack, "rack", "a18", "h1", "18 nodes of a failed together"),
         (switch, "switch", "a01", ".phases-foot button", "Show all"),
-        (broken_test, "test", "a01", "h1", "the site's test was broken"),
+        (broken_test, "test", "a01", "h1", "The site's test was broken"),
         (hang, "hang", "a03", ".points", "llm.hang"),
     ],
 )
@@ -304,7 +304,7 @@ def test_a_job_of_2048_nodes_fits_a_screen(visit, browser):
     fleet.fail("r077-n03")
     fleet.wait(HOUR)
     with visit(fleet, "#/job/llm"):
-        assert browser.one("[data-plot=places]").size["height"] < 500
+        assert browser.texts("[data-plot=places] .plot-side text") == ["127 racks", "r077-n", "state"]
         assert "2,048 nodes in 128 racks" in reading(browser, "places")
         browser.sees("[data-table=stints]", "got r077-n17")
         assert len(browser.one("main").text) < 5000
@@ -362,7 +362,8 @@ def test_only_a_rack_with_stranded_nodes_is_among_the_worst(visit, browser):
     fleet.cancel("wide")
     with visit(fleet, "#/trends"):
         assert reading(browser, "stranded").startswith("The worst: a · 55.6%")
-        assert browser.texts("[data-table=stranded] a") in (["a", "b"], ["", ""])
+        browser.one("summary").click()
+        assert [row["Rack"] for row in rows(browser, "stranded")] == ["a", "b"]
 
 
 def test_the_axes_have_round_ticks(day, browser):
