@@ -35,6 +35,7 @@ from rackward.operations.serving.setup import Setup, read_setup
 from rackward.runtime.config.folders import CONSOLE_FILE, URL_FILE, default_data_dir
 from rackward.runtime.log.follower import Log
 from rackward.runtime.loops.script import SOURCE, is_done, play
+from rackward.runtime.notify.notifier import Notifier
 from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.pages import Address, parse_address
 
@@ -105,13 +106,19 @@ async def _serve(setup: Setup, plan: Playback, stop: Stop, listen: Address | Non
         found = local_url() == url and not os.environ.get("NATS_URL")
         flag = "" if found else f" --data-dir {shlex.quote(str(plan.data_dir))}"
         flag += f" --cluster {plan.cluster}" if plan.cluster else ""
-        await _play(log, script, plan, flag, stop, console)
+        await _play(log, script, plan, flag, stop, console, setup.notifier)
     if plan.exit_when_done and not stop.signalled:
         announce(log, *narration.summary(log.cluster))
 
 
 async def _play(
-    log: Log, script: Script, plan: Playback, flag: str, stop: Stop, console: Access | None
+    log: Log,
+    script: Script,
+    plan: Playback,
+    flag: str,
+    stop: Stop,
+    console: Access | None,
+    notifier: Notifier,
 ) -> None:
     """`flag` is what another command needs to find this `up`."""
 
@@ -128,6 +135,9 @@ async def _play(
             where = narration.console(console, plan.data_dir / CONSOLE_FILE, sys.stdout) if console else ""
             narration.close_demo(log, None if plan.exit_when_done else flag, where)
         if plan.exit_when_done:
+            if pacing:
+                pacing.cancel()
+            await notifier.flush()
             stop.ask()
         elif not plan.demo:
             announce(log, *narration.summary(log.cluster))

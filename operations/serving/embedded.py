@@ -66,6 +66,7 @@ async def running(
         loaded(NatsOptions(url=url), plan.cluster or name, telemetry.tracing) as log,
         telemetry.measuring(log, PARTS, setup.config.names_in_metrics),
     ):
+        setup.notifier.console = setup.config.console_url or (console.link if console else "")
         fleet = await fleet_of(log, setup, "--racks, --topology or --config", _ELSEWHERE)
         script = _script(plan, fleet) if script is None else script
         async with served(log, setup, fleet, PARTS, alone=True) as heard:

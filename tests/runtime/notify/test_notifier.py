@@ -3,6 +3,7 @@
 import zlib
 from contextlib import asynccontextmanager
 
+import msgspec
 import pytest
 
 from rackward.events.commit import encode
@@ -10,8 +11,9 @@ from rackward.events.subjects import fact_subject
 from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.log.follower import Log
 from rackward.runtime.notify.endpoint import Endpoint
-from rackward.runtime.notify.notifier import Notifier
-from rackward.runtime.notify.outbox import MAX_WAITING, read_outbox
+from rackward.runtime.notify.message import digest
+from rackward.runtime.notify.notifier import BURST, Notifier
+from rackward.runtime.notify.outbox import MAX_KNOWN, MAX_WAITING, Outbox, read_outbox
 from rackward.runtime.notify.watch import Watch
 from rackward.runtime.tasks import tasks
 from rackward.state.cluster import Cluster
@@ -191,3 +193,24 @@ def test_what_only_time_brings_about_is_found_though_the_next_commit_ends_it():
     for entry in fleet.entries:
         watch.apply(fold, cluster, entry)
     assert [found.item.kind for found in watch.fresh.values()] == ["backend_silent"]
+
+
+def test_the_fullest_record_of_ids_fits_in_a_nats_message():
+    outbox = Outbox(1, "", 2e9, {digest(str(n)): int(2e9) - n for n in range(MAX_KNOWN + 1)})
+    outbox.forget({})
+    assert len(outbox.known) == MAX_KNOWN and digest("0") in outbox.known
+    assert len(zlib.compress(msgspec.msgpack.encode(outbox), 1)) < 600_000
+
+
+async def test_past_a_burst_a_kind_waits_and_is_then_summed_up(site, hook):
+    async with site.process({"url": hook.url}) as log:
+        await site.lose(*(f"job{n}" for n in range(BURST)))
+        await told(log, hook, BURST)
+        await site.lose("late")
+        await site.lose("later")
+        await eventually(lambda: [*log.notifications()] == [("1", 2, 0)])
+        assert len(hook.taken) == BURST
+    async with site.process({"url": hook.url}) as log:
+        await site.lose(*(f"more{n}" for n in range(BURST + 1)))
+        await eventually(lambda: sum(len(each["ids"]) for each in hook.taken) == 2 * BURST + 3)
+    assert hook.titles[-1].endswith("jobs are lost")
