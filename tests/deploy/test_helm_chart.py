@@ -47,6 +47,7 @@ EVERYTHING = {
             },
         },
     },
+    "notify": {"secret": "urls", "endpoints": [{"key": "slack"}, {"key": "pager", "kinds": ["job_lost"]}]},
     "gateInjection": {"enabled": True},
     "watchdog": {"ungate": True},
     "console": {"enabled": True, "hosts": ["ops.example.org"], "natsSecret": "viewer", "tokenSecret": "own"},
@@ -125,9 +126,28 @@ def test_the_values_reach_the_config(started, cli):
     assert (config.nats.replicas, config.nats.tls_ca) == (3, "/etc/rackward-nats/tls_ca")
 
 
+def test_only_rackwards_own_pods_get_the_urls_for_notifications(started, cli):
+    objects = started.render_chart(
+        **EVERYTHING | {"console": {"enabled": True, "url": "https://ops.example.org"}}
+    )
+    text = named(objects, "ConfigMap", "rackward-config")["data"]["rackward.toml"]
+    config, own = read_config(cli.write("rackward.toml", text)), named(objects, "Deployment", "rackward")
+    given = {
+        each["name"]: each["valueFrom"] for each in own["spec"]["template"]["spec"]["containers"][0]["env"]
+    }
+    assert [(table.name, table.on, given[table.url_env]["secretKeyRef"]) for table in config.notify] == [
+        ("slack", None, {"name": "urls", "key": "slack"}),
+        ("pager", ("job_lost",), {"name": "urls", "key": "pager"}),
+    ]
+    assert [one for one in objects if '"urls"' in json.dumps(one)] == [own]
+    assert config.console_url == "https://ops.example.org/"
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
+        ("notify.endpoints[0].key=slack", "set notify.secret too"),
+        ("notify.secret=urls,notify.endpoints[0].key=a,notify.endpoints[0].url=json://hunter2", "'url'"),
         ("mode=enforced", "/mode"),
         ("watchdog.ungated=true", "ungated"),
         ("backend.restart_failed=true", "restart_failed"),

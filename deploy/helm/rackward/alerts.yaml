@@ -148,6 +148,15 @@ groups:
         annotations:
           summary: Most writes of {{ $labels.controller }} lose to others. Run fewer copies, or all controllers in one process.
           runbook: docs/operate/runbooks.md#rackwardconflicts
+      - alert: RackwardNotificationsFailing
+        expr: >-
+          max by (cluster, endpoint) (rackward_notifications_waiting) > 0
+          and max by (cluster, endpoint) (increase(rackward_notifications_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Endpoint {{ $labels.endpoint }} takes no notifications. Run `rackward doctor --config FILE --notify`.
+          runbook: docs/operate/runbooks.md#rackwardnotificationsfailing
       # These need `names_in_metrics`.
       - alert: RackwardJobShrunken
         expr: max by (cluster, pool, job_id, job_name) (rackward_job_missing_nodes)

@@ -126,10 +126,19 @@ console:
   tokenSecret: ""
   # The host names of your Ingress or proxy. The Service's own names and localhost need no entry.
   hosts: []
+  # Where people reach it, such as https://rackward.example.org/. Notifications link there.
+  url: ""
   # With nats.secret, a Secret with the keys of nats.keys, for a user that may only read. Else it uses Rackward's.
   natsSecret: ""
   resources:
     requests: {cpu: 100m, memory: 512Mi}
+
+# Notifications: docs/operate/notifications.md
+notify:
+  # A Secret of yours, with an Apprise URL in each key that `endpoints` names.
+  secret: ""
+  # Such as [{key: slack}, {key: pager, kinds: [job_lost]}]. `kinds` is the config's `on`, which YAML reads as true.
+  endpoints: []
 
 # For the Prometheus Operator. Give each the labels that your Prometheus selects, such as {release: prometheus}.
 podMonitor:

@@ -113,6 +113,17 @@ CONSTANTS = {
     "Nodes that a metric names": "runtime.telemetry.named.MAX_NODES",
     "Job's name in a metric": "runtime.telemetry.named.MAX_NAME",
     "Line of a rank's output": "node.launch.output._CHUNK",
+    "`[[notify]]` tables": "runtime.config.notify.MAX_ENDPOINTS",
+    "URL of an endpoint": "runtime.notify.delivery.MAX_URL",
+    "`console_url`": "runtime.config.notify.MAX_CONSOLE_URL",
+    "One try to send": "runtime.notify.delivery.SECONDS",
+    "Pause between two tries": "runtime.notify.notifier.FIRST_RETRY runtime.notify.notifier.LONGEST_RETRY",
+    "Messages of one kind to one endpoint": "runtime.notify.notifier.BURST runtime.notify.notifier.REFILL",
+    "Notifications of one kind that wait for an endpoint": "runtime.notify.outbox.MAX_WAITING",
+    "Notifications that a summary's text names": "runtime.notify.message.LISTED",
+    "Title or sentence of a notification": "runtime.notify.message.MAX_PART",
+    "Ids that are remembered as sent": "runtime.notify.outbox.MAX_KNOWN",
+    "Wait of `up --exit-when-done` for its endpoints": "runtime.notify.notifier.FLUSH_SECONDS",
 }
 
 

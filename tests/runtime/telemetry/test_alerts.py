@@ -30,6 +30,10 @@ CASES = {
     "Down": ({}, [("log_sequence", {}, GONE), ("log_sequence", {"cluster": "other"}, STEADY)]),
     "PartMissing": ({"part": "health"}, [("part_running", {}, GONE), ("log_sequence", {}, STEADY)]),
     "NatsUnreachable": ({}, [("nats_connected", {}, turning(1, 0))]),
+    "NotificationsFailing": (
+        {"endpoint": "slack"},
+        [("notifications_waiting", {}, STEADY), ("notifications_failures_total", {}, "0x60 1+1x300")],
+    ),
     "BackendSilent": ({}, [("backend_up", {}, turning(1, 0))]),
     "BreakerTripped": (POOL, [("pool_breaker_tripped", {}, turning(0, 1))]),
     "JobDegraded": (

@@ -38,6 +38,16 @@ mode = {{ toJson .Values.mode }}
 {{- if .Values.namesInMetrics }}
 names_in_metrics = true
 {{- end }}
+{{- with .Values.console.url }}
+console_url = {{ toJson . }}
+{{- end }}
+{{- with .Values.notify.endpoints }}
+{{- $tables := list }}
+{{- range $index, $endpoint := . }}
+{{- $tables = append $tables (dict "name" $endpoint.key "url_env" (printf "NOTIFY_URL_%d" $index) "on" $endpoint.kinds) }}
+{{- end }}
+notify = {{ include "rackward.toml" $tables }}
+{{- end }}
 nats = {{ include "rackward.toml" $nats }}
 backend = {{ include "rackward.toml" $backend }}
 {{- if include "rackward.testTemplate" . }}

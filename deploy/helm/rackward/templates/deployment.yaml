@@ -1,3 +1,9 @@
+{{- $urls := list }}
+{{- range $index, $endpoint := .Values.notify.endpoints }}
+{{- $secret := required "notify.endpoints names keys of a Secret: set notify.secret too." $.Values.notify.secret }}
+{{- $from := dict "secretKeyRef" (dict "name" $secret "key" $endpoint.key) }}
+{{- $urls = append $urls (dict "name" (printf "NOTIFY_URL_%d" $index) "valueFrom" $from) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,7 +38,7 @@ spec:
               {{- include "rackward.selector" . | nindent 14 }}
               app.kubernetes.io/component: controller
       containers:
-        - {{ include "rackward.container" (dict "root" . "name" "rackward" "nats" true "args" (list "run" "--listen" ":8080")) | indent 10 | trim }}
+        - {{ include "rackward.container" (dict "root" . "name" "rackward" "nats" true "env" $urls "args" (list "run" "--listen" ":8080")) | indent 10 | trim }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
