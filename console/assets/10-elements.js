@@ -25,8 +25,21 @@ function build(space, name, children) {
     else made.setAttribute(key, value);
   }
   if (classes.length) made.setAttribute("class", classes.join(" "));
-  for (const child of nodesOf(children)) made.append(child);
+  for (const child of nodesOf(children)) made.append(child.keep ? standIn(child) : child);
   return made;
+}
+
+// To put a kept element into a new parent would take it off the page, so that waits until `patch`.
+function standIn(kept) {
+  return Object.assign(document.createComment(""), { kept });
+}
+
+function withKept(node) {
+  for (const child of [...node.childNodes]) {
+    if (child.kept) child.replaceWith(child.kept);
+    else if (child.firstChild) withKept(child);
+  }
+  return node;
 }
 
 function nodesOf(children) {
@@ -49,8 +62,9 @@ function patch(parent, ...children) {
   const kind = (node) => `${node.nodeName} ${node.key ?? ""}`;
   const old = grouped([...parent.childNodes].filter((node) => !node.keep).reverse(), kind);
   const wanted = nodesOf(children).map((node) => {
-    const twin = !node.keep && old.get(kind(node))?.pop();
-    return twin ? copyOnto(twin, node) : node;
+    if (node.kept || node.keep) return node.kept ?? node;
+    const twin = old.get(kind(node))?.pop();
+    return twin ? copyOnto(twin, node) : withKept(node);
   });
   const staying = new Set(wanted);
   for (const node of [...parent.childNodes]) if (!staying.has(node)) node.remove();
