@@ -26,6 +26,7 @@ from rackward.adapters.cloud.provider import RemedyCall
 from rackward.adapters.kubernetes import names
 from rackward.adapters.slurm import marks
 from rackward.adapters.slurm.observe.comment import read_comment
+from rackward.analysis.goodput.account import Goodput
 from rackward.cli.main import app
 from rackward.controllers.roster import CONTROLLERS
 from rackward.events import errors, reasons, subjects
@@ -43,8 +44,12 @@ from rackward.runtime.nats.options import NatsOptions
 from rackward.runtime.nats.stream import Stream
 from rackward.runtime.telemetry import session
 from rackward.runtime.telemetry.meters import Meters
+from rackward.runtime.telemetry.named import read_named
 from rackward.sim.policies import POLICIES
+from rackward.state.cluster import Cluster
+from rackward.state.fold.entries import fold
 from rackward.state.records import Node
+from support.troubles import troubled
 
 FILE = HERE / "surface.txt"  # of the last release
 BREAKS = HERE / "breaks.toml"
@@ -253,6 +258,18 @@ def _metrics() -> Iterator[str]:
     for name, histogram in histograms.items():
         yield f"metric {name}: histogram"
         yield from _labels(name, (call.args[1] for call in histogram.record.call_args_list))
+    yield from _named_metrics()
+
+
+def _named_metrics() -> Iterator[str]:
+    """Those of `names_in_metrics`, which only a fleet in trouble has."""
+    fleet, cluster, goodput = troubled(), Cluster(), Goodput()
+    for entry in fleet.entries:
+        fold(cluster, entry)
+        goodput.after(cluster, entry)
+    for name, labels, _ in read_named(cluster, goodput, fleet.world.now):
+        yield f"metric rackward.{name}: gauge"
+        yield from _labels(f"rackward.{name}", [{"cluster": ""} | labels])
 
 
 def _labels(metric: str, samples: Iterable[dict]) -> set[str]:
