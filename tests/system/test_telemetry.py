@@ -163,6 +163,9 @@ async def test_one_trace_follows_a_fault_through_separate_processes(spawn, strea
 
 async def test_prometheus_scrapes_and_every_dashboard_query_returns_data(spawn, stream, config, scraping):
     address, url = scraping
+    endpoint = config.with_name("endpoint.url")  # any server will do, for the metrics of notifications
+    endpoint.write_text(url.replace("http", "json", 1))
+    config.write_text(f'{config.read_text()}[[notify]]\nurl_file = "{endpoint}"\n')
     spawn("run", "--config", config, "--listen", address)
     async with aiohttp.ClientSession() as session, following(stream) as log:
         series = partial(ask, session, url, stream.cluster)
@@ -182,6 +185,7 @@ async def test_prometheus_scrapes_and_every_dashboard_query_returns_data(spawn, 
         await until(log, lambda: log.cluster.jobs["too-late"].phase == "queued")
         await eventually(scraped)
 
+        await eventually(lambda: series("rackward_notifications_waiting"))
         for query in dashboard_queries(named=False):
             assert any(map(math.isfinite, await values(query))), query
         everything = [each["metric"] for each in await series('{__name__=~"rackward_.*"}')]

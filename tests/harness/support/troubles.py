@@ -51,7 +51,7 @@ def troubled() -> Recording:
 @asynccontextmanager
 async def measured(s: Recording, pushed: bool = False) -> AsyncIterator[Callable[[], Page]]:
     """Gives `/metrics` with names, of a process that follows the scenario's log."""
-    log = Mock(cluster=Cluster(), now=lambda: s.world.now)
+    log = Mock(cluster=Cluster(), now=lambda: s.world.now, notifications=tuple)
     log.stream.cluster, log.stream.jetstream.connection.is_up = "default", True
     exporters, read = Exporters(traces=False, metrics=pushed, scraped=True), 0
 
