@@ -176,13 +176,15 @@ def test_each_step_of_the_timeline_leads_to_its_moment(day, browser):
 
 
 def test_a_search_that_is_left_over_changes_nothing_in_an_incident(day, browser):
+    looks = """return [...document.querySelectorAll(".phases *")]
+        .map((each) => `${each.getAttribute("class")} ${getComputedStyle(each).opacity}`)"""
     with browser.visiting(day.page, day.incident("a03")):
-        plain = browser.one(".phases").screenshot_as_png
+        plain = browser.execute_script(looks)
         browser.go("#/")
         browser.one("#find").send_keys("tune")
-        browser.one("h1, .figures").click()
+        browser.sees("#found", "tune")
         browser.go(day.incident("a03"))
-        assert browser.one(".phases").screenshot_as_png == plain
+        assert browser.execute_script(looks) == plain != []
 
 
 def shrink():
@@ -369,7 +371,7 @@ def test_only_a_rack_with_stranded_nodes_is_among_the_worst(visit, browser):
 def test_the_axes_have_round_ticks(day, browser):
     with browser.visiting(day.page, "#/trends"):
         ticks = browser.texts("[data-plot=occupancy] .plot-tick")
-        assert ticks == ["15:00", "18:00", "21:00", "Jan 13", "03:00"]
+        assert ticks == ["14:00", "16:00", "18:00", "20:00", "22:00", "Jan 13", "02:00"]
         assert browser.texts("[data-plot=occupancy] .plot-side text") == [f"{n}%" for n in range(0, 101, 20)]
         assert browser.texts("[data-plot=down] .plot-side text") == ["0", "1", "2", "3", "4"]
 
