@@ -112,7 +112,7 @@ def _send(service: Any, message: Message) -> bool:
     if len(text) > (room := max(room, _SHORTEST)):
         text = f"{text[: room - 1]}…"
     if is_markdown:
-        text = convert_between(NotifyFormat.TEXT, NotifyFormat.MARKDOWN, text)
+        text = convert_between(NotifyFormat.TEXT, NotifyFormat.MARKDOWN, text)  # type: ignore[no-untyped-call]
     grave = NotifyType.WARNING if message.kind in _WARNINGS else NotifyType.FAILURE
     sent = service.notify(
         body=gap.join([text, *end]),

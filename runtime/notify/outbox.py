@@ -54,7 +54,7 @@ class Outbox(Struct, omit_defaults=True):
     items: dict[str, Item] = {}  # that some queue has
     queues: dict[str, dict[Kind, Queue]] = {}  # by endpoint
 
-    def add(self, key: str, item: Item, at: float, wanted: Mapping[str, Collection[Kind]]) -> None:
+    def add(self, key: str, item: Item, at: float, wanted: Mapping[str, Collection[str]]) -> None:
         if key in self.known:
             return
         self.known[key] = int(at)

@@ -16,6 +16,7 @@ from rackward.runtime.nats.connection import connect
 from rackward.runtime.nats.lease import is_held
 from rackward.runtime.nats.stream_reader import PULL_MESSAGES
 from support.cli import wait_for
+from support.endpoints import Webhook, listening
 from support.nats import PATIENCE, eventually, open_stream, read_all
 from support.nats_site import NODE, OTHER, installed, script, with_admin
 
@@ -86,6 +87,19 @@ def test_the_admin_restores_a_viewers_export_and_an_operator_cannot(nats_binary,
         )
         cli.run("restore", "log.jsonl", "--config", site.config("admin"))
         assert len(cli.run("hosts", "llm", "--config", site.config("viewer")).stdout.split()) == 16
+
+
+@pytest.mark.full
+def test_a_controller_has_the_rights_to_notify(nats_binary, tmp_path, cli):
+    with installed(nats_binary, tmp_path / "site", 1) as site, listening(Webhook()) as hook:
+        config = site.config("controller")
+        config.write_text(f'{config.read_text()}[backend]\nracks = 8\n[[notify]]\nurl = "{hook.url}"\n')
+        with cli.started("run", "--config", config) as run:
+            run.wait_for_output("Running ")
+            cli.run("submit", "llm", "--nodes", 16, "--config", site.config("operator"))
+            cli.run("node", "fail", "r002-n[01-06]", "--config", site.config("operator"))
+            run.wait_for_output("sent a notification")
+        assert hook.titles == ["Rack r002 has an incident"] and "Violation" not in site.log()
 
 
 async def test_an_operator_can_report_a_launch_and_closing_tls_prints_nothing(site, caplog):

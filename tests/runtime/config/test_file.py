@@ -13,6 +13,7 @@ from rackward.events.settings import Policy, Rule, Settings, WorkloadClass
 from rackward.runtime.config.display import differences, settings_toml
 from rackward.runtime.config.file import Config, read_config
 from rackward.runtime.config.keys import PoolTable, RemedyTable, RuleTable, TopLevel, ValidationTable
+from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.config.settings import apply_sets
 from rackward.runtime.nats.options import NatsOptions
 
@@ -160,6 +161,7 @@ def test_every_setting_has_a_description() -> None:
         WorkloadClass,
         RuleTable,
         RemedyTable,
+        NotifyTable,
         ValidationTable,
     ]
     tables += [backend_module(kind).Options for kind in BACKENDS]

@@ -91,3 +91,12 @@ async def test_the_file_is_read_again_and_a_failure_is_told_without_the_url(tmp_
         assert [each["path"] for each in hook.tried] == [f"/{SECRET}"]
     (tmp_path / "url").write_text(hook.url + "x" * MAX_URL)
     assert "longer than 8,192 bytes" in (await endpoint.check()).problem
+
+
+@pytest.mark.full
+async def test_a_try_ends_though_the_url_asks_for_more_time():
+    with listening(Webhook()) as hook:
+        hook.answers.clear()
+        assert (
+            await Endpoint(NotifyTable(url=hook.url)).send(message())
+        ).problem == "it took longer than 30 s"

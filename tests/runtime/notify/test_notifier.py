@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 import pytest
 
+from rackward.analysis.attention import attention
 from rackward.events.commit import encode
 from rackward.events.subjects import fact_subject
 from rackward.runtime.config.notify import NotifyTable
@@ -22,6 +23,7 @@ from support.endpoints import SECRET, Webhook, listening
 from support.nats import eventually
 from support.recording import Recording
 from support.scenario import span
+from support.stormy import stormy, switchy
 
 CONSOLE = "https://console.example.org/"
 
@@ -214,3 +216,13 @@ async def test_past_a_burst_a_kind_waits_and_is_then_summed_up(site, hook):
         await site.lose(*(f"more{n}" for n in range(BURST + 1)))
         await eventually(lambda: sum(len(each["ids"]) for each in hook.taken) == 2 * BURST + 3)
     assert hook.titles[-1].endswith("jobs are lost")
+
+
+@pytest.mark.parametrize("play", [lambda: stormy(1), lambda: stormy(2), lambda: switchy(1)])
+def test_a_watch_finds_what_the_console_lists_after_any_commit(play):
+    watch, cluster, listed = Watch("c"), Cluster(), set()
+    for entry in play().entries:
+        watch.apply(fold, cluster, entry)
+        listed |= {digest("c", item.id) for item in attention(cluster, cluster.time)}
+    watch.scan(cluster, cluster.time)
+    assert listed and listed <= watch.fresh.keys()
