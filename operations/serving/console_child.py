@@ -26,7 +26,7 @@ from rackward.runtime.embedded.server import TIED_TO_PARENT
 
 NICENESS = 10
 
-_SOCKET_VARIABLE = "RACKWARD_CONSOLE_SOCKET"
+_SOCKET_VARIABLE = "CONSOLE_SOCKET_OF_UP"  # between `up` and its child only
 _UNASKED_SECONDS = 30.0  # after which it starts with no visitor, so that the first finds the log read
 _POLL_SECONDS = 0.2
 _LONGEST_PAUSE = 60.0  # between two starts of a console that keeps stopping

@@ -20,6 +20,7 @@ from rackward.runtime.log.snapshots import Snapshot, load_snapshot
 from rackward.state.cluster import Cluster, Ledger
 from rackward.state.fold.entries import fold
 from rackward.state.snapshot import FOLD_VERSION
+from support.console import saved_documents
 from support.nats import administer
 
 FORMATS = range(1, FORMAT + 1)
@@ -176,7 +177,7 @@ def test_explain_incidents_and_report_read_the_export(frozen, cli):
     assert explained["state"] == "cancelled"
     assert {"job_placed", "node_swapped", "slice_moved"} <= {link["type"] for link in explained["history"]}
     assert (incidents[0]["nodes"], incidents[0]["jobs"][0]["job"]) == (["a01"], "llm")
-    assert "moe" in (cli.home / "report.html").read_text("utf-8")
+    assert "job/moe" in saved_documents(cli.home / "report.html")
 
 
 def test_the_export_restores_to_a_log_with_the_same_lines(frozen, cli, nats_url, cluster_name):

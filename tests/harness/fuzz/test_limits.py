@@ -124,6 +124,12 @@ CONSTANTS = {
     "Title or sentence of a notification": "runtime.notify.message.MAX_PART",
     "Ids that are remembered as sent": "runtime.notify.outbox.MAX_KNOWN",
     "Wait of `up --exit-when-done` for its endpoints": "runtime.notify.notifier.FLUSH_SECONDS",
+    "Open pages": "console.server.MAX_WAITING",
+    "Connections to the console": "console.server.MAX_CONNECTIONS",
+    "A page's wait for a change": "console.feed.MAX_WAIT",
+    "`RACKWARD_CONSOLE_TOKEN`": "operations.serving.console_access.MIN_TOKEN "
+    "operations.serving.console_access.MAX_TOKEN",
+    "Saved report": "console.saved.MAX_BYTES",
 }
 
 
