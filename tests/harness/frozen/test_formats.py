@@ -177,7 +177,7 @@ def test_explain_incidents_and_report_read_the_export(frozen, cli):
     assert explained["state"] == "cancelled"
     assert {"job_placed", "node_swapped", "slice_moved"} <= {link["type"] for link in explained["history"]}
     assert (incidents[0]["nodes"], incidents[0]["jobs"][0]["job"]) == (["a01"], "llm")
-    assert "job/moe" in saved_documents(cli.home / "report.html")
+    assert saved_documents(cli.home / "report.html")["job/moe%236"]
 
 
 def test_the_export_restores_to_a_log_with_the_same_lines(frozen, cli, nats_url, cluster_name):
