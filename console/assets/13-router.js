@@ -12,7 +12,7 @@
 //   href("job", id)  href("", null, {at: seq})  href("rack", name, {at: seq})  link("node", name)  link("job", id)
 
 const VIEWS = new Map();
-const drawn = { place: null, turn: 0, at: 0, timer: 0, pending: 0, stale: false };
+const drawn = { place: null, title: "", turn: 0, at: 0, timer: 0, pending: 0, stale: false };
 
 function view(kind, draw, { every = 1000 } = {}) {
   VIEWS.set(kind, { draw, every });
@@ -73,7 +73,8 @@ async function redraw() {
 
 function showPage({ title, body }, place, kind) {
   const [main, moved] = [byId("view"), place !== drawn.place];
-  document.title = `${title} · Rackward`;
+  drawn.title = title;
+  showTitle();
   if (moved) main.replaceChildren();
   patch(main, body);
   main.setAttribute("aria-busy", false);
@@ -89,6 +90,13 @@ function showPage({ title, body }, place, kind) {
     announce(title);
   }
   drawn.place = place;
+}
+
+// A tab in the background still tells how many things need a person, or that it cannot know.
+function showTitle() {
+  const { now } = present;
+  const news = now && !SAVED && (connection.problem || now.unreachable ? "offline" : total(now.attention));
+  document.title = `${news ? `(${news}) ` : ""}${drawn.title && `${drawn.title} · `}Rackward`;
 }
 
 // For news from the server. A page that nobody sees is drawn when it is seen again.

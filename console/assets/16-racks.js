@@ -25,7 +25,7 @@ const CELLS = new Map([
   ["^", { name: "proving", out: true, shapes: { doubt: "m2.3 1.8h5.4l-5.4 6.4h5.4z" } }],
   ["?", { name: "suspect", out: true, shapes: { doubt: "m5 1.9l3.5 6.3h-7z" } }],
   ["~", { name: "draining", out: true, shapes: { drain: "m.8 1.3h8.4l-4.2 7.9z" } }],
-  ["!", { name: "failed", out: true, shapes: { failed: "m.3 .3h9.4v9.4h-9.4z", cross: "m2.8 2.8l4.4 4.4m0-4.4l-4.4 4.4" } }],
+  ["!", { name: "failed", out: true, shapes: { failed: "m1.5 .5h7q1 0 1 1v7q0 1-1 1h-7q-1 0-1-1v-7q0-1 1-1z", cross: "m3 3l4 4m0-4l-4 4" } }],
 ]);
 const HUES = 9;
 const MOST_HUES_KEPT = 50_000;
@@ -83,7 +83,7 @@ function legend(cells) {
 // The small drawing, in a few paths. A job's nodes in a row are one bar, which has its name if `letters` fit a node.
 function rackPicture(moment, name, across, letters) {
   const nodes = nodesIn(moment, name);
-  const [paths, labels] = [new Map(), new Map()];
+  const [paths, labels, seams] = [new Map(), new Map(), []];
   const add = (kind, job, d) => {
     const key = kind === "job" ? ` ${job}` : kind;
     if (!paths.has(key)) paths.set(key, { class: kind, d: "", ...(kind === "job" && jobAttributes(job)) });
@@ -96,6 +96,7 @@ function rackPicture(moment, name, across, letters) {
     for (run = 1; cell === "J" && goesOn(index + run); ) run++;
     if (cell === "J") {
       add("job", job, `M${x} ${y}${SQUARE.replaceAll(/(?<=h-?)6\.2/g, run * 10 - 3.8)}`);
+      for (let seam = 1; letters && seam < run; seam++) seams.push(`M${x + seam * 10} ${y + 1}v8`);
       if (run > (labels.get(job)?.run ?? 0)) labels.set(job, { x, y, run });
     } else {
       for (const [kind, d] of Object.entries(CELLS.get(cell).shapes)) add(kind, job, `M${x} ${y}${d}`);
@@ -110,6 +111,7 @@ function rackPicture(moment, name, across, letters) {
     "svg",
     { viewBox: `0 0 ${across * 10} ${Math.ceil(nodes.length / across) * 10}`, "aria-hidden": true },
     [...paths.values()].map((attributes) => svg("path", attributes)),
+    seams.length > 0 && svg("path.seam", { d: seams.join("") }),
     letters > 0 && [...labels].map(label),
   );
 }

@@ -70,6 +70,7 @@ function showConnection() {
     : ["Recorded log"];
   patch(byId("connection"), badge(text, tone));
   patch(byId("cluster"), now && `on ${now.cluster}`);
+  showTitle();
   byId("cluster").title = now?.source ?? "";
   if (refused && !now) showPage(tokenPage(), "token", "token");
 }

@@ -6,7 +6,7 @@ const MARKS_EVERY_MS = 3000;
 const DRAG_EVERY_MS = 110; // Safari allows a page 100 changes of its address in 10 s
 const AGO = { s: 1, m: 60, min: 60, h: 3600, d: 86400 };
 const HOW_TO_WRITE_A_TIME = "Write a time in UTC such as 2027-01-05 14:22:07 or 14:22, a time ago such as 2h, or a commit's number.";
-const clock = { incidents: [], count: 0, loadedAt: -Infinity, dragging: false, dragTimer: 0, moves: Promise.resolve() };
+const clock = { incidents: [], version: null, loading: 0, loadedAt: -Infinity, dragging: false, dragTimer: 0, moves: Promise.resolve() };
 
 // {seq} or {at}, or null if it is neither. A time of day is on the day of `near`.
 function parseMoment(typed, near) {
@@ -63,16 +63,22 @@ const stepIncident = (way) => moveInTime(async ({ fleet, at, past }) => {
   announce(`There is no ${way > 0 ? "later" : "earlier"} incident.`);
 });
 
+// The marks change with a new incident. A rack's view also has their costs, which any commit may change.
+function incidentsVersion() {
+  const { first_at: first, incidents, seq } = present.now;
+  return [first, incidents, route().kind === "rack" && seq].join();
+}
+
 async function loadIncidentMarks() {
-  const count = present.now.incidents;
-  if (clock.count === count) return;
+  const version = incidentsVersion();
+  if (clock.version === version) return;
   const { rows } = await get("incidents");
-  Object.assign(clock, { count, incidents: [...rows].sort((a, b) => a.began_at - b.began_at) });
+  Object.assign(clock, { version, incidents: [...rows].sort((a, b) => a.began_at - b.began_at) });
 }
 
 // The map does not wait for the marks, as a long log has many.
 function refreshIncidentMarks() {
-  if (clock.count === present.now.incidents || clock.loading) return;
+  if (clock.version === incidentsVersion() || clock.loading) return;
   clock.loading = setTimeout(async () => {
     await loadIncidentMarks().catch((error) => error instanceof Unanswered || reportError(error));
     Object.assign(clock, { loading: 0, loadedAt: performance.now() });

@@ -1,7 +1,7 @@
 // The rack map. Each rack is a link, which is drawn again only when it changes.
 
 // The more racks, the smaller each: up to how many racks, the least width in px, and a label's letters a node.
-const TILE_SIZES = [[6, 236, 6.4], [16, 196, 5], [42, 136, 3.6], [80, 100, 0], [160, 70, 0], [600, 56, 0], [Infinity, 40, 0]];
+const TILE_SIZES = [[6, 236, 5.2], [16, 196, 4.5], [42, 136, 3.6], [80, 100, 0], [160, 70, 0], [600, 56, 0], [Infinity, 40, 0]];
 const map = { tiles: new Map(), fleet: null, names: [], entry: null, lit: [] };
 
 function rackMap({ fleet, query }) {

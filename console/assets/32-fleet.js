@@ -13,10 +13,9 @@ async function drawFleet({ query }) {
   const { now } = present;
   const cells = [...moment.fleet.racks.values()].map((rack) => rack.cells).join("");
   const { queue, running } = moment.past ? jobsThen(moment.fleet) : now;
-  const needs = total(now.attention);
   const size = `${fmt.counted(moment.fleet.racks.size, "rack")}, ${fmt.counted(cells.length, "node")}`;
   return {
-    title: needs && !SAVED ? `(${needs}) Fleet` : "Fleet",
+    title: "Fleet",
     body: [
       el("h1.unseen", "Fleet"),
       fleetFigures(moment, cells, queue, running),
@@ -51,12 +50,12 @@ function fleetFigures({ past, at }, cells, queue, running) {
   const outKinds = [...CELLS.keys()].filter((cell) => CELLS.get(cell).out && counts.get(cell)).reverse();
   const oldest = !past && queue.rows.length && Math.min(...queue.rows.map((job) => job.submitted_at));
   const goodput = now.goodput ?? now.unmeasured_goodput;
-  const basis = goodput === null ? "no job has run" : now.goodput === null ? "assumed: no steps were seen" : "of watched jobs, in all the log";
+  const basis = goodput === null ? "no job has run" : now.goodput === null ? "assumed: no steps seen" : "of watched jobs, overall";
   return figures([
     ["Goodput", el("a", { href: href("trends") }, fmt.share(goodput)), basis],
     ["Nodes in use", fmt.share(cells ? sum("Jj*%:") / cells.length : null), `${fmt.number(sum("Jj*%:"))} nodes, ${fmt.counted(total(running), "job")}`],
-    ["Queue", fmt.number(total(queue)), oldest ? `submitted up to ${fmt.duration(at - oldest)} ago` : total(queue) ? "waiting then" : "no job waits"],
-    ["Spares", fmt.number(sum("+=j:")), `${fmt.number(sum("j:"))} lent, ${fmt.number(sum("."))} other nodes idle`],
+    ["Queue", fmt.number(total(queue)), oldest ? `the oldest is ${fmt.duration(at - oldest)} old` : total(queue) ? "waiting then" : "no job waits"],
+    ["Spares", fmt.number(sum("+=j:")), `${fmt.number(sum("j:"))} lent, ${fmt.number(sum("."))} more idle`],
     ["Out of service", fmt.number(sum(outKinds)), outKinds.map((cell) => `${fmt.number(counts.get(cell))} ${CELLS.get(cell).name}`).join(", ") || "all nodes are healthy"],
     ["Incidents", el("a", { href: href("incidents") }, fmt.number(now.incidents)), `in ${fmt.duration(now.at - now.first_at)} of log`],
   ]);
@@ -64,13 +63,13 @@ function fleetFigures({ past, at }, cells, queue, running) {
 
 const unfolded = new Set();
 
-// The first few of a bounded list, with a button for the others. `whole` is the command that lists all.
-function shortList(name, some, item, whole) {
+// The first few of a bounded list, with a button for the others.
+function shortList(name, some, item) {
   const open = unfolded.has(name) || some.rows.length <= FEW[name];
   const onclick = () => (unfolded.delete(name) || unfolded.add(name), redraw());
   return [
     el("ul.list", { id: name }, (open ? some.rows : some.rows.slice(0, FEW[name])).map(item)),
-    open && some.more > 0 && el("p.quiet", `${fmt.number(some.more)} more are not shown. `, el("code", whole), " lists them."),
+    open && some.more > 0 && el("p.quiet", `${fmt.number(some.more)} more are not shown.`),
     some.rows.length > FEW[name] &&
       el("button.unfold", { type: "button", "aria-expanded": open, "aria-controls": name, onclick }, open ? "Show fewer" : `Show ${fmt.number(some.rows.length - FEW[name])} more`),
   ];
@@ -92,7 +91,7 @@ function needsCard({ past }) {
   const count = total(attention);
   return card(
     ["Needs a person", count > 0 && badge(fmt.number(count), "bad"), (past || SAVED) && el("span.quiet", SAVED ? "at the end of the log" : "now")],
-    count ? shortList("needs", attention, item, "rackward status") : el("p.calm", "Nothing does."),
+    count ? shortList("needs", attention, item) : el("p.calm", "Nothing does."),
   );
 }
 
@@ -105,7 +104,7 @@ function queueCard(queue, { at }) {
       job.reason && el("p.reason", { title: job.reason }, withCode(job.reason)),
     );
   const count = total(queue);
-  return card(["Queue", count > 0 && badge(fmt.number(count))], count ? shortList("queue", queue, item, "rackward status") : el("p.empty", "No job waits."));
+  return card(["Queue", count > 0 && badge(fmt.number(count))], count ? shortList("queue", queue, item) : el("p.empty", "No job waits."));
 }
 
 function runningCard(running) {
@@ -120,8 +119,7 @@ function runningCard(running) {
     );
   };
   const count = total(running);
-  // The map deals the colours first, as it knows which jobs are neighbours.
-  return card(["Jobs on nodes", count > 0 && badge(fmt.number(count))], count ? shortList("running", running, item, "rackward status") : el("p.empty", "No job has nodes."));
+  return card(["Jobs on nodes", count > 0 && badge(fmt.number(count))], count ? shortList("running", running, item) : el("p.empty", "No job has nodes."));
 }
 
 function poolsCard(pools) {
