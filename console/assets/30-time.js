@@ -6,7 +6,7 @@ const MARKS_EVERY_MS = 3000;
 const DRAG_EVERY_MS = 110; // Safari allows a page 100 changes of its address in 10 s
 const AGO = { s: 1, m: 60, min: 60, h: 3600, d: 86400 };
 const HOW_TO_WRITE_A_TIME = "Write a time in UTC such as 2027-01-05 14:22:07 or 14:22, a time ago such as 2h, or a commit's number.";
-const clock = { incidents: [], version: null, loading: 0, loadedAt: -Infinity, dragging: false, dragTimer: 0, moves: Promise.resolve() };
+const clock = { incidents: [], version: null, loading: 0, loadedAt: -Infinity, dragging: false, dragTimer: 0, steppedAt: 0, moves: Promise.resolve() };
 
 // {seq} or {at}, or null if it is neither. A time of day is on the day of `near`.
 function parseMoment(typed, near) {
@@ -118,6 +118,8 @@ function onSliderKey(event) {
   const way = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
   if (!way || event.altKey || event.metaKey) return;
   event.preventDefault();
+  if (event.repeat && event.timeStamp < clock.steppedAt + DRAG_EVERY_MS) return;
+  clock.steppedAt = event.timeStamp;
   (event.shiftKey ? stepIncident : stepCommit)(way);
 }
 

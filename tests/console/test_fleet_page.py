@@ -127,6 +127,25 @@ def test_every_commit_is_drawn_as_the_log_has_it(visit, browser, form):
 
 
 @full
+def test_a_step_crosses_from_one_chunk_of_the_tape_to_the_next(visit, browser):
+    fleet = Recording("a")
+    for number in range(100):
+        fleet.submit(name := f"{number:x>100}", 1)
+        fleet.cancel(name)
+    with visit(fleet.entries):
+        seam = browser.execute_async_script("get('tape').then(arguments[0])")["chunks"][1]["seq"]
+        browser.go(f"#/?at={seam}")
+        pictures = [said_of(browser, "a") + browser.one(".fleet .rest").text]
+        for key in (Keys.RIGHT, Keys.LEFT, Keys.LEFT, Keys.RIGHT):
+            before = browser.one("#commit").text
+            browser.one("#slider").send_keys(key)
+            browser.until(lambda before=before: browser.one("#commit").text != before)
+            pictures.append(said_of(browser, "a") + browser.one(".fleet .rest").text)
+        assert browser.fragment == f"#/?at={seam}"
+        assert pictures[0] == pictures[2] == pictures[4] and len(set(pictures)) > 1
+
+
+@full
 def test_a_time_is_typed_dragged_to_or_linked_to(visit, browser):
     fleet = one_fault("llm")
     during = format_time(fleet.world.now - 300)[:19]
