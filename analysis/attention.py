@@ -7,12 +7,13 @@ text, as they are: whoever shows an item must escape it.
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from rackward.analysis.advice import would
+from rackward.analysis.attention_kinds import KINDS, Kind
 from rackward.analysis.explain.stalls import hang_told, why_stalled
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.pools import why_not_acting
@@ -26,21 +27,6 @@ from rackward.state.faults import incident_ends
 from rackward.state.records import Ended, Job, Node, Pool, Rack
 from rackward.state.validation import BY_TEST
 from rackward.state.views import host_name, in_planned_downtime, jobs_in
-
-# The gravest first.
-Kind = Literal[
-    "backend_silent",
-    "breaker_tripped",
-    "rack_incident",
-    "job_lost",
-    "job_hung",
-    "job_degraded",
-    "test_broken",
-    "test_failed",
-    "node_quarantined",
-    "node_down",
-]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 SILENT_AFTER = 300.0
 DEGRADED_AFTER = 600.0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rackward.adapters.base.checkup import Check
-from rackward.analysis.attention import KINDS
+from rackward.analysis.attention_kinds import KINDS
 from rackward.analysis.text import listed
 from rackward.events.errors import InputError
 from rackward.runtime.config.file import Config

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Struct, structs
 
-from rackward.analysis.attention import KINDS
+from rackward.analysis.attention_kinds import KINDS
 from rackward.events.settings import about
 from rackward.files.messages import did_you_mean
 from rackward.runtime.config.table import Table

@@ -9,7 +9,7 @@ from subprocess import DEVNULL, PIPE
 
 import msgspec
 
-from rackward.analysis.attention import KINDS
+from rackward.analysis.attention_kinds import KINDS
 from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.notify import delivery
 from rackward.runtime.notify.delivery import Answer, Message, Order

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from rackward.analysis.attention import Item, Kind
+from rackward.analysis.attention import Item
+from rackward.analysis.attention_kinds import Kind
 from rackward.analysis.text import plain
 from rackward.runtime.notify.delivery import Message
 

@@ -14,7 +14,7 @@ from functools import partial
 import structlog
 
 from rackward.adapters.base.waiting import Backoff, wait_at_most
-from rackward.analysis.attention import KINDS, Kind
+from rackward.analysis.attention_kinds import KINDS, Kind
 from rackward.events.commit import decode
 from rackward.events.errors import BrokenLogError, RackwardError
 from rackward.runtime.log.follower import Log

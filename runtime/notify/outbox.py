@@ -7,7 +7,8 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from rackward.analysis.attention import Item, Kind
+from rackward.analysis.attention import Item
+from rackward.analysis.attention_kinds import Kind
 from rackward.runtime.nats.jetstream import NoStreamError
 from rackward.runtime.nats.link import NoRespondersError
 from rackward.runtime.nats.stream import Stream

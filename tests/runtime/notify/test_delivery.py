@@ -16,7 +16,7 @@ from support.endpoints import SECRET, MailServer, Webhook, listening
 
 NAME = "<!channel> @everyone <at>ada</at> [pay](https://example.org) *b* <b>\r\nBcc: eve@example.org"
 LINK = "https://console.example.org/#/job/llm%231"
-SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
+SLACK = "slack://TEAM/BOT/madeup"
 TEAMS = "workflows://teams.invalid/workflow1/signature1"
 DISCORD = f"discord://{'1' * 18}/{'t' * 64}"
 
