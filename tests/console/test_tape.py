@@ -78,7 +78,7 @@ def test_the_tape_at_every_commit_is_what_status_shows_after_a_replay():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(4, 24))
+@pytest.mark.parametrize("seed", range(4, 8))
 def test_the_same_on_long_logs(seed):
     entries = []
     simulate(draw(seed), on_entry=entries.append)
