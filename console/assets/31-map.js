@@ -20,7 +20,7 @@ function rackMap({ fleet, query }) {
     const tiles = racks.map((name) => rackTile(fleet, name, across, (letters * 6) / across, query));
     return [
       pools.length > 1 && el("h3.name", { key: pool }, fmt.plain(pool), el("span.quiet", ` · ${fmt.counted(racks.length, "rack")}`)),
-      el("div.floor", { key: pool, class: width < 100 ? "small" : null, style: { "--tile": `${width}px` } }, tiles),
+      el("div.floor", { key: pool, class: width < 50 ? "small vast" : width < 100 ? "small" : null, style: { "--tile": `${width}px` } }, tiles),
     ];
   };
   const handlers = { onkeydown: onMapKey, onfocusin: onMapFocus, onpointermove: onMapPointer, onpointerleave: () => pointAt() };
