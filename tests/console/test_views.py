@@ -198,7 +198,7 @@ def shrink():
 
 def requeue():
     fleet = Recording("a", repair="requeue", delay=10)
-    fleet.running("llm", 16, "a", restart_safe=True)
+    fleet.submit("llm", 16, Terms(repair="requeue"), restart_safe=True)
     fleet.wait(HOUR)
     fleet.fail("a03")
     return fleet
