@@ -201,8 +201,9 @@ const Plot = (() => {
     if (!far || event.altKey || event.ctrlKey || event.metaKey) return;
     point(event.target, (model, value) => {
       event.preventDefault();
-      const index = value === undefined ? model.stops.length : stopAt(model, value);
-      return model.stops[Math.max(0, Math.min(model.stops.length - 1, index + far))];
+      const stops = [...new Set(model.stops)]; // of several at one place, the last is read
+      const index = value === undefined ? stops.length : stopAt({ ...model, stops }, value);
+      return stops[Math.max(0, Math.min(stops.length - 1, index + far))];
     });
   });
   addEventListener("hashchange", () => pointed.clear());

@@ -40,10 +40,13 @@ const Parts = {
     commands.length > 0 &&
     card("Commands", el("div.commands", commands.map(({ why, line }) => el("div", el("span.quiet", why), command(line))))),
 
+  // The commands print what can be typed between backticks.
+  withCode: (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part)),
+
   standing: ({ summary, would_change: changes }, title) =>
     card(title, el("p.lead", summary), changes.length > 0 && [
       el("h3", "What would change it"),
-      el("ul.points", changes.map((change) => el("li", change))),
+      el("ul.points", changes.map((change) => el("li", Parts.withCode(change)))),
     ]),
 
   leftOut: (count, text) => count > 0 && el("p.quiet", `${fmt.number(count)} ${text}`),

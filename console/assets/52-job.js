@@ -177,6 +177,8 @@
     const job = id && (await find(id));
     if (!job) return missing("job", id);
     const stints = withChanges(job.stints.rows);
+    // Between its exit and its end a job counts as moving, which it is not.
+    if (job.ended_at !== null && stints.at(-1)?.state === "moving" && job.ended_at - stints.at(-1).since < 1) stints.pop();
     const to = job.ended_at ?? Math.max(present.now.at, stints.at(-1)?.since ?? 0);
     const about = [job.size, job.user, job.account, job.pool && `pool ${job.pool}`, job.id !== job.name && `id ${fmt.plain(job.id)}`];
     const fate = (row) => row.fates[row.jobs.findIndex((each) => each.id === job.id)];
@@ -197,7 +199,7 @@
           ),
         ),
       job.incidents.length > 0 && Parts.incidents("job-incidents", job.incidents, fate),
-      el("div.columns.apart", { key: "past" }, stints.length > 0 && changes(job, stints, to), history(job)),
+      el("div.columns.apart", { key: "past" }, stints.length > 1 && changes(job, stints, to), history(job)),
       namesakes.length > 0 &&
         card(
           "Other jobs of this name",

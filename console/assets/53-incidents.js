@@ -43,7 +43,7 @@ view("incidents", async () => {
       ["Jobs hit", fmt.number(hit.size), `in ${fmt.counted(rows.filter((row) => row.jobs.length).length, "incident")}`],
     ]),
     card(null, table("incidents", columns, rows, { sort: "GPU-hours lost", descending: true, key: (row) => row.id })),
-    card(null, el("details", el("summary", "How the loss is counted"), el("p.prose", method.replaceAll("`", "")))),
+    card(null, el("details", el("summary", "How the loss is counted"), el("p.prose", Parts.withCode(method)))),
   ];
   return { title: "Incidents", body };
 });

@@ -276,6 +276,7 @@ def test_a_job_of_five_seconds_has_its_nodes_and_times(day, browser):
         assert browser.texts("[data-plot=places] .plot-side text") == ["b17", "b18", "state"]
         [ran] = [row for row in rows(browser, "stints") if row["State"] == "running"]
         assert (ran["From"], ran["For"], ran["Nodes"]) == ("1970-01-12 16:47:10", "5 s", "2")
+        assert reading(browser, "places").endswith("running for 5 s on b[17-18]")
         assert "in b" in browser.texts(".figures dd")
 
 
@@ -288,6 +289,8 @@ def test_a_job_shows_its_repairs_its_steps_and_where_its_time_went(day, browser)
         assert browser.texts("[data-class=productive] .n")[-1] == figure(browser, "Goodput")
         assert "step" in reading(browser, "steps") and browser.all("[data-plot=steps] .plot-mark")
         browser.sees(".command code", "rackward explain")
+        browser.one("#plot-places").send_keys(Keys.LEFT * 12)  # past changes that share their time
+        assert reading(browser, "places").startswith("1970-01-12 13:46:40 · starting")
 
 
 def test_a_queued_job_says_why_it_waits_as_explain_does(day, browser):
