@@ -38,7 +38,9 @@ async def incidents(
     ] = None,
     since: Since = None,
     price: Annotated[float | None, Option(metavar="P", min=0, help="The price of a GPU-hour.")] = None,
-    gpus_per_node: Annotated[int, Option(metavar="N", min=1, max=1024, help="GPUs in a node.")] = 4,
+    gpus_per_node: Annotated[
+        int | None, Option(metavar="N", min=1, max=1024, help="GPUs in a node.  [default: the policy's]")
+    ] = None,
     markdown: Annotated[bool, Option("--markdown", help="Print one incident as a post-mortem.")] = False,
     log: LogFile = None,
     as_json: Json = False,
@@ -48,13 +50,13 @@ async def incidents(
         raise InputError("--markdown is for one incident, in place of --json: give its id, or `last`.")
     if price is not None and not math.isfinite(price * 1e15):
         raise InputError(f"--price {price:g}: give the price of one GPU-hour.")
-    tariff = post_mortem.Tariff(gpus_per_node, price)
     with no_collection():
         async with open_log(log, server) as source:
             result = await find_incidents(
                 source, which, parse_moment("--since", since, source.now), everything
             )
     found, state, damage, horizon = result
+    tariff = Tariff(gpus_per_node or post_mortem.gpus_per_node(state), price)
     if which is not None and not found:
         raise damage or InputError(
             f"the log has no incident {shown(which)}: `rackward incidents` lists them."

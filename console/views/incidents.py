@@ -30,7 +30,7 @@ from rackward.console.documents import (
 )
 from rackward.console.survey import Survey
 from rackward.console.views.nodes import actions_for
-from rackward.console.views.parts import incidents_command
+from rackward.console.views.parts import command
 from rackward.events.groups import grouped
 from rackward.events.jobs import job_name
 from rackward.state.cluster import Cluster
@@ -170,7 +170,7 @@ class IncidentViews:
         out = list(dict.fromkeys(fault.node for fault in incident.faults if fault.returned_at is None))
         for name in out[:_MOST_NODES_TO_ACT_ON]:
             yield from actions_for(self._cluster.nodes[name])
-        yield incidents_command("Write its post-mortem", "incidents --markdown", incident.id, self._tariff)
+        yield command("Write its post-mortem", "incidents --markdown", incident.id)
 
 
 def _over_at(incident: Incident) -> float | None:

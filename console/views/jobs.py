@@ -10,7 +10,7 @@ from rackward.analysis.text import host_list
 from rackward.console.documents import Command, IncidentRow, JobPage, Named, Place, Some, Stint
 from rackward.console.job_records import JobRecord
 from rackward.console.survey import Survey
-from rackward.console.views.parts import command, incidents_command, size_of, time_classes
+from rackward.console.views.parts import command, size_of, time_classes
 from rackward.state.cluster import Cluster
 from rackward.state.views import job_state
 
@@ -55,7 +55,7 @@ def job_page(
         incidents=incidents,
         history=Some(record.history, record.happenings - len(record.history)),
         namesakes=Some([Named(each.id, each.name) for each in others], len(named) - 1 - len(others)),
-        commands=list(_commands(cluster, record, tariff, bool(figures), bool(incidents))),
+        commands=list(_commands(cluster, record, bool(figures), bool(incidents))),
     )
 
 
@@ -74,14 +74,12 @@ def _stints(record: JobRecord) -> Some[Stint]:
     return Some(rows, len(turns) - (not goes_on) - len(rows))
 
 
-def _commands(
-    cluster: Cluster, record: JobRecord, tariff: Tariff, has_run: bool, was_hit: bool
-) -> Iterator[Command]:
+def _commands(cluster: Cluster, record: JobRecord, has_run: bool, was_hit: bool) -> Iterator[Command]:
     job = record.job
     yield command("Ask why it is as it is", "explain --kind job", job.id)
     if has_run:
         yield command("See where its time went", "goodput", job.id)
     if was_hit:
-        yield incidents_command("List the incidents that hit it", "incidents", job.id, tariff)
+        yield command("List the incidents that hit it", "incidents", job.id)
     if job.phase != "ended" and job.spec.kind == "placed" and cluster.find(job.name) is job:
         yield command("Cancel it", "cancel", job.name)

@@ -8,7 +8,6 @@ from rackward.analysis.goodput.figures import MEANINGS, Class
 from rackward.analysis.incidents.post_mortem import Tariff
 from rackward.analysis.text import job_size
 from rackward.console.documents import Command, Some, TimeClass
-from rackward.events.settings import Policy
 from rackward.state.fold.plans import HOUR
 from rackward.state.records import Job
 
@@ -26,12 +25,6 @@ def latest(rows: Sequence[_Row], most: int) -> Some[_Row]:
 
 def command(why: str, words: str, name: str) -> Command:
     return Command(why, f"rackward {words} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}")
-
-
-def incidents_command(why: str, words: str, name: str, tariff: Tariff) -> Command:
-    """With the flag, if it needs one to give the figures of the page."""
-    flag = f" --gpus-per-node {tariff.gpus_per_node}" * (tariff.gpus_per_node != Policy().gpus_per_node)
-    return command(why, words + flag, name)
 
 
 def size_of(job: Job) -> str:

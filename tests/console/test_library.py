@@ -257,14 +257,13 @@ def test_any_name_has_a_page_under_the_id_that_other_documents_give(name):
     assert shlex.split(found[path]["commands"][0]["line"])[-1] == row["id"]
 
 
-def test_gpu_hours_go_by_the_policy_and_the_command_says_so():
+def test_gpu_hours_go_by_the_policy():
     fleet = Recording("a", gpus_per_node=8)
     fleet.fail("a01")
     fleet.wait(3600)
     found = surveyed(fleet)
     [row] = found["incidents"]["rows"]
     assert row["down_gpu_hours"] == 8
-    assert "--gpus-per-node 8" in found[f"incident/{row['id']}"]["commands"][-1]["line"]
 
 
 def test_long_lists_are_cut_and_say_by_how_much(entries, found, monkeypatch):

@@ -16,3 +16,18 @@ def test_a_jobs_name_gives_all_of_its_incidents_and_no_other(cli):
 
     assert [each["nodes"] for each in found] == [["a01"], ["a02"]]
     assert "a02 failed" in cli.run("incidents", "llm", "--markdown", "--log", log).stdout.splitlines()[0]
+
+
+def test_gpu_hours_go_by_the_policy_unless_the_flag_says_otherwise(cli, tmp_path):
+    fleet = Recording("a", gpus_per_node=8)
+    fleet.fail("a01")
+    fleet.wait(3600)
+    fleet.bring_back("a01")
+    log = exported(tmp_path / "log.jsonl", fleet.entries)
+
+    def down(*flags):
+        return json.loads(cli.run("incidents", "--log", log, "--json", *flags).stdout)["totals"][
+            "down_gpu_hours"
+        ]
+
+    assert (down(), down("--gpus-per-node", 2)) == (8, 2)
