@@ -40,7 +40,10 @@ const Plot = (() => {
 
   // `stops` are the places on the x axis that can be read, in order. With `spans`, each holds until the next.
   function stopAt({ stops, spans }, value) {
-    const before = Math.max(0, stops.findLastIndex((stop) => stop <= value));
+    const before = Math.max(
+      0,
+      stops.findLastIndex((stop) => stop <= value),
+    );
     const nearer = !spans && stops[before + 1] - value < value - stops[before];
     return before + (nearer ? 1 : 0);
   }
@@ -56,7 +59,10 @@ const Plot = (() => {
     area.setAttribute("aria-valuenow", index);
     area.setAttribute("aria-valuetext", text);
     cursor.setAttribute("x", share(model.along(from)));
-    cursor.setAttribute("width", model.spans ? share(Math.max(model.along(to) - model.along(from), 0.003)) : 1);
+    cursor.setAttribute(
+      "width",
+      model.spans ? share(Math.max(model.along(to) - model.along(from), 0.003)) : 1,
+    );
     cursor.setAttribute("visibility", value === undefined ? "hidden" : "visible");
   }
 
@@ -77,7 +83,11 @@ const Plot = (() => {
       const anchor = part > 0.94 ? "end" : part < 0.02 ? "start" : "middle";
       drawing.append(
         svg("line", { class: "plot-grid", x1: x, x2: x, y1: height, y2: height + 4 }),
-        svg("text", { class: minor ? "plot-tick minor" : "plot-tick", x, y: height + 17, "text-anchor": anchor }, text),
+        svg(
+          "text",
+          { class: minor ? "plot-tick minor" : "plot-tick", x, y: height + 17, "text-anchor": anchor },
+          text,
+        ),
       );
     }
     const box = { viewBox: `0 0 ${WIDE} ${height}`, preserveAspectRatio: "none", width: "100%", height };
@@ -86,11 +96,26 @@ const Plot = (() => {
       ...marks((value) => share(along(value))),
       svg("rect", { class: model.spans ? "plot-cursor span" : "plot-cursor", height }),
     );
-    const area = el("div", {
-      class: "plot-area", id: `plot-${id}`, tabindex: 0, role: "slider", "aria-label": label,
-      "aria-valuemin": 0, "aria-valuemax": stops.length - 1,
-    }, drawing);
-    const figure = el("figure", { class: "plot", key: id, "data-plot": id }, el("figcaption", {}), side, area);
+    const area = el(
+      "div",
+      {
+        class: "plot-area",
+        id: `plot-${id}`,
+        tabindex: 0,
+        role: "slider",
+        "aria-label": label,
+        "aria-valuemin": 0,
+        "aria-valuemax": stops.length - 1,
+      },
+      drawing,
+    );
+    const figure = el(
+      "figure",
+      { class: "plot", key: id, "data-plot": id },
+      el("figcaption", {}),
+      side,
+      area,
+    );
     read(figure);
     return figure;
   }
@@ -98,7 +123,8 @@ const Plot = (() => {
   // A plot with values up its side. `draw` and `marks` also get `y`.
   function valued({ low = 0, high, least, format, height = 150, draw, marks = () => [], ...model }) {
     const values = valueTicks(low, high, least);
-    const y = (value) => +(height - ((value - values[0]) / (values.at(-1) - values[0])) * (height - 8)).toFixed(1);
+    const y = (value) =>
+      +(height - ((value - values[0]) / (values.at(-1) - values[0])) * (height - 8)).toFixed(1);
     const rows = values.map((value) => ({ y: y(value), text: format(value), line: true }));
     const ticks = model.ticks ?? timeTicks(model.from, model.to);
     return frame({ ...model, height, rows, ticks, draw: (x) => draw(x, y), marks: (x) => marks(x, y) });
@@ -112,21 +138,42 @@ const Plot = (() => {
         const d = style.startsWith("edge") ? `M0 ${y(values[0])}${steps}` : `M0 ${y(0)}${steps}V${y(0)}z`;
         return svg("path", { class: `paint ${style}`, d });
       });
-    return valued({ ...model, from: times[0], to: times.at(-1), stops: times.slice(0, -1), spans: true, draw });
+    return valued({
+      ...model,
+      from: times[0],
+      to: times.at(-1),
+      stops: times.slice(0, -1),
+      spans: true,
+      draw,
+    });
   }
 
   // One column for each name.
   function columns({ names, values, ...model }) {
     const every = Math.ceil(names.length / 6);
     const ticks = names
-      .map((name, index) => ({ at: index + 0.5, text: tail(name, 10), minor: names.length > 3 && index % (2 * every) !== 0 }))
+      .map((name, index) => ({
+        at: index + 0.5,
+        text: tail(name, 10),
+        minor: names.length > 3 && index % (2 * every) !== 0,
+      }))
       .filter((_, index) => index % every === 0);
     const gap = names.length > 80 ? 0 : names.length > 8 ? 0.12 : 0.3;
     const draw = (x, y) => {
-      const bars = values.map((value, at) => `M${x(at + gap)} ${y(0)}V${y(value)}H${x(at + 1 - gap)}V${y(0)}z`);
+      const bars = values.map(
+        (value, at) => `M${x(at + gap)} ${y(0)}V${y(value)}H${x(at + 1 - gap)}V${y(0)}z`,
+      );
       return [svg("path", { class: "paint warn", d: bars.join("") })];
     };
-    return valued({ ...model, from: 0, to: names.length, stops: [...names.keys()], spans: true, ticks, draw });
+    return valued({
+      ...model,
+      from: 0,
+      to: names.length,
+      stops: [...names.keys()],
+      spans: true,
+      ticks,
+      draw,
+    });
   }
 
   // Rows through time. Each is { name, pieces: [{ from, to, style, fill }] }, `fill` being a share of its height.
@@ -142,10 +189,15 @@ const Plot = (() => {
     const height = top + all.length * pitch;
     const draw = (x) => {
       // The gravest is drawn last, so that a short trouble is not covered.
-      const paths = new Map(["track", "other", "main", "idle", "pale", "warn", "bad", "ink"].map((style) => [style, ""]));
+      const paths = new Map(
+        ["track", "other", "main", "idle", "pale", "warn", "bad", "ink"].map((style) => [style, ""]),
+      );
       [band, ...all].forEach(({ pieces }, index) => {
         const [floor, tall] = index ? [top + index * pitch - gap, pitch - gap] : [23, 12];
-        for (const { from, to, style, fill = 1 } of [{ from: model.from, to: model.to, style: "track" }, ...pieces]) {
+        for (const { from, to, style, fill = 1 } of [
+          { from: model.from, to: model.to, style: "track" },
+          ...pieces,
+        ]) {
           const wide = Math.max(x(to) - x(from), 1);
           const box = `M${Math.min(x(from), WIDE - wide)} ${floor}v${-Math.max(1, fill * tall)}h${wide}V${floor}z`;
           paths.set(style, paths.get(style) + box);
@@ -154,10 +206,19 @@ const Plot = (() => {
       return [...paths].map(([style, d]) => svg("path.lane", { class: `paint ${style}`, d }));
     };
     const marks = (x) => events.map((at) => mark(x(at), 5, "bad", "M-5 -4h10l-5 8z"));
-    return frame({ ...model, height, rows, ticks: timeTicks(model.from, model.to), spans: true, draw, marks });
+    return frame({
+      ...model,
+      height,
+      rows,
+      ticks: timeTicks(model.from, model.to),
+      spans: true,
+      draw,
+      marks,
+    });
   }
 
-  const mark = (x, y, style, d) => svg("svg", { x, y, class: "plot-mark" }, svg("path", { class: `paint ${style}`, d }));
+  const mark = (x, y, style, d) =>
+    svg("svg", { x, y, class: "plot-mark" }, svg("path", { class: `paint ${style}`, d }));
 
   // The names of racks and nodes differ at the end.
   const tail = (name, most) => (name.length > most ? `…${name.slice(1 - most)}` : name);
@@ -165,7 +226,12 @@ const Plot = (() => {
   // A bar in a row of a table. Each part is [class, from, to], in shares of its width.
   function bar(...parts) {
     const boxes = parts.map(([style, from, to]) =>
-      svg("rect", { class: `paint ${style}`, x: share(from || 0), width: share(to - from || 0), height: "100%" }),
+      svg("rect", {
+        class: `paint ${style}`,
+        x: share(from || 0),
+        width: share(to - from || 0),
+        height: "100%",
+      }),
     );
     return svg("svg", { class: "plot-bar", "aria-hidden": true }, ...boxes);
   }
@@ -193,11 +259,15 @@ const Plot = (() => {
   // A finger leaves as soon as it lifts, and what it chose must stay.
   document.addEventListener("pointerout", ({ target, relatedTarget, pointerType }) =>
     point(target, (_, value, area) =>
-      pointerType !== "mouse" || area.contains(relatedTarget) || area === document.activeElement ? value : undefined,
+      pointerType !== "mouse" || area.contains(relatedTarget) || area === document.activeElement
+        ? value
+        : undefined,
     ),
   );
   document.addEventListener("keydown", (event) => {
-    const far = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity }[event.key];
+    const far = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity }[
+      event.key
+    ];
     if (!far || event.altKey || event.ctrlKey || event.metaKey) return;
     point(event.target, (model, value) => {
       event.preventDefault();

@@ -12,19 +12,44 @@ const Parts = {
   state(state) {
     const tones = {
       good: ["running", "healthy", "passed", "succeeded"],
-      warn: ["stalled", "moving", "suspended", "suspect", "draining", "proving", "inconclusive", "drain", "flaky"],
+      warn: [
+        "stalled",
+        "moving",
+        "suspended",
+        "suspect",
+        "draining",
+        "proving",
+        "inconclusive",
+        "drain",
+        "flaky",
+      ],
       bad: ["degraded", "failed", "quarantined", "rejected", "fatal"],
     };
-    return badge(state, Object.keys(tones).find((tone) => tones[tone].includes(state)));
+    return badge(
+      state,
+      Object.keys(tones).find((tone) => tones[tone].includes(state)),
+    );
   },
 
   // What keeps an incident open.
   unfinished: ({ over_at: over, kind, recovery }) =>
-    over === null && badge(kind === "hang" || recovery === "not yet" ? "under way" : kind === "fault" ? "node still out" : "nodes still out", "warn"),
+    over === null &&
+    badge(
+      kind === "hang" || recovery === "not yet"
+        ? "under way"
+        : kind === "fault"
+          ? "node still out"
+          : "nodes still out",
+      "warn",
+    ),
 
   // A time that leads to the fleet as it was just after that commit.
   moment: ({ seq, at }, text = fmt.time(at)) =>
-    el("a.moment", { href: href("", null, { at: seq }), title: `The fleet at ${fmt.time(at)} UTC, commit ${seq}` }, text),
+    el(
+      "a.moment",
+      { href: href("", null, { at: seq }), title: `The fleet at ${fmt.time(at)} UTC, commit ${seq}` },
+      text,
+    ),
 
   joined: (items, between = ", ") => items.flatMap((item, index) => (index ? [between, item] : [item])),
 
@@ -38,16 +63,29 @@ const Parts = {
 
   commands: (commands) =>
     commands.length > 0 &&
-    card("Commands", el("div.commands", commands.map(({ why, line }) => el("div", el("span.quiet", why), command(line))))),
+    card(
+      "Commands",
+      el(
+        "div.commands",
+        commands.map(({ why, line }) => el("div", el("span.quiet", why), command(line))),
+      ),
+    ),
 
   // The commands print what can be typed between backticks.
   withCode: (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part)),
 
   standing: ({ summary, would_change: changes }, title) =>
-    card(title, el("p.lead", summary), changes.length > 0 && [
-      el("h3", "What would change it"),
-      el("ul.points", changes.map((change) => el("li", Parts.withCode(change)))),
-    ]),
+    card(
+      title,
+      el("p.lead", summary),
+      changes.length > 0 && [
+        el("h3", "What would change it"),
+        el(
+          "ul.points",
+          changes.map((change) => el("li", Parts.withCode(change))),
+        ),
+      ],
+    ),
 
   leftOut: (count, text) => count > 0 && el("p.quiet", `${fmt.number(count)} ${text}`),
 

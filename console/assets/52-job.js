@@ -11,7 +11,10 @@
     const { places } = stint;
     if (!places.length) return "on no nodes";
     if (places.length === 1) return `on ${places[0].hosts}`;
-    const racks = places.length > 4 ? fmt.counted(places.length, "rack") : fmt.hosts(places.map(({ rack }) => rack).sort(byName));
+    const racks =
+      places.length > 4
+        ? fmt.counted(places.length, "rack")
+        : fmt.hosts(places.map(({ rack }) => rack).sort(byName));
     return `on ${fmt.counted(sizeOf(stint), "node")} in ${racks}`;
   }
 
@@ -34,13 +37,20 @@
   }
 
   function together(lanes) {
-    const alike = [...grouped(lanes, (lane) => JSON.stringify(lane.pieces)).values()].sort((a, b) => b.length - a.length);
-    return alike.map((own) => (own.length > 1 ? { ...own[0], name: fmt.counted(own.length, "rack") } : own[0]));
+    const alike = [...grouped(lanes, (lane) => JSON.stringify(lane.pieces)).values()].sort(
+      (a, b) => b.length - a.length,
+    );
+    return alike.map((own) =>
+      own.length > 1 ? { ...own[0], name: fmt.counted(own.length, "rack") } : own[0],
+    );
   }
 
   function latestPlaces({ places, until, seq }) {
     const columns = [
-      { title: "Rack", cell: ({ rack }) => el("span.moment", link("rack", rack, undefined, { at: until && seq })) },
+      {
+        title: "Rack",
+        cell: ({ rack }) => el("span.moment", link("rack", rack, undefined, { at: until && seq })),
+      },
       { title: "Count", number: true, cell: ({ nodes }) => nodes.length },
       { title: "Nodes", wide: true, cell: ({ nodes }) => Parts.hosts("node", nodes) },
     ];
@@ -50,7 +60,10 @@
 
   function placesPlot(job, stints, from, to) {
     const byNode = new Set(stints.flatMap((stint) => stint.got)).size <= NODE_LANES;
-    const most = stints.reduce((most, { places }) => Math.max(most, ...places.map((each) => each.nodes.length)), 1);
+    const most = stints.reduce(
+      (most, { places }) => Math.max(most, ...places.map((each) => each.nodes.length)),
+      1,
+    );
     const lasting = stints.filter((stint) => stint.until !== stint.since);
     const lanes = new Map();
     for (const stint of stints) {
@@ -61,17 +74,33 @@
           const [{ pieces, marks }, fill] = [lanes.get(name), byNode ? 1 : nodes.length / most];
           if (pieces.at(-1)?.to === span.from && pieces.at(-1).fill === fill) pieces.at(-1).to = span.to;
           else pieces.push({ ...span, style: "other", fill });
-          if (!byNode && stint.changed.has(rack)) marks.push({ from: span.from, to: span.from, style: "ink" });
+          if (!byNode && stint.changed.has(rack))
+            marks.push({ from: span.from, to: span.from, style: "ink" });
         }
       }
     }
-    const states = [...grouped(lasting.map((stint) => stint.state), styleOf)];
+    const states = [
+      ...grouped(
+        lasting.map((stint) => stint.state),
+        styleOf,
+      ),
+    ];
     const all = [...lanes.values()]
       .sort((a, b) => byName(a.name, b.name))
       .map(({ name, pieces, marks }) => ({ name, pieces: [...pieces, ...marks] }));
     const plot = Plot.lanes({
-      id: "places", label: "The job's state and nodes through time", from, to,
-      band: { name: "state", pieces: lasting.map(({ since, until, state }) => ({ from: since, to: until ?? to, style: styleOf(state) })) },
+      id: "places",
+      label: "The job's state and nodes through time",
+      from,
+      to,
+      band: {
+        name: "state",
+        pieces: lasting.map(({ since, until, state }) => ({
+          from: since,
+          to: until ?? to,
+          style: styleOf(state),
+        })),
+      },
       lanes: byNode || all.length <= RACK_LANES ? all : together(all),
       events: job.incidents.map((each) => each.began_at).filter((at) => at >= from),
       stops: stints.map((stint) => stint.since),
@@ -87,14 +116,23 @@
       !byNode && stints.some((stint) => stint.changed.size) && Plot.key("ink thin", "they changed"),
       job.incidents.length > 0 && el("span.plot-key", el("span.plot-event", "▼"), "incident"),
     ];
-    return card(["Racks and nodes", el("div.plot-keys", keys)], plot, latestPlaces(stints.findLast((stint) => stint.places.length)));
+    return card(
+      ["Racks and nodes", el("div.plot-keys", keys)],
+      plot,
+      latestPlaces(stints.findLast((stint) => stint.places.length)),
+    );
   }
 
   function changes(job, stints, to) {
     const change = ({ seq, left, got, places }) => [
       left.length > 0 && el("div", el("span.quiet", "left "), Parts.hosts("node", left)),
       got.length > 0 && el("div", el("span.quiet", "got "), Parts.hosts("node", got)),
-      got.length > 4 && el("div", el("span.quiet", "now in "), Parts.hosts("rack", places.map(({ rack }) => rack).sort(byName), { at: seq })),
+      got.length > 4 &&
+        el(
+          "div",
+          el("span.quiet", "now in "),
+          Parts.hosts("rack", places.map(({ rack }) => rack).sort(byName), { at: seq }),
+        ),
     ];
     const columns = [
       { title: "From", cell: ({ seq, since }) => Parts.moment({ seq, at: since }) },
@@ -105,27 +143,45 @@
     ];
     return card(
       "Changes of state and nodes",
-      table("stints", columns, [...stints].reverse(), { key: (stint) => `${stint.seq} ${stint.state}`, most: 8 }),
+      table("stints", columns, [...stints].reverse(), {
+        key: (stint) => `${stint.seq} ${stint.state}`,
+        most: 8,
+      }),
       Parts.leftOut(job.stints.more, "earlier ones are left out, here and in the plot."),
     );
   }
 
   function stepsPlot({ steps, checkpoints, unseen }, to) {
-    if (!steps.length) return card("Steps", el("p.empty", unseen ? Parts.sentence(unseen) : "No step has been seen."));
+    if (!steps.length)
+      return card("Steps", el("p.empty", unseen ? Parts.sentence(unseen) : "No step has been seen."));
     const points = [
       ...steps.map(([at, step]) => ({ at, step, what: "step" })),
       ...checkpoints.map(([at, step]) => ({ at, step, what: "checkpoint of step" })),
     ].sort((a, b) => a.at - b.at);
     const values = points.map((point) => point.step);
     const plot = Plot.valued({
-      id: "steps", label: "The job's step through time", from: points[0].at, to: Math.max(to, points.at(-1).at),
-      low: Math.min(...values), high: Math.max(...values), least: 1, format: fmt.number, height: 180,
+      id: "steps",
+      label: "The job's step through time",
+      from: points[0].at,
+      to: Math.max(to, points.at(-1).at),
+      low: Math.min(...values),
+      high: Math.max(...values),
+      least: 1,
+      format: fmt.number,
+      height: 180,
       stops: points.map((point) => point.at),
-      read: (index) => `${fmt.time(points[index].at)} · ${points[index].what} ${fmt.number(points[index].step)}`,
-      draw: (x, y) => [svg("path.paint.edge", { d: `M${steps.map(([at, step]) => `${x(at)} ${y(step)}`).join("L")}h0` })],
-      marks: (x, y) => checkpoints.map(([at, step]) => Plot.mark(x(at), y(step), "good", "M0 -4l4 4-4 4-4-4z")),
+      read: (index) =>
+        `${fmt.time(points[index].at)} · ${points[index].what} ${fmt.number(points[index].step)}`,
+      draw: (x, y) => [
+        svg("path.paint.edge", { d: `M${steps.map(([at, step]) => `${x(at)} ${y(step)}`).join("L")}h0` }),
+      ],
+      marks: (x, y) =>
+        checkpoints.map(([at, step]) => Plot.mark(x(at), y(step), "good", "M0 -4l4 4-4 4-4-4z")),
     });
-    const keys = [Plot.key("main flat", "step"), el("span.plot-key", el("span.plot-saved", "◆"), "checkpoint")];
+    const keys = [
+      Plot.key("main flat", "step"),
+      el("span.plot-key", el("span.plot-saved", "◆"), "checkpoint"),
+    ];
     return card(["Steps", el("div.plot-keys", keys)], plot, unseen && el("p.quiet", Parts.sentence(unseen)));
   }
 
@@ -133,7 +189,14 @@
     const what = ({ text, alternatives }) => [
       text,
       alternatives.length > 0 &&
-        el("details", el("summary", "What else was considered"), el("ul.points", alternatives.map((each) => el("li", each)))),
+        el(
+          "details",
+          el("summary", "What else was considered"),
+          el(
+            "ul.points",
+            alternatives.map((each) => el("li", each)),
+          ),
+        ),
     ];
     const columns = [
       { title: "Time", cell: (row) => Parts.moment(row) },
@@ -152,10 +215,26 @@
     const waited = fmt.duration((job.started_at ?? to) - job.submitted_at);
     return figures([
       [started || job.ended_at ? "Waited" : "Waiting for", waited, `from ${fmt.time(job.submitted_at)}`],
-      started && [job.ended_at ? "Start to end" : "Since its start", fmt.duration(to - job.started_at), `from ${fmt.time(job.started_at)}`],
-      last && [job.ended_at || last.until ? "Last nodes" : "Nodes", fmt.number(sizeOf(last)), ["in ", racksOf(last)]],
-      job.goodput !== null && ["Goodput", fmt.share(job.goodput), job.measured ? "from its steps" : "assumed: no step was seen"],
-      job.steps.length > 0 && ["Step", fmt.number(job.steps.at(-1)[1]), saved ? `last checkpoint at ${fmt.number(saved[1])}` : "no checkpoint seen"],
+      started && [
+        job.ended_at ? "Start to end" : "Since its start",
+        fmt.duration(to - job.started_at),
+        `from ${fmt.time(job.started_at)}`,
+      ],
+      last && [
+        job.ended_at || last.until ? "Last nodes" : "Nodes",
+        fmt.number(sizeOf(last)),
+        ["in ", racksOf(last)],
+      ],
+      job.goodput !== null && [
+        "Goodput",
+        fmt.share(job.goodput),
+        job.measured ? "from its steps" : "assumed: no step was seen",
+      ],
+      job.steps.length > 0 && [
+        "Step",
+        fmt.number(job.steps.at(-1)[1]),
+        saved ? `last checkpoint at ${fmt.number(saved[1])}` : "no checkpoint seen",
+      ],
       started && ["Incidents", fmt.number(job.incidents.length)],
     ]);
   }
@@ -178,15 +257,35 @@
     if (!job) return missing("job", id);
     const stints = withChanges(job.stints.rows);
     // Between its exit and its end a job counts as moving, which it is not.
-    if (job.ended_at !== null && stints.at(-1)?.state === "moving" && job.ended_at - stints.at(-1).since < 1) stints.pop();
+    if (job.ended_at !== null && stints.at(-1)?.state === "moving" && job.ended_at - stints.at(-1).since < 1)
+      stints.pop();
     const to = job.ended_at ?? Math.max(present.now.at, stints.at(-1)?.since ?? 0);
-    const about = [job.size, job.user, job.account, job.pool && `pool ${job.pool}`, job.id !== job.name && `id ${fmt.plain(job.id)}`];
+    const about = [
+      job.size,
+      job.user,
+      job.account,
+      job.pool && `pool ${job.pool}`,
+      job.id !== job.name && `id ${fmt.plain(job.id)}`,
+    ];
     const fate = (row) => row.fates[row.jobs.findIndex((each) => each.id === job.id)];
     const { rows: namesakes, more } = job.namesakes;
     const body = [
-      heading(`Job ${job.name}`, Parts.state(job.state), el("span.quiet.name", about.filter(Boolean).join(" · "))),
-      headline(job, stints.findLast((stint) => stint.places.length), to),
-      el("div.columns", { key: "standing" }, Parts.standing(job, job.state === "queued" ? "Why it waits" : "How it stands"), Parts.commands(job.commands)),
+      heading(
+        `Job ${job.name}`,
+        Parts.state(job.state),
+        el("span.quiet.name", about.filter(Boolean).join(" · ")),
+      ),
+      headline(
+        job,
+        stints.findLast((stint) => stint.places.length),
+        to,
+      ),
+      el(
+        "div.columns",
+        { key: "standing" },
+        Parts.standing(job, job.state === "queued" ? "Why it waits" : "How it stands"),
+        Parts.commands(job.commands),
+      ),
       stints.some((stint) => stint.places.length) && placesPlot(job, stints, stints[0].since, to),
       job.classes.length > 0 &&
         el(

@@ -3,7 +3,13 @@
 (() => {
   const FEW_RACKS = 4;
   const REPAIRS = {
-    swap: "Swap", move: "Slice move", shrink: "Shrink", grow: "Growth", requeue: "Requeue", restart: "Restart", placement: "New placement",
+    swap: "Swap",
+    move: "Slice move",
+    shrink: "Shrink",
+    grow: "Growth",
+    requeue: "Requeue",
+    restart: "Restart",
+    placement: "New placement",
   };
 
   // With its date, if that is not the one on which the incident began.
@@ -32,22 +38,52 @@
     const titles = {
       before: "Just before",
       at: summary.kind === "hang" ? "At the hang" : "At the fault",
-      after: !moments.settled ? (present.now.live ? "Now" : "At the log's end") : repairs.length ? "After the repair" : "After",
+      after: !moments.settled
+        ? present.now.live
+          ? "Now"
+          : "At the log's end"
+        : repairs.length
+          ? "After the repair"
+          : "After",
     };
-    const state = (job) => el("span", { key: job.id }, el("span.state", glyph("J", hueOf(job.id)), link("job", job.id, job.name)), " ", standing(job));
-    const standing = (job) => el("span.quiet", fleet.jobs.get(job.id)?.state ?? (phase === "before" ? "not there" : "ended"));
+    const state = (job) =>
+      el(
+        "span",
+        { key: job.id },
+        el("span.state", glyph("J", hueOf(job.id)), link("job", job.id, job.name)),
+        " ",
+        standing(job),
+      );
+    const standing = (job) =>
+      el("span.quiet", fleet.jobs.get(job.id)?.state ?? (phase === "before" ? "not there" : "ended"));
     const drawing = (rack) =>
       el(
         "div.drawing",
         { key: rack, "data-rack": rack },
-        el("div", link("rack", rack, `Rack ${fmt.plain(rack)}`, { at: mark.seq }), " ", el("span.quiet", fleet.racks.get(rack)?.note)),
-        drawRack(fleet, rack, { marks: marksOf(incident, phase, fleet, rack), jobs: jobs.map((job) => job.id) }),
+        el(
+          "div",
+          link("rack", rack, `Rack ${fmt.plain(rack)}`, { at: mark.seq }),
+          " ",
+          el("span.quiet", fleet.racks.get(rack)?.note),
+        ),
+        drawRack(fleet, rack, {
+          marks: marksOf(incident, phase, fleet, rack),
+          jobs: jobs.map((job) => job.id),
+        }),
       );
     return el(
       "div.phase",
       { "data-phase": phase, style: { "grid-row": `span ${racks.length + 2}` } },
-      el("div.phase-head", el("h3", titles[phase]), Parts.moment(mark, `${phase === "before" ? "" : `${timeIn(summary, mark.at)} · `}commit ${mark.seq}`)),
-      el("div.row", jobs.slice(0, 4).map(state), jobs.length > 4 && el("span.quiet", `and ${jobs.length - 4} more`)),
+      el(
+        "div.phase-head",
+        el("h3", titles[phase]),
+        Parts.moment(mark, `${phase === "before" ? "" : `${timeIn(summary, mark.at)} · `}commit ${mark.seq}`),
+      ),
+      el(
+        "div.row",
+        jobs.slice(0, 4).map(state),
+        jobs.length > 4 && el("span.quiet", `and ${jobs.length - 4} more`),
+      ),
       racks.map(drawing),
     );
   }
@@ -64,7 +100,9 @@
       panels.push(panel(incident, racks, phase, fleet));
       for (const rack of racks) for (const cell of fleet.racks.get(rack)?.cells ?? "") cells.add(cell);
     }
-    const keys = [...CELLS].filter(([cell]) => cells.has(cell)).map(([cell, { name }]) => el("li", glyph(cell, "grey"), name));
+    const keys = [...CELLS]
+      .filter(([cell]) => cells.has(cell))
+      .map(([cell, { name }]) => el("li", glyph(cell, "grey"), name));
     const toggle = { type: "button", onclick: () => setQuery({ racks: few ? "all" : null }) };
     return card(
       null,
@@ -72,7 +110,8 @@
       el(
         "div.row.phases-foot",
         el("ul.legend", keys),
-        all.length > FEW_RACKS && el("button", toggle, few ? `Show all ${all.length} racks` : `Show only ${FEW_RACKS} racks`),
+        all.length > FEW_RACKS &&
+          el("button", toggle, few ? `Show all ${all.length} racks` : `Show only ${FEW_RACKS} racks`),
       ),
     );
   }
@@ -82,22 +121,37 @@
     const repair = (each) =>
       el(
         "div.repair",
-        badge(REPAIRS[each.kind], hurt.has(each.job) ? "good" : null), " ", link("job", each.job),
+        badge(REPAIRS[each.kind], hurt.has(each.job) ? "good" : null),
+        " ",
+        link("job", each.job),
         each.old.length > 0 && [" left ", Parts.hosts("node", each.old)],
         each.new.length > 0 && [each.old.length ? " for " : " got ", Parts.hosts("node", each.new)],
-        " ", el("span.quiet", "at "), Parts.moment(each, timeIn(summary, each.at)),
+        " ",
+        el("span.quiet", "at "),
+        Parts.moment(each, timeIn(summary, each.at)),
       );
-    const none = !jobs.length ? "None was needed: no job was hit." : moments.settled ? "Rackward made none." : "None yet.";
+    const none = !jobs.length
+      ? "None was needed: no job was hit."
+      : moments.settled
+        ? "Rackward made none."
+        : "None yet.";
     const rest = repairs.slice(5);
     return card(
       "What happened",
       facts([
         ["Cause", summary.reason],
-        [failed.length > 1 ? "Nodes" : "Node", failed.length ? Parts.hosts("node", failed) : "None is to blame."],
-        ["Repair", [
-          repairs.length ? repairs.slice(0, 5).map(repair) : none,
-          rest.length > 0 && el("details", el("summary", `${fmt.number(rest.length)} more`), rest.map(repair)),
-        ]],
+        [
+          failed.length > 1 ? "Nodes" : "Node",
+          failed.length ? Parts.hosts("node", failed) : "None is to blame.",
+        ],
+        [
+          "Repair",
+          [
+            repairs.length ? repairs.slice(0, 5).map(repair) : none,
+            rest.length > 0 &&
+              el("details", el("summary", `${fmt.number(rest.length)} more`), rest.map(repair)),
+          ],
+        ],
       ]),
     );
   }
@@ -108,11 +162,27 @@
       { title: "Part", cell: (job) => el("span.moment", job.part) },
       { title: "Outcome", cell: (job) => job.outcome },
       { title: "Nodes", number: true, cell: (job) => fmt.number(job.nodes) },
-      { title: "Down for", number: true, cell: (job) => (job.interrupted ? fmt.duration(job.down_seconds) : "no stop seen") },
-      { title: "Work redone", number: true, cell: (job) => (job.redone_seconds === null ? "not known" : fmt.duration(job.redone_seconds)) },
-      { title: "GPU-hours lost", number: true, cell: (job) => el("span", { title: job.loss }, Parts.gpuHours(job.lost_gpu_hours)) },
+      {
+        title: "Down for",
+        number: true,
+        cell: (job) => (job.interrupted ? fmt.duration(job.down_seconds) : "no stop seen"),
+      },
+      {
+        title: "Work redone",
+        number: true,
+        cell: (job) => (job.redone_seconds === null ? "not known" : fmt.duration(job.redone_seconds)),
+      },
+      {
+        title: "GPU-hours lost",
+        number: true,
+        cell: (job) => el("span", { title: job.loss }, Parts.gpuHours(job.lost_gpu_hours)),
+      },
     ];
-    return card("Jobs hit", table("hits", columns, jobs, { most: 20 }), el("p.quiet", `Lost in all: ${loss}.`));
+    return card(
+      "Jobs hit",
+      table("hits", columns, jobs, { most: 20 }),
+      el("p.quiet", `Lost in all: ${loss}.`),
+    );
   }
 
   function timeline({ timeline: { rows, more }, summary }) {
@@ -121,11 +191,18 @@
       { title: "After", number: true, cell: (row) => el("span.quiet", row.after) },
       { title: "Event", wide: true, cell: (row) => row.text },
     ];
-    return card("Timeline", table("timeline", columns, rows, { most: 30 }), Parts.leftOut(more, "more steps are left out."));
+    return card(
+      "Timeline",
+      table("timeline", columns, rows, { most: 30 }),
+      Parts.leftOut(more, "more steps are left out."),
+    );
   }
 
   function faults(rows) {
-    const back = (row) => (row.returned_at ? fmt.time(row.returned_at) : badge(row.quarantined ? "quarantined" : "not yet", "warn"));
+    const back = (row) =>
+      row.returned_at
+        ? fmt.time(row.returned_at)
+        : badge(row.quarantined ? "quarantined" : "not yet", "warn");
     const columns = [
       { title: "Node", cell: (row) => el("span.moment", link("node", row.node)) },
       { title: "Reason", wide: true, cell: (row) => row.reason },
@@ -147,11 +224,27 @@
         el("span.quiet", `Incident ${summary.id} · began ${fmt.time(summary.began_at)} UTC`),
       ),
       figures([
-        ["Repair", incident.repair || "none", jobs.length ? `${fmt.counted(summary.jobs.length, "job")} hit` : "no job was hit"],
-        longest?.interrupted && [jobs.length > 1 ? "Longest down" : "Down for", fmt.duration(longest.down_seconds), `${longest.name} (${longest.outcome})`],
+        [
+          "Repair",
+          incident.repair || "none",
+          jobs.length ? `${fmt.counted(summary.jobs.length, "job")} hit` : "no job was hit",
+        ],
+        longest?.interrupted && [
+          jobs.length > 1 ? "Longest down" : "Down for",
+          fmt.duration(longest.down_seconds),
+          `${longest.name} (${longest.outcome})`,
+        ],
         ["GPU-hours lost", Parts.gpuHours(summary.lost_gpu_hours), "by the jobs that were hit"],
-        incident.faults.length > 0 && ["GPU-hours out", Parts.gpuHours(summary.down_gpu_hours), "of nodes out of service"],
-        [over ? "Lasted" : "Open for", fmt.duration((summary.over_at ?? present.now.at) - summary.began_at), over && `until ${fmt.time(summary.over_at)}`],
+        incident.faults.length > 0 && [
+          "GPU-hours out",
+          Parts.gpuHours(summary.down_gpu_hours),
+          "of nodes out of service",
+        ],
+        [
+          over ? "Lasted" : "Open for",
+          fmt.duration((summary.over_at ?? present.now.at) - summary.began_at),
+          over && `until ${fmt.time(summary.over_at)}`,
+        ],
       ]),
       await pictures(incident, query),
       el("div.columns", { key: "story" }, story(incident), Parts.commands(incident.commands)),
@@ -162,7 +255,15 @@
         timeline(incident),
         el(
           "div.stack",
-          card("Evidence", evidence.length ? el("ul.points", evidence.map((each) => el("li", each))) : el("p.empty", "No signal was recorded.")),
+          card(
+            "Evidence",
+            evidence.length
+              ? el(
+                  "ul.points",
+                  evidence.map((each) => el("li", each)),
+                )
+              : el("p.empty", "No signal was recorded."),
+          ),
           incident.faults.length > 0 && faults(incident.faults),
         ),
       ),

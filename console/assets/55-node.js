@@ -2,7 +2,11 @@
 
 (() => {
   const OCCASIONS = {
-    proving: "to return to service", spare: "as a spare", asked: "on request", rack: "with its rack", control: "to check the test",
+    proving: "to return to service",
+    spare: "as a spare",
+    asked: "on request",
+    rack: "with its rack",
+    control: "to check the test",
   };
   const epoch = (text) => Date.parse(text) / 1000; // the records of `node history` have ISO 8601 times
   const when = (text) => el("span.moment", fmt.time(epoch(text)));
@@ -18,7 +22,11 @@
     ];
     const columns = [
       { title: "Raised", cell: (row) => el("span.moment", fmt.time(row.since)) },
-      { title: "Severity", cell: (row) => (row.raised ? Parts.state(row.severity) : el("span.quiet", `${row.severity}, cleared`)) },
+      {
+        title: "Severity",
+        cell: (row) =>
+          row.raised ? Parts.state(row.severity) : el("span.quiet", `${row.severity}, cleared`),
+      },
       { title: "Signal", wide: true, cell: (row) => [fmt.plain(row.signal), detail(row.detail)] },
     ];
     const list = table("signals", columns, rows, { key: (row) => row.signal, most: 10 });
@@ -45,15 +53,30 @@
   function history({ record: { faults, remedies, quarantines } }) {
     const fault = (each) => [
       fmt.plain(each.reason),
-      detail(each.back_at ? `Back after ${fmt.duration(each.out_seconds)}.` : `Out for ${fmt.duration(each.out_seconds)} so far.`),
+      detail(
+        each.back_at
+          ? `Back after ${fmt.duration(each.out_seconds)}.`
+          : `Out for ${fmt.duration(each.out_seconds)} so far.`,
+      ),
       each.excuse && detail(`It adds no risk: ${each.excuse}.`),
       each.not_quarantined && detail(`Not quarantined: ${each.not_quarantined}`),
     ];
-    const quarantine = (each) => [fmt.plain(each.reason), each.ended_at && detail(`Ended ${fmt.time(epoch(each.ended_at))}.`)];
+    const quarantine = (each) => [
+      fmt.plain(each.reason),
+      each.ended_at && detail(`Ended ${fmt.time(epoch(each.ended_at))}.`),
+    ];
     const rows = [
       ...faults.map((each) => ({ at: each.at, kind: badge("fault", "bad"), what: fault(each) })),
-      ...remedies.map((each) => ({ at: each.at, kind: badge("remedy"), what: [each.result, detail(each.detail)] })),
-      ...quarantines.map((each) => ({ at: each.at, kind: badge("quarantine", "warn"), what: quarantine(each) })),
+      ...remedies.map((each) => ({
+        at: each.at,
+        kind: badge("remedy"),
+        what: [each.result, detail(each.detail)],
+      })),
+      ...quarantines.map((each) => ({
+        at: each.at,
+        kind: badge("quarantine", "warn"),
+        what: quarantine(each),
+      })),
     ].sort((a, b) => epoch(a.at) - epoch(b.at));
     const columns = [
       { title: "Time", cell: (row) => when(row.at) },
@@ -68,10 +91,18 @@
     const columns = [
       { title: "Job", cell: (row) => link("job", row.id, row.name) },
       { title: "From", cell: ({ seq, since }) => Parts.moment({ seq, at: since }) },
-      { title: "For", number: true, cell: (row) => fmt.duration((row.until ?? present.now.at) - row.since) + (row.until ? "" : " so far") },
+      {
+        title: "For",
+        number: true,
+        cell: (row) => fmt.duration((row.until ?? present.now.at) - row.since) + (row.until ? "" : " so far"),
+      },
     ];
     const list = table("stays", columns, rows, { key: (row) => `${row.id} ${row.seq}`, most: 10 });
-    return card("Jobs", rows.length ? list : el("p.empty", "No job has run on it."), Parts.leftOut(more, "earlier ones are left out."));
+    return card(
+      "Jobs",
+      rows.length ? list : el("p.empty", "No job has run on it."),
+      Parts.leftOut(more, "earlier ones are left out."),
+    );
   }
 
   view("node", async ({ id }) => {
@@ -81,7 +112,11 @@
     const excused = record.faults.filter((fault) => !fault.counts).length;
     const [title, test] = [`Node ${fmt.plain(node.name)}`, record.tests.at(-1)];
     const body = [
-      heading(title, Parts.state(node.state), node.rack && el("span.quiet", "in rack ", link("rack", node.rack))),
+      heading(
+        title,
+        Parts.state(node.state),
+        node.rack && el("span.quiet", "in rack ", link("rack", node.rack)),
+      ),
       figures([
         ["Risk", record.risk.toFixed(2), "each fault adds 1, which fades"],
         ["Faults", fmt.number(record.faults.length), excused > 0 && `${fmt.number(excused)} not counted`],
@@ -92,7 +127,8 @@
       el("div.columns", Parts.standing(node, "How it stands"), Parts.commands(node.commands)),
       el("div.columns", { key: "checks" }, signals(node), tests(node)),
       el("div.columns", { key: "past" }, history(node), jobs(node)),
-      node.incidents.length > 0 && Parts.incidents("node-incidents", node.incidents, (row) => row.fates.join("; ")),
+      node.incidents.length > 0 &&
+        Parts.incidents("node-incidents", node.incidents, (row) => row.fates.join("; ")),
     ];
     return { title, body };
   });

@@ -3,12 +3,18 @@
 (() => {
   const percent = (share) => `${+(share * 100).toPrecision(3)}%`;
   const note = (text) => el("p.quiet", text);
-  const keys = (...each) => el("div.plot-keys", each.map(([style, text]) => Plot.key(style, text)));
-  const mean = (value) => (value >= 100 || value % 1 === 0 ? fmt.number(value) : value.toFixed(value < 1 ? 2 : 1));
+  const keys = (...each) =>
+    el(
+      "div.plot-keys",
+      each.map(([style, text]) => Plot.key(style, text)),
+    );
+  const mean = (value) =>
+    value >= 100 || value % 1 === 0 ? fmt.number(value) : value.toFixed(value < 1 ? 2 : 1);
 
   function overTime({ times }, id, label, say, model) {
     if (times.length < 2) return el("p.empty", "No time has passed yet.");
-    const read = (at) => `${fmt.time(times[at])}, for ${fmt.duration(times[at + 1] - times[at])} · ${say(at)}`;
+    const read = (at) =>
+      `${fmt.time(times[at])}, for ${fmt.duration(times[at + 1] - times[at])} · ${say(at)}`;
     return Plot.areas({ id, label, times, read, ...model });
   }
 
@@ -17,28 +23,60 @@
     const [allocated, stranded] = [share(series.allocated), share(series.stranded)];
     const both = allocated.map((part, at) => part + stranded[at]);
     const say = (at) => `${fmt.share(allocated[at])} allocated, ${fmt.share(stranded[at])} stranded`;
-    const layers = [["warn", both], ["pale", allocated], ["edge", allocated]];
+    const layers = [
+      ["warn", both],
+      ["pale", allocated],
+      ["edge", allocated],
+    ];
     return card(
       ["Occupancy", keys(["pale", "allocated"], ["warn", "stranded by fragmentation"])],
-      overTime(series, "occupancy", "Share of healthy nodes through time", say, { layers, high: Math.max(1, ...both), format: percent }),
+      overTime(series, "occupancy", "Share of healthy nodes through time", say, {
+        layers,
+        high: Math.max(1, ...both),
+        format: percent,
+      }),
       note("As a share of healthy nodes. Each value is a mean."),
     );
   }
 
   function counts(series, id, title, style, noun, text) {
     const values = series[id];
-    const model = { layers: [[style, values], [`edge ${style}`, values]], high: Math.max(4, ...values), least: 1, format: fmt.number };
-    return card(title, overTime(series, id, `${title} through time`, (at) => `${noun}: ${mean(values[at])}`, model), note(text));
+    const model = {
+      layers: [
+        [style, values],
+        [`edge ${style}`, values],
+      ],
+      high: Math.max(4, ...values),
+      least: 1,
+      format: fmt.number,
+    };
+    return card(
+      title,
+      overTime(series, id, `${title} through time`, (at) => `${noun}: ${mean(values[at])}`, model),
+      note(text),
+    );
   }
 
   function fragmentation(racks) {
-    const text = "The share of each rack's healthy time that was idle while a job waited that the pool had enough idle nodes for.";
-    if (!racks.length) return card("Fragmentation by rack", el("p.empty", "No rack had nodes stranded by fragmentation."), note(text));
-    const say = ({ rack, share, gpu_hours: hours }) => `${fmt.plain(rack)} · ${percent(share)}, ${Parts.gpuHours(hours)} GPU-hours`;
+    const text =
+      "The share of each rack's healthy time that was idle while a job waited that the pool had enough idle nodes for.";
+    if (!racks.length)
+      return card(
+        "Fragmentation by rack",
+        el("p.empty", "No rack had nodes stranded by fragmentation."),
+        note(text),
+      );
+    const say = ({ rack, share, gpu_hours: hours }) =>
+      `${fmt.plain(rack)} · ${percent(share)}, ${Parts.gpuHours(hours)} GPU-hours`;
     const plot = Plot.columns({
-      id: "stranded", label: "Fragmentation by rack, the worst first", format: percent,
-      names: racks.map(({ rack }) => fmt.plain(rack)), values: racks.map(({ share }) => share),
-      high: Math.max(...racks.map(({ share }) => share)), read: (at) => say(racks[at]), summary: `The worst: ${say(racks[0])}`,
+      id: "stranded",
+      label: "Fragmentation by rack, the worst first",
+      format: percent,
+      names: racks.map(({ rack }) => fmt.plain(rack)),
+      values: racks.map(({ share }) => share),
+      high: Math.max(...racks.map(({ share }) => share)),
+      read: (at) => say(racks[at]),
+      summary: `The worst: ${say(racks[0])}`,
     });
     const columns = [
       { title: "Rack", cell: (row) => link("rack", row.rack) },
@@ -46,15 +84,28 @@
       { title: "GPU-hours", number: true, cell: (row) => Parts.gpuHours(row.gpu_hours) },
     ];
     const list = table("stranded", columns, racks, { key: (row) => row.rack, most: 10 });
-    return card("Fragmentation by rack", plot, note(text), el("details", el("summary", "The worst racks"), list));
+    return card(
+      "Fragmentation by rack",
+      plot,
+      note(text),
+      el("details", el("summary", "The worst racks"), list),
+    );
   }
 
   function time({ measured, unmeasured }) {
     const part = (title, text, classes) =>
-      classes.length > 0 && card([title, el("span.quiet", text)], Parts.classes(classes, (each) => fmt.number(each.gpu_hours)));
+      classes.length > 0 &&
+      card(
+        [title, el("span.quiet", text)],
+        Parts.classes(classes, (each) => fmt.number(each.gpu_hours)),
+      );
     return [
       part("Where the time of watched jobs went", "GPU-hours, from each job's first start", measured),
-      part("Where the time of unwatched jobs went", "GPU-hours. Running is assumed to be productive.", unmeasured),
+      part(
+        "Where the time of unwatched jobs went",
+        "GPU-hours. Running is assumed to be productive.",
+        unmeasured,
+      ),
     ];
   }
 
@@ -74,41 +125,78 @@
 
   function tabled(title, legend, name, columns, { rows, more }, text, none) {
     if (!rows.length) return card(title, el("p.empty", none));
-    return card([title, legend], table(name, columns, rows), note(text), Parts.leftOut(more, "rarer sizes are left out."));
+    return card(
+      [title, legend],
+      table(name, columns, rows),
+      note(text),
+      Parts.leftOut(more, "rarer sizes are left out."),
+    );
   }
 
   function waits(some) {
     const columns = [
-      slice, ...spreadColumns(some.rows, (row) => row.waits),
-      count("Jobs", (row) => row.waits.count), count("Waiting", (row) => row.waits.unfinished),
+      slice,
+      ...spreadColumns(some.rows, (row) => row.waits),
+      count("Jobs", (row) => row.waits.count),
+      count("Waiting", (row) => row.waits.unfinished),
     ];
     const text = "From submission to first placement. A job that still waits counts as far as it has got.";
-    return tabled("Queue delay by slice size", spreadKeys(), "waits", columns, some, text, "No job was queued.");
+    return tabled(
+      "Queue delay by slice size",
+      spreadKeys(),
+      "waits",
+      columns,
+      some,
+      text,
+      "No job was queued.",
+    );
   }
 
   function placement(some) {
     const asked = ({ racks }) => racks[0] + racks[1] + racks[2];
-    const bars = (row) => Plot.bar(["main", 0, row.racks[0] / asked(row)], ["warn", row.racks[0] / asked(row), 1]);
+    const bars = (row) =>
+      Plot.bar(["main", 0, row.racks[0] / asked(row)], ["warn", row.racks[0] / asked(row), 1]);
     const columns = [
-      slice, count("Asked", asked), { title: "", wide: true, cell: bars },
+      slice,
+      count("Asked", asked),
+      { title: "", wide: true, cell: bars },
       ...["1 rack", "2 racks", "More"].map((title, at) => count(title, (row) => row.racks[at])),
     ];
     const text = "Each slice asks for one rack. This is the most racks that it was seen to run in.";
     const legend = keys(["main", "one rack"], ["warn", "split"]);
-    return tabled("Requested against actual placement", legend, "slices", columns, some, text, "No job with slices of several nodes ran.");
+    return tabled(
+      "Requested against actual placement",
+      legend,
+      "slices",
+      columns,
+      some,
+      text,
+      "No job with slices of several nodes ran.",
+    );
   }
 
   function runs(rows) {
     const columns = [
-      { title: "Placement", cell: (row) => el("span.moment", row.label) }, ...spreadColumns(rows, (row) => row.times),
-      count("Jobs", (row) => row.jobs), { title: "Stretch", number: true, cell: (row) => row.stretch?.toFixed(2) ?? "unknown" },
+      { title: "Placement", cell: (row) => el("span.moment", row.label) },
+      ...spreadColumns(rows, (row) => row.times),
+      count("Jobs", (row) => row.jobs),
+      { title: "Stretch", number: true, cell: (row) => row.stretch?.toFixed(2) ?? "unknown" },
     ];
     const text = [
       "Finished jobs, from first start to end. The rows hold different jobs, so a gap need not come from placement. ",
       "Stretch is the median of run time over the job's stated duration.",
-      rows.some((row) => row.jobs > row.times.count) && " The times are of a sample, taken evenly through the log.",
+      rows.some((row) => row.jobs > row.times.count) &&
+        " The times are of a sample, taken evenly through the log.",
     ];
-    return tabled("Run time by placement quality", spreadKeys(), "runs", columns, { rows }, text, "No job finished.");
+    return tabled(
+      "Run time by placement quality",
+      spreadKeys(),
+      "runs",
+      columns,
+      { rows },
+      text,
+      "No job finished.",
+    );
   }
 
   function riskiest({ rows, more }) {
@@ -118,7 +206,12 @@
       { title: "State", cell: (row) => Parts.state(row.state), value: (row) => row.state },
       { title: "Risk", number: true, cell: (row) => row.risk.toFixed(2), value: (row) => row.risk },
       { title: "Faults", number: true, cell: (row) => row.faults },
-      { title: "Out for", number: true, cell: (row) => fmt.duration(row.out_seconds), value: (row) => row.out_seconds },
+      {
+        title: "Out for",
+        number: true,
+        cell: (row) => fmt.duration(row.out_seconds),
+        value: (row) => row.out_seconds,
+      },
       { title: "Last test", cell: (row) => el("span.moment", row.last_test) },
       { title: "Last fault", wide: true, cell: (row) => row.last_fault },
     ];
@@ -141,7 +234,14 @@
         "div.columns.pairs",
         occupancy(series),
         counts(series, "waiting", "Jobs waiting", "pale", "jobs waiting", "Each value is a mean."),
-        counts(series, "down", "Capacity lost to down nodes", "blush", "failed nodes", "Each value is a mean. Planned maintenance does not count."),
+        counts(
+          series,
+          "down",
+          "Capacity lost to down nodes",
+          "blush",
+          "failed nodes",
+          "Each value is a mean. Planned maintenance does not count.",
+        ),
         fragmentation(trends.stranded),
         time(trends),
         waits(trends.waits),
