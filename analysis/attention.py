@@ -60,13 +60,19 @@ class Finding(NamedTuple):
     item: Callable[[], Item]
 
 
-def attention(cluster: Cluster, now: float) -> list[Item]:
-    """The gravest kind first, and then the newest."""
-    items = (finding.item() for finding in findings(cluster, now))
+def attention(cluster: Cluster, now: float, *, at_once: bool = False) -> list[Item]:
+    """The gravest kind first, and then the newest.
+
+    A notification waits, in case the trouble passes. `at_once` is for someone who is looking already: it
+    does not wait to list a silent backend, or a job that is down with no repair under way.
+    """
+    items = (finding.item() for finding in findings(cluster, now, at_once=at_once))
     return sorted(items, key=lambda item: (KINDS.index(item.kind), -item.since, item.id))
 
 
-def findings(cluster: Cluster, now: float, changes: Changes | None = None) -> Iterator[Finding]:
+def findings(
+    cluster: Cluster, now: float, changes: Changes | None = None, *, at_once: bool = False
+) -> Iterator[Finding]:
     """With `changes`, only of the racks, jobs and nodes that those have touched."""
     racks: Iterable[str] = cluster.incidents
     jobs: Iterable[str] = cluster.jobs
@@ -74,7 +80,7 @@ def findings(cluster: Cluster, now: float, changes: Changes | None = None) -> It
     if changes is not None and not changes.everything:
         racks, nodes = changes.racks & cluster.incidents, changes.nodes
         jobs = (job for job in changes.jobs if job in cluster.jobs)
-    yield from map(_told, _of_backend(cluster, now))
+    yield from map(_told, _of_backend(cluster, now, 0.0 if at_once else SILENT_AFTER))
     for pool in cluster.pools.values():
         yield from map(_told, _of_pool(cluster, pool))
     for rack in map(cluster.racks.__getitem__, racks):
@@ -88,8 +94,10 @@ def findings(cluster: Cluster, now: float, changes: Changes | None = None) -> It
         if job.training.stall or job.training.hang:
             yield from map(_told, _of_hangs(cluster, job, now))
         since = _short_since(job)
-        if since is not None and now >= since + DEGRADED_AFTER and not runs_on(cluster, job):
-            tell = partial(_degradation, cluster, job, since, waiting)
+        if since is None or runs_on(cluster, job):
+            continue
+        if (long := now >= since + DEGRADED_AFTER) or (at_once and _has_no_repair(cluster, job)):
+            tell = partial(_degradation, cluster, job, since, waiting, long)
             yield Finding(_id("job_degraded", job.id, since), tell)
     for node in map(cluster.nodes.__getitem__, nodes):
         if node.health != "healthy" and node.rack and (kind := _trouble_of(cluster, node, now)):
@@ -120,9 +128,9 @@ def _sentence(clause: str) -> str:
     return full_stop(clause[:1].upper() + clause[1:])
 
 
-def _of_backend(cluster: Cluster, now: float) -> Iterator[Item]:
+def _of_backend(cluster: Cluster, now: float, delay: float) -> Iterator[Item]:
     source = cluster.ledger.source
-    if source is None or not source.lost or now < source.since + SILENT_AFTER:
+    if source is None or not source.lost or now < source.since + delay:
         return
     host, check = host_name(cluster), _SILENCE_CHECKS.get(source.name)
     yield Item(
@@ -289,7 +297,8 @@ def _of_hangs(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
         yield _job_item(job, "job_hung", hang.at, title="has hung", happened=told, done=done, todo=todo)
 
 
-def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting) -> Item:
+def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting, long: bool) -> Item:
+    state = "down" if job.phase == "queued" else "degraded"
     pool, why = cluster.pool_of(job), waiting.reason(job)
     if job.phase == "queued":
         done = "Rackward has put it first in line."
@@ -303,11 +312,25 @@ def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting) -> 
         job,
         "job_degraded",
         since,
-        title=f"has been {'down' if job.phase == 'queued' else 'degraded'} "
-        f"for over {rough_duration(DEGRADED_AFTER)}",
+        title=f"has been {state} for over {rough_duration(DEGRADED_AFTER)}" if long else f"is {state}",
         happened=f"it has not run whole since {to_the_second(since)}{why and f': {why}'}",
         done=done,
         todo="Return a sound node, or make room for it. If nothing will repair it, have it submitted again.",
+    )
+
+
+def _has_no_repair(cluster: Cluster, job: Job) -> bool:
+    """Of a job that is not whole: none is under way, and none is about to be decided."""
+    if job.plans or job.stop is not None:
+        return False
+    if job.phase == "queued":
+        return True
+    if not job.lost:  # its new nodes are starting
+        return False
+    if job.terms.launcher:
+        return job.terms.launcher == "lost" or job.placement.degraded_at is not None
+    return (
+        job.placement.degraded_at is not None or job.terms.repair == "none" or not cluster.pool_of(job).acts
     )
 
 

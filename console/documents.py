@@ -16,6 +16,7 @@ from rackward.analysis.node_history import NodeHistory
 from rackward.state.views import JobState
 
 RepairKind = Literal["swap", "move", "shrink", "grow", "requeue", "restart", "placement"]
+TIMES_IN_BLOCK = 4096  # as in 15-tape.js
 _Row = TypeVar("_Row")
 
 
@@ -47,7 +48,7 @@ class TimeClass(Struct):
     seconds: float  # of a job, its own time; of the fleet, node-seconds
 
 
-# The tape: `tape`, `tape/N` and `changes`.
+# The tape: `tape`, `tape/N`, `times/N` and `changes`.
 
 
 class Layout(Struct, frozen=True):
@@ -88,7 +89,7 @@ class Mark(Struct, frozen=True):
 
 
 class TapeIndex(Struct):
-    """`tape`. The moment SEQ is in the last chunk whose `seq` is at most SEQ, and likewise for a time."""
+    """`tape`. The moment SEQ is in the last chunk whose `seq` is at most SEQ."""
 
     chunks: list[Mark]  # of `tape/0`, `tape/1`, ... Never empty: the first is the empty fleet, at seq 0.
     seq: int  # the log's last
@@ -105,7 +106,20 @@ class Chunk(Struct):
     closed: bool  # it will never change
 
 
+class Times(Struct):
+    """`times/N`: the times of the commits from N * `TIMES_IN_BLOCK` on. Commit 0 is the empty fleet."""
+
+    at: list[float]
+
+
 # `now`
+
+
+class Need(Item, frozen=True, kw_only=True):
+    """In the words of a notification, though it may be listed before one is sent."""
+
+    deadline: str  # a sentence: when Rackward stops waiting for the job, and what it does then
+    mended: bool  # a hang after which the job runs again
 
 
 class JobRow(Struct):
@@ -126,7 +140,8 @@ class PoolRow(Struct):
     mode: str
     racks: int
     nodes: int
-    note: str  # why Rackward does not act in it, if it does not
+    note: str  # sentences: why Rackward does not act in it, if it does not, and who paused it
+    warnings: list[str]  # those of `status`, such as racks with no spare
 
 
 class Now(Struct):
@@ -143,7 +158,8 @@ class Now(Struct):
     goodput: float | None  # of the watched jobs, as `rackward goodput` has it
     unmeasured_goodput: float | None  # of the others, by assumption
     incidents: int  # how many the log has
-    attention: Some[Item]  # what needs a person, in the words of a notification; the gravest first
+    attention: Some[Need]  # what needs a person, the gravest first; and then what is mended
+    acute: int  # how many of these are not mended
     queue: Some[JobRow]  # in order
     running: Some[JobRow]  # all that are on nodes: those in trouble first, and then the largest
     pools: list[PoolRow]

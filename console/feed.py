@@ -74,8 +74,8 @@ class Feed:
             self._changed.set()
 
     def lost(self, why: str) -> None:
-        if plain(why) != self._unreachable:
-            self._lost_at, self._unreachable = self._now(), plain(why)
+        if (why := plain(why.replace("\n", " "))) != self._unreachable:
+            self._lost_at, self._unreachable = self._now(), why
             self._changed.set()
 
     def take_from_export(self, cluster: Cluster, entry: Entry, share: float) -> None:

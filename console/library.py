@@ -39,9 +39,10 @@ class Library:
         """None if there is no such document. The id in `path` is percent-encoded. A job's name will do."""
         now = max(now, self._cluster.time)
         kind, slash, name = path.partition("/")
-        if kind == "tape" and slash:
-            known = re.fullmatch(r"[0-9]{1,9}", name) and int(name) <= self._survey.tape.newest
-            return self._survey.tape.chunk(int(name)) if known else None
+        if kind in ("tape", "times") and slash:
+            tape = self._survey.tape
+            newest, part = (tape.newest, tape.chunk) if kind == "tape" else (tape.newest_times, tape.times)
+            return part(int(name)) if re.fullmatch(r"[0-9]{1,9}", name) and int(name) <= newest else None
         document = self._page(kind, unquote(name), now) if slash else self._overview(kind, now)
         return None if document is None else encode(document)
 
@@ -49,6 +50,7 @@ class Library:
         """Of every document, with ids as JavaScript's `encodeURIComponent` writes them."""
         yield from ("now", "tape", "names", "incidents", "trends")
         yield from (f"tape/{number}" for number in range(self._survey.tape.newest + 1))
+        yield from (f"times/{number}" for number in range(self._survey.tape.newest_times + 1))
         incidents = self._incidents_at(self._cluster.time)[1].by_id
         for kind, names in (
             ("incident", incidents),
@@ -104,6 +106,7 @@ class Library:
     def _now(self, now: float) -> Now:
         survey, cluster = self._survey, self._cluster
         goodput, (queue, running) = survey.goodput.total(now), queue_and_running(cluster)
+        attention, acute = needs(cluster, now)
         return Now(
             cluster=host_name(cluster),
             source=self._source,
@@ -118,7 +121,8 @@ class Library:
             goodput=share_of(goodput.measured),
             unmeasured_goodput=share_of(goodput.unmeasured),
             incidents=survey.incidents.count(),
-            attention=needs(cluster, now),
+            attention=attention,
+            acute=acute,
             queue=queue,
             running=running,
             pools=pool_rows(cluster),

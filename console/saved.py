@@ -25,7 +25,13 @@ from rackward.console.page import page
 MAX_BYTES = 64 * 2**20
 
 _SHARD_BYTES = 256 * 2**10  # before packing. A browser unpacks a whole shard to get one document.
-_WORDS = {"job": "jobs", "tape": "stretches of the rack map", "node": "nodes", "incident": "incidents"}
+_WORDS = {
+    "job": "jobs",
+    "tape": "stretches of the rack map",
+    "times": "stretches of its times",
+    "node": "nodes",
+    "incident": "incidents",
+}
 
 
 class Saved(NamedTuple):
@@ -61,12 +67,13 @@ def _least_wanted_first(paths: list[str]) -> list[str]:
     kinds = defaultdict[str, list[str]](list)
     for path in paths:
         kinds[path.partition("/")[0]] += [path] * ("/" in path)
-    del kinds["tape"][-1:]  # it gives the present
+    del kinds["tape"][-1:], kinds["times"][-1:]  # they give the present
     worth = {}
     for kind, own in kinds.items():
         for place, path in enumerate(own):
             recency = place / len(own)
-            worth[path] = {"node": 0.9, "incident": 0.9 + recency / 10}.get(kind, recency)
+            late = 0.9 + recency / 10
+            worth[path] = {"node": 0.9, "incident": late, "times": late}.get(kind, recency)
     return sorted(worth, key=worth.__getitem__)
 
 

@@ -9,7 +9,17 @@ from typing import TypeVar
 from msgspec import Raw
 
 from rackward.analysis.text import host_list
-from rackward.console.documents import Chunk, Frame, JobView, Layout, Mark, RackView, TapeIndex
+from rackward.console.documents import (
+    TIMES_IN_BLOCK,
+    Chunk,
+    Frame,
+    JobView,
+    Layout,
+    Mark,
+    RackView,
+    TapeIndex,
+    Times,
+)
 from rackward.console.encoding import encode
 from rackward.console.rack_view import job_view, view_of
 from rackward.state.cluster import Changes, Cluster
@@ -46,6 +56,14 @@ class Tape:
     @property
     def end(self) -> Mark:
         return self.mark(len(self._times) - 1)
+
+    @property
+    def newest_times(self) -> int:
+        return self.end.seq // TIMES_IN_BLOCK
+
+    def times(self, number: int) -> bytes:
+        """Apart from the chunks, which would otherwise grow with commits that change nothing on the map."""
+        return encode(Times(self._times[number * TIMES_IN_BLOCK : (number + 1) * TIMES_IN_BLOCK].tolist()))
 
     def mark(self, seq: int) -> Mark:
         return Mark(seq, self._times[seq])

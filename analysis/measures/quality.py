@@ -1,14 +1,19 @@
 """How well each pool's jobs sit in its racks, whoever placed them."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from rackward.analysis.drift import Split, splits_seen
 from rackward.analysis.explain.blockers import Blocking
+from rackward.analysis.text import counted, host_list, jobs_listed
 from rackward.placement.room import pressing
 from rackward.state.cluster import Cluster
 from rackward.state.index.queue import need_of
 from rackward.state.records import Pool
 from rackward.state.views import is_spare
+
+_RACKS_WIDTH = 36
 
 
 class Quality(Struct):
@@ -25,6 +30,17 @@ def quality_of(cluster: Cluster, pool: Pool) -> Quality:
     if cluster.ledger.silent:  # nobody knows which nodes are healthy
         return Quality(splits, [], [])
     return Quality(splits, _without_spare(cluster, pool), _fragmented(cluster, pool))
+
+
+def warnings_of(quality: Quality) -> Iterator[str]:
+    if splits := quality.split_slices:
+        jobs = list(dict.fromkeys(split.job for split in splits))
+        yield f"{counted(len(splits), 'slice')} split over racks: {jobs_listed(jobs)}"
+    if racks := quality.racks_without_spare:
+        which = host_list(racks, _RACKS_WIDTH)
+        yield f"{counted(len(racks), 'rack')} with a protected slice and no spare: {which}"
+    if blocked := quality.blocked_by_fragmentation:
+        yield f"{counted(len(blocked), 'job')} blocked only by fragmentation: {jobs_listed(blocked)}"
 
 
 def _without_spare(cluster: Cluster, pool: Pool) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rackward.analysis.measures.quality import Quality
+from rackward.analysis.measures.quality import warnings_of
 from rackward.analysis.pools import pools_in_use
 from rackward.analysis.status import JobStatus, NodeStatus, PoolStatus, Status
 from rackward.analysis.text import counted, host_list, jobs_listed, plain
@@ -110,7 +110,7 @@ def pool_lines(cluster: Cluster, status: Status, now: float) -> list[str]:
         elif pool.test_broken:
             lines.append(f"  its test of racks is broken: {pool.test_broken}")
             lines.append("  fix `rack_command`; a pass of a rack's test, or `rackward resume`, ends that")
-        lines += [f"  {line}" for line in (*_fenced(cluster, status, name), *_quality(pool.quality))]
+        lines += [f"  {line}" for line in (*_fenced(cluster, status, name), *warnings_of(pool.quality))]
     if status.backend and status.backend.lost:
         why = status.backend.why and f": {status.backend.why}"
         lines.append(f"{host_name(cluster)} does not answer{why}")
@@ -148,17 +148,6 @@ def _pool(pool: PoolStatus) -> str:
         f"keeps {host_list(pool.reserve, _RACKS_WIDTH)} in reserve" if pool.reserve else "",
     )
     return ", ".join(filter(None, states))
-
-
-def _quality(quality: Quality) -> Iterator[str]:
-    if splits := quality.split_slices:
-        jobs = list(dict.fromkeys(split.job for split in splits))
-        yield f"{counted(len(splits), 'slice')} split over racks: {jobs_listed(jobs)}"
-    if racks := quality.racks_without_spare:
-        which = host_list(racks, _RACKS_WIDTH)
-        yield f"{counted(len(racks), 'rack')} with a protected slice and no spare: {which}"
-    if blocked := quality.blocked_by_fragmentation:
-        yield f"{counted(len(blocked), 'job')} blocked only by fragmentation: {jobs_listed(blocked)}"
 
 
 def _out_of_service(status: Status, most: int | None) -> list[str]:

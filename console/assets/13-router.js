@@ -8,11 +8,12 @@
 // That draws `#/job/ID`. `query` is a URLSearchParams. While the log grows, the function is called again, at most
 // once in `every` ms (the third argument, {every: 1000}), and its body is patched onto the page. `redraw()` does
 // the same at once, and also follows a resize. So keep a view's state in the address, with `setQuery`.
+// A view of an earlier moment also gives its time as `past`, which the header then shows.
 //
 //   href("job", id)  href("", null, {at: seq})  href("rack", name, {at: seq})  link("node", name)  link("job", id)
 
 const VIEWS = new Map();
-const drawn = { place: null, title: "", turn: 0, at: 0, timer: 0, pending: 0, stale: false };
+const drawn = { place: null, title: "", turn: 0, at: 0, timer: 0, pending: 0, stale: false, past: null };
 
 function view(kind, draw, { every = 1000 } = {}) {
   VIEWS.set(kind, { draw, every });
@@ -59,6 +60,7 @@ async function redraw() {
   if (place !== drawn.place) main.setAttribute("aria-busy", true);
   let page;
   try {
+    if (asked.kind === "incident") asked.id = await wholeIncidentId(asked.id);
     page = VIEWS.has(asked.kind) ? await VIEWS.get(asked.kind).draw(asked) : missing("view", asked.kind);
   } catch (error) {
     if (!(error instanceof Unanswered)) reportError(error);
@@ -71,9 +73,11 @@ async function redraw() {
   if (drawn.stale) redrawSoon();
 }
 
-function showPage({ title, body }, place, kind) {
+function showPage({ title, body, past = null }, place, kind) {
   const [main, moved] = [byId("view"), place !== drawn.place];
-  drawn.title = title;
+  Object.assign(drawn, { title, past });
+  document.body.classList.toggle("in-the-past", past !== null);
+  showState();
   showTitle();
   if (moved) main.replaceChildren();
   patch(main, body);
@@ -95,7 +99,7 @@ function showPage({ title, body }, place, kind) {
 // A tab in the background still tells how many things need a person, or that it cannot know.
 function showTitle() {
   const { now } = present;
-  const news = now && !SAVED && (connection.problem || now.unreachable ? "offline" : total(now.attention));
+  const news = now && !SAVED && (connection.problem || now.unreachable ? "offline" : now.acute);
   document.title = `${news ? `(${news}) ` : ""}${drawn.title && `${drawn.title} · `}Rackward`;
 }
 

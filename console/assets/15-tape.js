@@ -1,7 +1,7 @@
 // The fleet at any moment, from the tape.
 //
 //   const moment = await fleetAt(seq);     also fleetAtTime(epoch), and `present.fleet` for now
-//   moment.seq, moment.at                  `at` is the time of the last change to the map
+//   moment.seq, moment.at                  the commit and its time; of the present, its last change
 //   moment.layouts, .racks, .jobs          Maps of Layout and RackView by rack, and of JobView by id
 
 class Moment {
@@ -33,11 +33,13 @@ class Moment {
 }
 
 const KEPT_CHUNKS = 12;
-const tape = { index: null, chunks: new Map() };
+const TIMES_IN_BLOCK = 4096; // as in documents.py
+const tape = { index: null, chunks: new Map(), times: new Map() };
 
 function forgetTape() {
   tape.index = null;
   tape.chunks.clear();
+  tape.times.clear();
 }
 
 async function chunkStarts() {
@@ -49,11 +51,22 @@ async function chunkStarts() {
 async function chunkOf(number, enough = (chunk) => chunk.seq >= present.now.seq) {
   let chunk = tape.chunks.get(number);
   if (!chunk || !(chunk.closed || enough(chunk))) chunk = await get("tape", number);
-  if (!chunk) throw new Error(`This part of the log is not in the page. ${SAVED?.left_out ?? ""}`);
-  tape.chunks.delete(number);
-  tape.chunks.set(number, chunk);
-  if (tape.chunks.size > KEPT_CHUNKS) tape.chunks.delete(tape.chunks.keys().next().value);
-  return chunk;
+  return kept(tape.chunks, number, chunk);
+}
+
+function kept(parts, number, part) {
+  if (!part) throw new Error(`This part of the log is not in the page. ${SAVED?.left_out ?? ""}`);
+  parts.delete(number);
+  parts.set(number, part);
+  if (parts.size > KEPT_CHUNKS) parts.delete(parts.keys().next().value);
+  return part;
+}
+
+// A commit that changes nothing on the map has no frame, but it has a time.
+async function timeOf(seq) {
+  const [number, place] = [Math.floor(seq / TIMES_IN_BLOCK), seq % TIMES_IN_BLOCK];
+  const copy = tape.times.get(number);
+  return kept(tape.times, number, place < copy?.at.length ? copy : await get("times", number)).at[place];
 }
 
 async function chunkWith(reaches) {
@@ -63,13 +76,19 @@ async function chunkWith(reaches) {
 async function fleetAt(seq) {
   const reaches = (mark) => mark.seq <= seq;
   const chunk = await chunkOf(await chunkWith(reaches), (copy) => copy.seq >= seq);
-  return Object.assign(new Moment(chunk, reaches), { seq });
+  return Object.assign(new Moment(chunk, reaches), { seq, at: await timeOf(seq) });
 }
 
+// After the last commit up to that time, as `rackward replay --at` has it.
 async function fleetAtTime(at) {
-  const reaches = (mark) => mark.at <= at;
-  const enough = (copy) => copy.seq >= present.now.seq || copy.frames.at(-1)?.at > at;
-  return new Moment(await chunkOf(await chunkWith(reaches), enough), reaches);
+  const [starts, number] = [await chunkStarts(), await chunkWith((mark) => mark.at <= at)];
+  let [low, high] = [starts[number].seq, starts[number + 1]?.seq ?? present.now.seq];
+  while (low < high) {
+    const middle = Math.ceil((low + high) / 2);
+    if ((await timeOf(middle)) <= at) low = middle;
+    else high = middle - 1;
+  }
+  return fleetAt(low);
 }
 
 // The nearest commit that changed the map, after `seq` (way 1) or before it (way -1). Null if there is none.

@@ -54,25 +54,38 @@ function showConnection() {
   const reading = now && now.reading !== null;
   patch(
     byId("notices"),
-    problem && !refused && notice("bad", now ? "The page has lost the server." : "No data yet.", `${problem.message} `, age, !SAVED && "It will catch up by itself."),
+    problem && !refused && notice("bad", now ? "The page cannot reach the console's server." : "No data yet.", `${problem.message} `, age, !SAVED && "It will catch up by itself."),
     refused && now && notice("bad", "The server no longer takes this page's token.", age, "Open the address in its console-url file again."),
-    !problem && now.unreachable && notice("bad", "The server has lost the log.", now.unreachable, " What you see is its last state. It will catch up by itself."),
+    !problem && now.unreachable && notice(
+      "bad",
+      "The console cannot reach the log.",
+      `What you see is from ${fmt.clock(now.at)} UTC. It keeps trying, and will catch up by itself. `,
+      "Its last try gave this error: ",
+      withCode(now.unreachable),
+    ),
     now?.damage && notice("warn", "The log is damaged, and this page ends at the damage.", now.damage),
     reading && notice("warn", "The server is still reading the log.", "This is not the present yet."),
   );
-  const [text, tone] =
-    SAVED ? ["Saved report"]
-    : refused ? ["No access", "warn"]
-    : problem ? ["Offline", "bad"]
-    : now.unreachable ? ["No log", "bad"]
-    : reading ? [`Reading ${Math.floor(100 * now.reading)}%`, "warn"]
-    : now.live && !now.damage ? ["Live", "good"]
-    : ["Recorded log"];
-  patch(byId("connection"), badge(text, tone));
+  showState();
   patch(byId("cluster"), now && `on ${now.cluster}`);
   showTitle();
   byId("cluster").title = now?.source ?? "";
   if (refused && !now) showPage(tokenPage(), "token", "token");
+}
+
+// The badge in the header. Only a view of the present is ever called live.
+function showState() {
+  const [{ now }, { problem }] = [present, connection];
+  const [text, tone] =
+    problem?.status === 401 ? ["No access", "warn"]
+    : problem && !SAVED ? ["Offline", "bad"]
+    : now?.unreachable ? ["Log unreachable", "bad"]
+    : now && now.reading !== null ? [`Reading ${Math.floor(100 * now.reading)}%`, "warn"]
+    : drawn.past !== null ? [`Past: ${fmt.time(drawn.past)}`, "warn"]
+    : SAVED ? ["Saved report"]
+    : now.live && !now.damage ? ["Live", "good"]
+    : ["Recorded log"];
+  patch(byId("connection"), badge(text, tone));
 }
 
 function tokenPage() {

@@ -17,17 +17,48 @@ function searchEntries({ jobs, racks, incidents }) {
   ];
 }
 
+// Whether a name is in a host list such as r004-n[01-03,07],login1. It is never expanded, so it may be vast.
+function inHostList(list) {
+  const patterns = list.split(/[,\s]+(?![^[]*\])/).map((pattern) => pattern.split(/\[([^\]]*)\]/));
+  const inRange = (digits, range) => {
+    const [low, high = low] = range.split("-").map((end) => end.trim());
+    return +digits >= +low && +digits <= +high && digits === String(+digits).padStart(low.length, "0");
+  };
+  // Text and ranges take turns.
+  const fits = (name, [text, ranges, ...rest]) => {
+    if (ranges === undefined || !name.startsWith(text)) return ranges === undefined && name === text;
+    const after = name.slice(text.length);
+    return [.../^\d{0,15}/.exec(after)[0]].some((_, last) => {
+      const digits = after.slice(0, last + 1);
+      return ranges.split(",").some((range) => inRange(digits, range)) && fits(after.slice(last + 1), rest);
+    });
+  };
+  return (name) => patterns.some((parts) => fits(name, parts));
+}
+
+// An incident's id is its commit's number, a dot and more. The number alone will do.
+const isIncidentOf = (number, id) => id.startsWith(`${number}.`);
+
+async function wholeIncidentId(id) {
+  if (!/^\d+$/.test(id)) return id;
+  return (await get("incidents")).rows.find((row) => isIncidentOf(id, row.id))?.id ?? id;
+}
+
 function matchesOf(text) {
   const lower = text.toLowerCase();
-  const ranks = [[], [], [], []];
+  const [ranks, numbered] = [[[], [], [], []], []];
   for (const entry of search.entries) {
     const at = entry.lower.indexOf(lower);
     if (entry.name === text || entry.id === text) ranks[0].push(entry);
+    else if (entry.kind === "incident" && isIncidentOf(text, entry.id)) numbered.push(entry);
     else if (at >= 0) ranks[entry.lower === lower ? 1 : at === 0 && entry.kind !== "incident" ? 2 : 3].push(entry);
   }
   const exact = [...ranks[0], ...ranks[1]];
   const namesIt = (entry) => entry.kind === "incident" && entry.lower.split(/[\s,:]+/).includes(lower);
-  return exact.length ? [...exact, ...ranks[3].filter(namesIt)] : ranks.flat();
+  if (exact.length) return [...exact, ...numbered, ...ranks[3].filter(namesIt)];
+  const listed = /[[,]/.test(text) && inHostList(lower);
+  const isListed = (entry) => ["node", "rack"].includes(entry.kind) && listed(entry.lower);
+  return [...new Set([...numbered, ...(listed ? search.entries.filter(isListed) : []), ...ranks.flat()])];
 }
 
 async function loadNames() {

@@ -3,7 +3,7 @@
 const FEW = { needs: 3, queue: 4, running: 8 };
 const MOST_PAST_JOBS = 200;
 const STATE_TONES = { stalled: "warn", degraded: "bad", hung: "bad" };
-const GRAVE_NEEDS = ["backend_silent", "breaker_tripped", "rack_incident", "job_lost", "job_hung"];
+const GRAVE_NEEDS = ["backend_silent", "breaker_tripped", "rack_incident", "job_lost", "job_hung", "job_degraded"];
 
 view("", drawFleet, { every: 100 });
 view("rack", drawRackView, { every: 100 });
@@ -16,14 +16,16 @@ async function drawFleet({ query }) {
   const size = `${fmt.counted(moment.fleet.racks.size, "rack")}, ${fmt.counted(cells.length, "node")}`;
   return {
     title: "Fleet",
+    past: moment.past ? moment.at : null,
     body: [
       el("h1.unseen", "Fleet"),
+      haltedPools(moment),
       fleetFigures(moment, cells, queue, running),
       el(
         "div.fleet",
-        el("div.urgent", needsCard(moment), queueCard(queue, moment)),
+        el("div.urgent", needsCard(moment), warningsCard(moment), queueCard(queue, moment)),
         el("div.racks", card(["Racks", el("span.quiet", size), pastBadge(moment), legend(cells)], timeControl(moment), rackMap(moment))),
-        el("div.rest", runningCard(running), poolsCard(now.pools)),
+        el("div.rest", runningCard(running), poolsCard(moment)),
       ),
     ],
   };
@@ -31,6 +33,27 @@ async function drawFleet({ query }) {
 
 const total = (some) => some.rows.length + some.more;
 const pastBadge = ({ past, at }) => past && badge(`${fmt.duration(present.now.at - at)} ${SAVED ? "before the end" : "ago"}`, "warn");
+const thePresent = () => (present.now.live && !SAVED ? "now" : "at the end of the log");
+
+// A card of what only the present has. Beside an earlier moment, it says so and looks apart.
+function presentCard({ past }, [name, ...beside], ...children) {
+  const made = card([past ? `${name} ${thePresent()}` : name, ...beside], ...children);
+  if (!past) return made;
+  return el("div.of-the-present", { key: name }, made);
+}
+
+function haltedPools({ past }) {
+  const halted = present.now.pools.filter((pool) => pool.note);
+  const line = (pool) => el("p", past && el("b", `As it is ${thePresent()}: `), withCode(pool.note));
+  return halted.length > 0 && el("div.notice", { id: "halted", key: "halted" }, halted.map(line));
+}
+
+function warningsCard(moment) {
+  const { pools } = present.now;
+  const named = (pool) => pools.length > 1 && el("span.quiet", ` (pool ${fmt.plain(pool.name)})`);
+  const items = pools.flatMap((pool) => pool.warnings.map((text) => el("li", text, named(pool))));
+  return items.length > 0 && presentCard(moment, ["Warnings"], el("ul.list", { id: "warnings" }, items));
+}
 
 // The tape has the jobs of the past, but not their reasons or their order in the queue.
 function jobsThen(fleet) {
@@ -51,13 +74,18 @@ function fleetFigures({ past, at }, cells, queue, running) {
   const oldest = !past && queue.rows.length && Math.min(...queue.rows.map((job) => job.submitted_at));
   const goodput = now.goodput ?? now.unmeasured_goodput;
   const basis = goodput === null ? "no job has run" : now.goodput === null ? "assumed: no steps seen" : "of watched jobs, overall";
+  const marked = clock.version?.startsWith(`${now.first_at},`);
+  const begun = () => clock.incidents.filter((incident) => incident.began_at <= at).length;
+  const incidents = !past ? now.incidents : marked ? begun() : null;
   return figures([
-    ["Goodput", el("a", { href: href("trends") }, fmt.share(goodput)), basis],
+    past
+      ? ["Goodput", "–", "not kept for the past"]
+      : ["Goodput", el("a", { href: href("trends") }, fmt.share(goodput)), basis],
     ["Nodes in use", fmt.share(cells ? sum("Jj*%:") / cells.length : null), `${fmt.number(sum("Jj*%:"))} nodes, ${fmt.counted(total(running), "job")}`],
     ["Queue", fmt.number(total(queue)), oldest ? `the oldest is ${fmt.duration(at - oldest)} old` : total(queue) ? "waiting then" : "no job waits"],
     ["Spares", fmt.number(sum("+=j:")), `${fmt.number(sum("j:"))} lent, ${fmt.number(sum("."))} more idle`],
     ["Out of service", fmt.number(sum(outKinds)), outKinds.map((cell) => `${fmt.number(counts.get(cell))} ${CELLS.get(cell).name}`).join(", ") || "all nodes are healthy"],
-    ["Incidents", el("a", { href: href("incidents") }, fmt.number(now.incidents)), `in ${fmt.duration(now.at - now.first_at)} of log`],
+    ["Incidents", el("a", { href: href("incidents") }, fmt.number(incidents)), `in ${fmt.duration(at - now.first_at)} of log${past ? ", up to then" : ""}`],
   ]);
 }
 
@@ -78,20 +106,22 @@ function shortList(name, some, item) {
 // Sentences have their commands in backticks.
 const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part));
 
-function needsCard({ past }) {
-  const { attention, at } = present.now;
+function needsCard(moment) {
+  const { attention, acute, at } = present.now;
   const item = (need) =>
     el(
       "li.need",
-      { key: need.id, class: GRAVE_NEEDS.includes(need.kind) ? "bad" : "warn" },
-      el("div.line", el("a.name", { href: need.link.startsWith("#") ? need.link : "#/" }, need.title), el("span.quiet", { title: `Since ${fmt.time(need.since)} UTC` }, fmt.duration(at - need.since))),
+      { key: need.id, class: need.mended ? "mended" : GRAVE_NEEDS.includes(need.kind) ? "bad" : "warn" },
+      el("div.line", el("a.name", { href: need.link.startsWith("#") ? need.link : "#/" }, need.title), need.mended && badge("mended", "good"), el("span.quiet", { title: `Since ${fmt.time(need.since)} UTC` }, fmt.duration(at - need.since))),
+      need.deadline && el("p.deadline", need.deadline),
       el("details", el("summary", withCode(need.todo || need.happened)), el("p", withCode([need.happened, need.affects, need.done].join(" ")))),
-      need.command && command(need.command),
+      need.command && !need.mended && command(need.command),
     );
-  const count = total(attention);
-  return card(
-    ["Needs a person", count > 0 && badge(fmt.number(count), "bad"), (past || SAVED) && el("span.quiet", SAVED ? "at the end of the log" : "now")],
-    count ? shortList("needs", attention, item) : el("p.calm", "Nothing does."),
+  return presentCard(
+    moment,
+    ["Needs a person", acute > 0 && badge(fmt.number(acute), "bad"), SAVED && !moment.past && el("span.quiet", thePresent())],
+    !acute && el("p.calm", "Nothing does."),
+    total(attention) > 0 && shortList("needs", attention, item),
   );
 }
 
@@ -122,15 +152,15 @@ function runningCard(running) {
   return card(["Jobs on nodes", count > 0 && badge(fmt.number(count))], count ? shortList("running", running, item) : el("p.empty", "No job has nodes."));
 }
 
-function poolsCard(pools) {
+function poolsCard(moment) {
+  const { pools } = present.now;
   const item = (pool) =>
     el(
       "li",
       { key: pool.name },
       el("div.line", el("b.name", fmt.plain(pool.name)), badge(pool.mode), el("span.quiet", `${fmt.counted(pool.racks, "rack")}, ${fmt.counted(pool.nodes, "node")}`)),
-      pool.note && el("p.reason", { title: pool.note }, withCode(pool.note)),
     );
-  return pools.length > 0 && card("Pools", el("ul.list", pools.map(item)));
+  return pools.length > 0 && presentCard(moment, ["Pools"], el("ul.list", pools.map(item)));
 }
 
 async function drawRackView({ id, query }) {
@@ -151,10 +181,11 @@ async function drawRackView({ id, query }) {
   const order = { sort: "Began (UTC)", descending: true, key: (row) => row.id };
   return {
     title,
+    past: moment.past ? moment.at : null,
     body: [
       heading(title, rack?.note && badge(rack.note, rack.note === "incident" ? "bad" : "warn"), about, pastBadge(moment), back),
       card(null, timeControl(moment, id), el("div.columns.one-rack", drawRack(fleet, id), rack && rackTable(fleet, id))),
-      incidents.length > 0 && card("Incidents", table("rack incidents", columns, incidents, order)),
+      incidents.length > 0 && presentCard(moment, ["Incidents"], table("rack incidents", columns, incidents, order)),
     ],
   };
 }

@@ -7,7 +7,9 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from rackward.analysis.text import plain
+from rackward.console.documents import TIMES_IN_BLOCK
 from rackward.console.rack_view import view_of
+from rackward.events import facts as f
 from rackward.events.times import format_time, rough_duration
 from rackward.files.hostlist import expand
 from rackward.state.cluster import Cluster
@@ -124,6 +126,68 @@ def test_every_commit_is_drawn_as_the_log_has_it(visit, browser, form):
         browser.until(lambda: browser.fragment != "#/?at=0")
         browser.press(Keys.RIGHT * len(entries))  # more than there are changes, so the last find the end
         browser.until(lambda: browser.fragment == "#/")
+
+
+@full
+def test_every_commit_has_its_own_time_and_is_reached_by_it(visit, browser):
+    fleet = one_fault("llm")
+    while len(fleet.entries) < TIMES_IN_BLOCK + 3:
+        fleet.wait(1)
+        fleet.tell(f.NodeChecked("a01", "agent"))  # which changes nothing on the map
+    last = {entry.at: entry.seq for entry in fleet.entries}
+    with visit(fleet.entries):
+        for entry in (*fleet.entries[:12], *fleet.entries[-6:]):
+            browser.go(f"#/?at={entry.seq}")
+            assert browser.one("#time").get_attribute("value") == format_time(entry.at)[:19].replace("T", " ")
+            browser.go(f"#/?at={format_time(entry.at)}")
+            assert browser.one("#commit").text == f"commit {last[entry.at]}"
+
+
+@full
+def test_the_past_is_marked_and_no_figure_of_the_present_passes_for_its_own(visit, browser):
+    fleet = one_fault("llm")
+    fleet.pause()
+    with visit(fleet.entries, form="live"):
+        browser.sees("#halted", "is paused")
+        assert browser.texts(".figures .value")[5] == "1" and not browser.all(".in-the-past")
+        top = browser.one("#slider").location
+        browser.go("#/?at=3")
+        assert browser.one("#connection").text.startswith("Past: ") and browser.all("body.in-the-past")
+        assert browser.one("#slider").location == top
+        browser.until(lambda: browser.texts(".figures .value")[::5] == ["\N{EN DASH}", "0"])
+        assert "Needs a person at the end of the log" in browser.texts(".of-the-present h2")
+        assert browser.one("#halted").text.startswith("As it is at the end of the log")
+        browser.go("#/rack/b?at=3")
+        assert browser.one("#connection").text.startswith("Past: ")
+        browser.go("#/incidents")
+        assert browser.one("#connection").text == "Recorded log" and not browser.all(".in-the-past")
+
+
+@full
+def test_a_job_that_is_down_has_its_deadline_in_sight(visit, browser):
+    fleet = Recording("a")
+    fleet.submit("llm", 16, slice=16)
+    fleet.fail("a01", "a02", "a03")
+    with visit(fleet.entries):
+        browser.sees(".need.bad .deadline", "Unless it is repaired by")
+        browser.sees("#warnings", "no spare: a")
+        assert not browser.all(".calm")
+
+
+@full
+def test_host_lists_and_an_incidents_number_are_found(visit, browser):
+    with visit(one_fault("llm").entries):
+        for hosts in ("b[01-03]", "a[09-10,18],b02", "a01,b01", "a[0-1][1-2]"):
+            assert sorted(find(browser, hosts)) == sorted(expand(hosts))
+        assert find(browser, "b[1-3]") == find(browser, "b[") == []
+        assert len(find(browser, "a[01-99999999999]")) == 12
+        [row] = browser.execute_async_script("get('incidents').then(arguments[0])")["rows"]
+        number = row["id"].partition(".")[0]
+        assert find(browser, number)[0] == row["headline"]
+        browser.go(f"#/incident/{number}")
+        assert row["headline"].lower() in browser.one("h1").text.lower()
+        browser.go("#/incident/99999")
+        browser.sees("h1", "No such incident")
 
 
 @full
@@ -326,14 +390,15 @@ def test_the_page_says_what_it_has_lost_and_catches_up(cli, browser):
         with browser.visiting(console.enter_context(served(cli)), allow=UNREACHED):
             browser.sees("#connection", "Live")
             console.close()
-            browser.sees("#notices", "The page has lost the server")
+            browser.sees("#notices", "The page cannot reach")
             assert len(browser.all(".tile")) == 2
             cli.run("submit", "meanwhile", "--nodes", 2)
             console.enter_context(served(cli))
             browser.sees("#running", "meanwhile")
             browser.until(lambda: browser.texts("#notices") == [""])
             server.close()
-            browser.sees("#notices", "The server has lost the log")
+            browser.sees("#notices", "The console cannot reach the log. What you see is from")
+            assert "\\n" not in browser.one("#notices").text and "Live" not in browser.texts("#connection")
             server.enter_context(cli.up("--racks", 2))
             cli.run("submit", "later", "--nodes", 2)
             browser.sees("#running", "later")

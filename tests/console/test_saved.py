@@ -57,7 +57,15 @@ def test_the_lists_and_the_present_are_never_left_out(library, monkeypatch):
     monkeypatch.setattr(saved, "MAX_BYTES", 1)
     html, left_out = saved.save(library, 0)
     kept = saved_documents(html)
-    assert kept.keys() == {"now", "tape", "names", "incidents", "trends", f"tape/{kept['now']['chunk']}"}
+    assert kept.keys() == {
+        "now",
+        "tape",
+        "names",
+        "incidents",
+        "trends",
+        "times/0",
+        f"tape/{kept['now']['chunk']}",
+    }
     assert "36 of 36 nodes" in left_out
 
 
