@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from rackward.analysis.attention_kinds import KINDS
 from rackward.events.settings import about
 from rackward.files.messages import did_you_mean
+from rackward.runtime.config.settings import HOMES
 from rackward.runtime.config.table import Table
 
 MAX_ENDPOINTS = 16
@@ -56,7 +57,7 @@ def read_notify(top: Table) -> tuple[NotifyTable, ...]:
     if len(tables) > MAX_ENDPOINTS:
         raise top.error(f"it has {len(tables):,} [[notify]] tables: keep at most {MAX_ENDPOINTS}.")
     for number, table in enumerate(tables, 1):
-        keys = replace(table, secret=True).read(NotifyTable)
+        keys = replace(table, secret=True).read(NotifyTable, homes=HOMES)
         if keys.on == ():
             raise table.error("on is empty, so nothing would be sent: leave it out to send everything.")
         for kind in (kind for kind in keys.on or () if kind not in KINDS):

@@ -121,8 +121,10 @@ def _pools(tables: Table, mode: Mode, inherited: Policy, notes: list[str]) -> di
         if not isinstance(tables.values[name], dict):
             raise tables.error("a pool needs a name: write [pools.NAME], with its keys below.")
         table = tables.table(name)
-        keys, nested = table.read(PoolTable, ("policy", *POLICY_KEYS)), table.table("policy")
-        nested.refuse_unknown(POLICY_KEYS, dict.fromkeys(PoolTable.__struct_fields__, f"under {table.title}"))
+        keys, nested = table.read(PoolTable, ("policy", *POLICY_KEYS), HOMES), table.table("policy")
+        nested.refuse_unknown(
+            POLICY_KEYS, HOMES | dict.fromkeys(PoolTable.__struct_fields__, f"under {table.title}")
+        )
         if twice := nested.values.keys() & table.values.keys():
             raise nested.error(f"{min(twice)} is also set under {table.title}: keep one of them.")
         racks = _racks(table, ",".join(_texts(keys.racks)), _MAX_POOL_RACKS - len(pool_of))
@@ -149,7 +151,7 @@ def _racks(table: Table, text: str, most: int) -> tuple[str, ...]:
 def _classes(tables: list[Table]) -> tuple[WorkloadClass, ...]:
     classes: dict[str, WorkloadClass] = {}
     for table in tables:
-        one = table.read(WorkloadClass)
+        one = table.read(WorkloadClass, homes=HOMES)
         if classes.setdefault(one.name.casefold(), one) is not one:
             raise table.error(f"two classes are named {shown(one.name)}: rename one.")
     return tuple(classes.values())
@@ -160,7 +162,7 @@ def _line_formats(top: Table) -> tuple[LineFormat, ...]:
         lists = {key: [one] for key, one in table.values.items() if key != "name" and isinstance(one, str)}
         return Table({**table.values, **lists}, table.origin, table.title)
 
-    formats = tuple(listed(table).read(LineFormat) for table in top.tables("progress"))
+    formats = tuple(listed(table).read(LineFormat, homes=HOMES) for table in top.tables("progress"))
     try:
         if formats:
             known_formats(formats)
@@ -170,7 +172,7 @@ def _line_formats(top: Table) -> tuple[LineFormat, ...]:
 
 
 def _rule(table: Table) -> Rule:
-    keys = table.read(RuleTable)
+    keys = table.read(RuleTable, homes=HOMES)
     named = {key: value for key in MATCH_KEYS if (value := getattr(keys, key)) is not None}
     if twice := named.keys() & keys.labels.keys():
         raise table.error(f"the rule matches on {min(twice)} twice: keep one of them.")

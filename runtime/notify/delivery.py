@@ -4,6 +4,7 @@ Apprise 2.4 blocks, its time-outs are for each read and not for the whole call, 
 second, and it and urllib3 log URLs. A process can be killed, and this one answers only in words of its own.
 """
 
+import codecs
 import logging
 import os
 import re
@@ -15,6 +16,7 @@ from typing import Any
 import msgspec
 
 SECONDS = 30  # for one try
+CONNECT_SECONDS = 10  # to one address, so that a host's next address gets its turn
 MAX_URL = 8192  # bytes
 
 # These hand a message on as data. Any other service may read mentions, links or tags even in plain text.
@@ -61,17 +63,20 @@ class _Causes(logging.Handler):
 
 def carry_out(order: Order) -> Answer:
     import apprise
+    from apprise.utils.parse import parse_urls
 
     causes, logger = _Causes(logging.WARNING), logging.getLogger("apprise")
     logger.handlers, logger.propagate = [causes], False
     try:
-        url = (_read(order.url_file) if order.url_file else order.url).strip()
+        url = (_read(order.url_file) if order.url_file else order.url).removeprefix("\ufeff").strip()
     except OSError as error:
         return Answer(f"its url_file cannot be read ({error.strerror})")
     if len(url.encode(errors="replace")) > MAX_URL:
         return Answer(f"its URL is longer than {MAX_URL:,} bytes")
     if not url or "\n" in url:
         return Answer("its URL is empty, or has several lines")
+    if len(parse_urls(url, store_unparseable=False)) > 1:  # type: ignore[no-untyped-call]
+        return Answer("it has several URLs: give each a [[notify]] table of its own")
     # Without images, since their addresses are at github.com.
     asset = apprise.AppriseAsset(
         app_id="Rackward", app_desc="Rackward", image_url_mask="", image_url_logo="", interpret_emojis=False
@@ -88,7 +93,18 @@ def carry_out(order: Order) -> Answer:
 
 def _read(path: str) -> str:
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        return (file.read(MAX_URL + 3) or b"").decode(errors="replace")
+        data = file.read(4 * MAX_URL) or b""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+
+
+def _allow_time(service: Any) -> None:
+    """Apprise waits 4 s for an answer, so a slower service would get the message again for ever."""
+    whole = 2 * SECONDS  # the alarm comes first
+    is_mail = type(service).__name__ == "NotifyEmail"  # which has only the time-out for connecting
+    stated = vars(service)  # by the URL's `rto` and `cto`
+    stated.setdefault("socket_read_timeout", whole)
+    stated.setdefault("socket_connect_timeout", whole if is_mail else CONNECT_SECONDS)
 
 
 def _send(service: Any, message: Message) -> bool:
@@ -96,6 +112,7 @@ def _send(service: Any, message: Message) -> bool:
     from apprise import NotifyFormat, NotifyType
     from apprise.conversion import convert_between
 
+    _allow_time(service)
     _label(service, message)
     title, lines = f"[{message.cluster}] {message.title}", list(message.lines)
     is_markdown = service.resolve_format(NotifyFormat.TEXT) == NotifyFormat.MARKDOWN
