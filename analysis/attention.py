@@ -19,6 +19,9 @@ from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.pools import why_not_acting
 from rackward.analysis.text import called, counted, full_stop, host_list, jobs_listed, opening, to_the_second
 from rackward.analysis.trust import is_stuck, quarantined_until, what_keeps_out, why_test_is_broken
+from rackward.events.decisions import RemedyAbandoned
+from rackward.events.facts import RemedyFinished
+from rackward.events.reasons import PLAYERS, because
 from rackward.events.times import rough_duration
 from rackward.state import hangs
 from rackward.state.cluster import Changes, Cluster
@@ -36,6 +39,7 @@ HANG_SHOWN_FOR = 3600.0
 LOSS_SHOWN_FOR = 86_400.0  # unless a job of that name is submitted again
 
 _OWNER_LABELS = ("user", "account", "namespace")
+_PLAYED = {because("operator", who=who, note="").text for who in PLAYERS}
 _SILENCE_CHECKS = {"slurm": "`scontrol ping`", "kubernetes": "`kubectl get --raw /readyz`"}
 
 
@@ -49,7 +53,7 @@ class Item(Struct, frozen=True, kw_only=True):
     affects: str
     done: str  # what Rackward did, or in observe mode would have done
     todo: str
-    command: str  # quoted for a shell
+    command: str  # quoted for a shell. It only reads, since it is pasted without a thought.
     link: str  # a fragment of the console's address
 
 
@@ -93,7 +97,7 @@ def findings(
             continue
         if job.training.stall or job.training.hang:
             yield from map(_told, _of_hangs(cluster, job, now))
-        since = _short_since(job)
+        since = short_since(job)
         if since is None or runs_on(cluster, job):
             continue
         if (long := now >= since + DEGRADED_AFTER) or (at_once and _has_no_repair(cluster, job)):
@@ -103,6 +107,22 @@ def findings(
         if node.health != "healthy" and node.rack and (kind := _trouble_of(cluster, node, now)):
             since = max(node.out_since, node.failed_at or 0.0) if kind == "test_failed" else node.out_since
             yield Finding(_id(kind, node.name, since), partial(_node_item, cluster, node, kind, since))
+
+
+def failed_remedies(cluster: Cluster, events: Iterable[object]) -> Iterator[Finding]:
+    """Of a commit that has just been folded. The state does not keep how a remedy ended."""
+    for event in events:
+        if isinstance(event, RemedyFinished) and not event.succeeded:
+            why = event.detail
+        elif isinstance(event, RemedyAbandoned) and event.reason.code == "remedy_overdue":
+            why = event.reason.text
+        else:
+            continue
+        node = cluster.nodes[event.node]
+        tried = node.rack and node.remedied and not node.remedy
+        if tried and _trouble_of(cluster, node, cluster.time, at_once=True) == "node_down":
+            tell = partial(_node_item, cluster, node, "node_down", node.out_since, why or "it gave no reason")
+            yield Finding(_id("node_down", node.name, node.out_since), tell)
 
 
 def _told(item: Item) -> Finding:
@@ -151,8 +171,11 @@ def _of_backend(cluster: Cluster, now: float, delay: float) -> Iterator[Item]:
     )
 
 
+def _resume(pool: Pool) -> str:
+    return f"`rackward resume {shlex.quote(f'--pool={pool.name}')}`"
+
+
 def _of_pool(cluster: Cluster, pool: Pool) -> Iterator[Item]:
-    resume = f"rackward resume {shlex.quote(f'--pool={pool.name}')}"
     if pool.breaker:
         leaves = "would leave" if pool.mode == "observe" else "leaves"
         left = [job.name for job in cluster.in_order(cluster.broken) if job.pool == pool.name]
@@ -167,8 +190,8 @@ def _of_pool(cluster: Cluster, pool: Pool) -> Iterator[Item]:
             affects=f"Pool {pool.name}{f', with {jobs_listed(left)}' if left else ''}.",
             done=f"Rackward doubts those verdicts, and {leaves} the jobs that still run on those nodes.",
             todo="If the nodes are sound, return them with `rackward node return`. If they are faulty, "
-            "resume the pool, which stops every job on them.",
-            command=resume,
+            f"{_resume(pool)} stops every job on them.",
+            command="rackward status",
             link="#/incidents",
         )
     if why := why_test_is_broken(pool):
@@ -182,8 +205,8 @@ def _of_pool(cluster: Cluster, pool: Pool) -> Iterator[Item]:
             happened=_sentence(why),
             affects=f"Pool {pool.name}: {'nodes' if testing.breaker else 'racks'} return without that test.",
             done="Rackward has stopped believing the test, and counts its failures against no node.",
-            todo="Run the test by hand on an idle node, fix it, and resume the pool.",
-            command=resume,
+            todo=f"Run the test by hand on an idle node, and fix it. Only then run {_resume(pool)}.",
+            command="rackward status",
             link="#/incidents",
         )
 
@@ -206,8 +229,9 @@ def _incident(cluster: Cluster, rack: Rack) -> Item:
         happened=f"{counted(len(failed), 'node')} of {rack.name} failed together: {host_list(failed)}.",
         affects=f"Rack {rack.name}, with {jobs_listed(jobs) or 'no job'}.",
         done=done,
-        todo="Have its power, cooling and NVLink switches checked. To keep it out meanwhile, drain it.",
-        command=_command("rack drain", rack.name),
+        todo="Have its power, cooling and NVLink switches checked. "
+        f"`{_command('rack drain', rack.name)}` keeps it out meanwhile, and takes its jobs off it.",
+        command=_command("explain", rack.name),
         link=_link("rack", rack.name),
     )
 
@@ -261,7 +285,7 @@ def _loss(cluster: Cluster, job: Job, ended: Ended) -> Item:
         fault = f"the fault of {host_list(ended.faulty)}{why and f' ({why})'}"
         happened = f"it ended as failed at {to_the_second(ended.at)}, with {fault}"
     if code == "hangs_on":
-        done = f"Rackward restarted it {hangs.MAX_RESTARTS} times, and then ended it."
+        done = "Rackward has ended it, since restarts no longer help."
         todo = "Have its owner read the evidence of its hangs, and submit it again."
     elif code == "launcher_silent":
         done = "Rackward has taken it for ended, since only its launcher could restart it."
@@ -287,10 +311,12 @@ def _of_hangs(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
     if job.training.stall is not None:
         yield from _of_stall(cluster, job, now)
     if hang is not None and now < hang.at + HANG_SHOWN_FOR:
+        stopping = hangs.stopped_for_hang(job) is not None
+        if stopping and hang.restarts > hangs.MAX_RESTARTS and cluster.pool_of(job).acts:
+            return  # it is about to be ended, and is then told as lost
         if hang.event.by_launcher:
             done = "Its launcher has restarted it."
         else:
-            stopping = hangs.stopped_for_hang(job) is not None
             done = "Rackward is restarting it." if stopping else "Rackward has restarted it."
         todo = "Have its owner read the evidence, in case the cause is in the job itself."
         told = hang_told(hang)
@@ -298,7 +324,6 @@ def _of_hangs(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
 
 
 def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting, long: bool) -> Item:
-    state = "down" if job.phase == "queued" else "degraded"
     pool, why = cluster.pool_of(job), waiting.reason(job)
     if job.phase == "queued":
         done = "Rackward has put it first in line."
@@ -308,15 +333,27 @@ def _degradation(cluster: Cluster, job: Job, since: float, waiting: Waiting, lon
         done = "Rackward leaves it as it is."
     else:
         done = "Rackward repairs it as soon as it can."
-    return _job_item(
-        job,
-        "job_degraded",
-        since,
-        title=f"has been {state} for over {rough_duration(DEGRADED_AFTER)}" if long else f"is {state}",
-        happened=f"it has not run whole since {to_the_second(since)}{why and f': {why}'}",
-        done=done,
-        todo="Return a sound node, or make room for it. If nothing will repair it, have it submitted again.",
-    )
+    if job.phase == "queued":  # the state no longer has the time of the fault
+        state = "back in the queue" if long else "down"
+        happened = f"it had already lost nodes when it was requeued at {to_the_second(since)}"
+        happened += "" if job.reason in why else f" ({job.reason})"
+        happened += why and f". It waits: {why}"
+    else:
+        state, happened = "degraded", f"it has not run whole since {to_the_second(since)}{why and f': {why}'}"
+    title = f"has been {state} for over {rough_duration(DEGRADED_AFTER)}" if long else f"is {state}"
+    todo = _how_to_repair(pool, job)
+    return _job_item(job, "job_degraded", since, title=title, happened=happened, done=done, todo=todo)
+
+
+def _how_to_repair(pool: Pool, job: Job) -> str:
+    if not job.spec.managed or (job.terms.repair == "none" and job.phase != "queued"):
+        return "Have its owner submit it again, since Rackward will not repair it."
+    steps = [f"set pool {pool.name} to enforce mode"] * (pool.mode == "observe")
+    if pool.paused or pool.release in ("asked", "done"):
+        steps.append(f"run {_resume(pool)}{', which also resets the breaker' * bool(pool.breaker)}")
+    if steps:
+        return f"To let Rackward repair it, {' and '.join(steps)}. Otherwise repair it by hand."
+    return "Return a sound node, or make room for it. If nothing will repair it, have it submitted again."
 
 
 def _has_no_repair(cluster: Cluster, job: Job) -> bool:
@@ -334,7 +371,7 @@ def _has_no_repair(cluster: Cluster, job: Job) -> bool:
     )
 
 
-def _short_since(job: Job) -> float | None:
+def short_since(job: Job) -> float | None:
     if job.lost:
         return min(loss.at for loss in job.lost.values())
     if job.phase == "queued":  # a fault has sent it back
@@ -364,8 +401,8 @@ def _of_stall(cluster: Cluster, job: Job, now: float) -> Iterator[Item]:
     )
 
 
-def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float) -> Item:
-    pool = cluster.pool_at(node)
+def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float, remedy_failed: str = "") -> Item:
+    pool, tried = cluster.pool_at(node), node.remedied and not node.remedy
     if kind == "node_quarantined":
         until = quarantined_until(cluster, node)
         title, lasts = "is kept out", f"until {to_the_second(until)}" if until else "until it is returned"
@@ -379,9 +416,13 @@ def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float) -> Item:
     else:
         title, lasts = f"has been out for over {rough_duration(DOWN_AFTER)}", "until its signals clear"
         lasts = "until a check of its GPUs passes" if node.awaits_check else lasts
+        lasts = "until it is returned" if node.pinned else lasts
+        title = "is still out after its remedy" if remedy_failed or _outlasts_remedy(node) else title
         todo = "Have it rebooted or repaired."
     keeps = f"keep it out of service {lasts}"
-    remedy = " Its remedy has not brought it back." if node.remedied and not node.remedy else ""
+    remedy = " Its remedy has not brought it back." if tried else ""
+    remedy = full_stop(f" Its remedy failed: {remedy_failed}") if remedy_failed else remedy
+    jobs = jobs_listed(job.name for job in cluster.in_order({*node.jobs, *node.occupants}))
     more = what_keeps_out(cluster, node) if node.health == "proving" else ""
     return Item(
         kind=kind,
@@ -390,7 +431,7 @@ def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float) -> Item:
         subject=node.name,
         title=f"Node {node.name} {title}",
         happened=full_stop(f"It has been out since {to_the_second(node.out_since)}: {more or node.reason}"),
-        affects=f"Rack {node.rack} has one node less for jobs and spares.",
+        affects=f"Rack {node.rack} has one node less for jobs and spares.{jobs and f' Still on it: {jobs}.'}",
         done=f"Rackward will {keeps}.{remedy}" if pool.writes else _instead(cluster, pool, f"would {keeps}"),
         todo=todo,
         command=_command("node history", node.name),
@@ -398,18 +439,27 @@ def _node_item(cluster: Cluster, node: Node, kind: Kind, since: float) -> Item:
     )
 
 
-def _trouble_of(cluster: Cluster, node: Node, now: float) -> Kind | None:
+def _trouble_of(cluster: Cluster, node: Node, now: float, at_once: bool = False) -> Kind | None:
     """None for a node that an operator has taken out, or that may well come back by itself."""
     if node.quarantined or node.recurred:
         return "node_quarantined"
     if node.pinned and _failed_its_test(node):
         return "test_failed"
-    if node.pinned or in_planned_downtime(cluster, node, now):
+    # A faults file fails nodes by the same request as an operator.
+    played = node.health == "failed" and node.reason in _PLAYED
+    if (node.pinned and not played) or in_planned_downtime(cluster, node, now):
         return None
     if is_stuck(cluster, node):
         return "node_down"
     down = (node.health == "failed" or node.evict) and node.due is None and not is_doubted(cluster, node)
-    return "node_down" if down and now >= node.out_since + DOWN_AFTER else None
+    due = at_once or now >= node.out_since + DOWN_AFTER or _outlasts_remedy(node)
+    return "node_down" if down and due else None
+
+
+def _outlasts_remedy(node: Node) -> bool:
+    """A remedy that succeeds ends the latched signals that it found."""
+    left = (each for each in node.signals.values() if each.latched and not each.over)
+    return node.remedied and not node.remedy and any(each.since <= node.out_since for each in left)
 
 
 def _failed_its_test(node: Node) -> bool:

@@ -4,6 +4,9 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+# Who asks, when a file is played. Older logs have the second.
+PLAYERS = "the faults or jobs file", "the script"
+
 _SENTENCES = {
     # Requests
     "operator": "{who} asked{note}",

@@ -9,12 +9,12 @@ import msgspec
 from rackward.adapters.emulated.memos import hang_memo
 from rackward.events.facts import Fact, JobSubmitted, VerdictRequested
 from rackward.events.jobs import job_id
+from rackward.events.reasons import PLAYERS
 from rackward.files.faults import Fault
 from rackward.files.jobs import Submission
 
 MAX_BATCH = 1000
-PLAYER = "the faults or jobs file"  # who asks, as `tail` tells it
-PLAYERS = PLAYER, "the script"  # older logs have the second
+PLAYER = PLAYERS[0]  # who asks, as `tail` tells it
 
 
 class Script:

@@ -5,9 +5,10 @@ from contextlib import aclosing
 
 from rackward.adapters.emulated.memos import Played, duration_of, has_played_others, played
 from rackward.adapters.emulated.played_steps import PlayedSteps, shift
-from rackward.adapters.emulated.script import PLAYER, PLAYERS, Script
+from rackward.adapters.emulated.script import PLAYER, Script
 from rackward.events.commit import decode
 from rackward.events.facts import JobSubmitted
+from rackward.events.reasons import PLAYERS
 from rackward.runtime.log.follower import Log
 
 SOURCE = "files"

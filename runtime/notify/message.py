@@ -1,18 +1,23 @@
 """A message: one thing that needs a person, or the sum of many of one kind."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
 from rackward.analysis.attention import Item
 from rackward.analysis.attention_kinds import Kind
+from rackward.analysis.attention_since import CLEARED, NOTHING_LEFT
 from rackward.analysis.text import plain
+from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 from rackward.runtime.notify.delivery import Message
 
 MAX_PART = 400  # characters of a title or a sentence, since those have users' text
 LISTED = 20  # in the text of a summary
 
+# The words of a command, up to its arguments.
+_COMMAND = re.compile(r"(^Command: |`)rackward (node |rack |policy )?\w+")
 _MANY: dict[Kind, str] = {
     "backend_silent": "silences of the backend",
     "breaker_tripped": "trips of a breaker",
@@ -43,37 +48,49 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]
 
 
+def _clipped(text: str) -> str:
+    line = plain(text[: MAX_PART + 1])
+    return line if len(line) <= MAX_PART else f"{line[: MAX_PART - 1]}…"
+
+
+def _for_cluster(line: str, cluster: str) -> str:
+    if cluster == DEFAULT_CLUSTER:
+        return line
+    count = 1 if line.startswith("Command: ") else 0  # what follows there is a name, and stays as it is
+    return _COMMAND.sub(lambda words: f"{words[0]} --cluster {cluster}", line, count)
+
+
 def fit_to_send(item: Item) -> Item:
     """Each part is one line of bounded length. A command or a link that is cut would be wrong."""
-
-    def clipped(text: str) -> str:
-        line = plain(text[: MAX_PART + 1])
-        return line if len(line) <= MAX_PART else f"{line[: MAX_PART - 1]}…"
-
     texts = ("subject", "title", "happened", "affects", "done", "todo")
     return structs.replace(
         item,
-        **{part: clipped(getattr(item, part)) for part in texts},
+        **{part: _clipped(getattr(item, part)) for part in texts},
         id="",
-        command=item.command if clipped(item.command) == item.command else "rackward status",
+        command=item.command if _clipped(item.command) == item.command else "rackward status",
         link=item.link if len(item.link) <= MAX_PART else "#/",
     )
 
 
-def compose(batch: Batch, items: Sequence[Item], cluster: str, console: str, over: bool) -> Message:
-    first, count = items[0], len(items) + batch.more
+def compose(batch: Batch, items: Sequence[Item], cluster: str, console: str, news: Sequence[str]) -> Message:
+    """`news` says of each item what has become of it, if anything."""
+    count = len(items) + batch.more
+    told = sorted(zip(items, map(_clipped, news), strict=True), key=lambda each: each[1] in NOTHING_LEFT)
+    first, since = told[0]
+    is_over = since in NOTHING_LEFT and not batch.more
+    todo = "To do: Nothing." if is_over else f"To do: {first.todo}"
+    done = "" if since in NOTHING_LEFT else f"{since and 'At the time: '}{first.done}"
     if count == 1:
-        title, link = first.title, first.link
-        lines = [first.happened, f"Affects: {first.affects}", first.done, f"To do: {first.todo}"]
-        lines.append(f"Command: {first.command}")
+        title, link, command = first.title, first.link, first.command
+        lines, rest = [since, first.happened, f"Affects: {first.affects}", done, todo], []
     else:
-        title, link = f"{count:,} {_MANY[first.kind]}", "#/"
-        lines = [f"The first: {first.title}. {first.happened} {first.done}", f"To do: {first.todo}"]
-        lines += ("Command: rackward status", *(f"{item.title}." for item in items[1:LISTED]))
+        title, link, command = f"{count:,} {_MANY[first.kind]}", "#/", "rackward status"
+        parts = (f"The first: {first.title}.", first.happened, done, "" if is_over else since)
+        lines = [CLEARED if is_over else "", " ".join(filter(None, parts)), todo]
+        rest = [f"{item.title}. {'' if is_over else since}".rstrip() for item, since in told[1:LISTED]]
         if count > (shown := min(len(items), LISTED)):
-            lines.append(f"And {count - shown:,} more.")
-    if over:
-        lines.insert(0, "This has cleared since.")
+            rest.append(f"And {count - shown:,} more.")
+    lines = [_for_cluster(line, cluster) for line in (*lines, f"Command: {command}", *rest) if line]
     subjects = tuple(item.subject for item in items)
     return Message(
         batch.id, first.kind, cluster, title, lines, console and console + link, batch.ids, subjects

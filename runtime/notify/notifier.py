@@ -14,7 +14,8 @@ from functools import partial
 import structlog
 
 from rackward.adapters.base.waiting import Backoff, wait_at_most
-from rackward.analysis.attention_kinds import KINDS, Kind
+from rackward.analysis.attention_kinds import KINDS
+from rackward.analysis.attention_since import UNDONE
 from rackward.events.commit import decode
 from rackward.events.errors import BrokenLogError, RackwardError
 from rackward.runtime.log.follower import Log
@@ -33,7 +34,6 @@ FLUSH_SECONDS = 10.0
 _GATHER = 0.5  # for the rest of a storm
 _SCAN_SECONDS = 5.0
 _LAST_SAVE_SECONDS = 1.0
-_EVENTS: tuple[Kind, ...] = ("job_lost", "job_hung")  # these do not clear
 
 logger = structlog.get_logger()
 
@@ -208,8 +208,12 @@ class _Shift:
             batch = queues[kind].next_batch(allowed[kind])
             await self.save()  # which also fails if another process has taken over
             items = [self._outbox.items[key] for key in batch.ids]
-            over = kind not in _EVENTS and not batch.more and all(map(self._watch.is_over, batch.ids))
-            message = compose(batch, items, self._log.stream.cluster, self._notifier.console, over)
+            news = self._watch.news_of(self._log.cluster, self._log.now(), zip(batch.ids, items, strict=True))
+            if not batch.more and all(each == UNDONE for each in news):
+                queues[kind].sending = None
+                await self.save()
+                continue
+            message = compose(batch, items, self._log.stream.cluster, self._notifier.console, news)
             if problem := (await endpoint.send(message)).problem:
                 self._failures[name] += 1
                 if name not in self._failing:

@@ -3,14 +3,15 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 import msgspec
 import structlog
 
-from rackward.analysis.attention import Item, findings
+from rackward.analysis.attention import Finding, Item, failed_remedies, findings
+from rackward.analysis.attention_since import since_then
 from rackward.events.commit import Entry, decode
 from rackward.runtime.log.snapshots import list_old_snapshots, load_snapshot, time_in_log
 from rackward.runtime.nats.stream import Stream
@@ -38,6 +39,7 @@ class Watch:
         self.fresh: dict[str, Found] = {}  # by the id that is sent, until the outbox has them
         self.seen: dict[str, float] = {}  # and when last
         self.scanned_at = -math.inf
+        self._listed: set[str] = set()  # at the last scan
         self._name, self._on_found, self._failed = cluster_name, on_found, False
 
     def apply(self, fold: Callable[[Cluster, Entry], Changes], cluster: Cluster, entry: Entry) -> Changes:
@@ -45,21 +47,25 @@ class Watch:
             self.scan(cluster, entry.at)
         changes = fold(cluster, entry)
         if not changes.routine:
-            self._look(cluster, cluster.time, changes)
+            self._look(cluster, cluster.time, failed_remedies(cluster, entry.commit.events))
+            self._look(cluster, cluster.time, findings(cluster, cluster.time, changes))
         return changes
 
     def scan(self, cluster: Cluster, now: float) -> None:
         now = self.scanned_at = max(now, cluster.time, self.scanned_at)
-        self._look(cluster, now, None)
+        self._listed = self._look(cluster, now, findings(cluster, now))
         self.seen = {key: at for key, at in self.seen.items() if at > now - REMEMBERED}
 
-    def is_over(self, key: str) -> bool:
-        return self.seen.get(key, -math.inf) < self.scanned_at
+    def news_of(self, cluster: Cluster, now: float, items: Iterable[tuple[str, Item]]) -> list[str]:
+        """What has become of each, as of this moment."""
+        self.scan(cluster, now)
+        return ["" if key in self._listed else since_then(cluster, item) for key, item in items]
 
-    def _look(self, cluster: Cluster, now: float, changes: Changes | None) -> None:
+    def _look(self, cluster: Cluster, now: float, found: Iterable[Finding]) -> set[str]:
+        keys = set()
         try:
-            for finding in findings(cluster, now, changes):
-                key = digest(self._name, finding.id)
+            for finding in found:
+                keys.add(key := digest(self._name, finding.id))
                 is_new, self.seen[key] = key not in self.seen, max(now, self.scanned_at)
                 if is_new:
                     self.fresh[key] = Found(cluster.seq, now, fit_to_send(finding.item()))
@@ -68,6 +74,7 @@ class Watch:
             if not self._failed:
                 logger.exception("could not tell what needs a person, so a notification may be missing")
             self._failed = True
+        return keys
 
 
 async def found_between(stream: Stream, after: int, last: int) -> dict[str, Found]:

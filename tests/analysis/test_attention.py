@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from rackward.analysis.attention import DEGRADED_AFTER, DOWN_AFTER, LOSS_SHOWN_FOR, SILENT_AFTER, attention
+from rackward.analysis.attention_since import CLEARED, since_then
 from rackward.events import facts as f
 from rackward.events.progress import Culprit, Evidence, StepAt
+from rackward.events.reasons import PLAYERS
 from rackward.events.settings import Settings, ValidationSettings
 from rackward.state.snapshot import dump, restore
 from support.scenario import Scenario, span
@@ -17,6 +19,10 @@ DAY = 86_400
 def items(s):
     found = attention(s.cluster, s.world.now)
     assert found == attention(restore(dump(s.cluster)), s.world.now)
+    for item in found:  # a command only reads
+        assert item.command.startswith(
+            tuple(f"rackward {c}" for c in ("status", "explain", "node history", "doctor"))
+        )
     return found
 
 
@@ -152,7 +158,13 @@ def test_a_rack_incident_names_its_nodes_and_jobs():
     s.running("llm", 4, "a")
     s.break_nodes(*span("a", 10, 15))
     item = only(s, "rack_incident")
-    assert "a[10-15]" in item.happened and "llm" in item.affects and item.command == "rackward rack drain a"
+    assert "a[10-15]" in item.happened and "llm" in item.affects and item.command == "rackward explain a"
+    assert "`rackward rack drain a`" in item.todo
+    s.wait(1200)
+    assert kinds(s) == [] and since_then(s.cluster, item) == "Still out of service: a[10-15]."
+    for node in span("a", 10, 15):
+        s.mend(node)
+    assert since_then(s.cluster, item) == CLEARED
 
 
 def test_the_breaker_stands_for_the_nodes_that_it_doubts():
@@ -160,7 +172,10 @@ def test_the_breaker_stands_for_the_nodes_that_it_doubts():
     s.tell(*(f.SignalRaised(node, "link", "fatal") for node in [*span("a", 1, 18), "b01"]), by="agent")
     s.wait(DOWN_AFTER)
     assert kinds(s) == ["breaker_tripped"]
+    item = only(s, "breaker_tripped")
+    assert "`rackward resume --pool=default` stops every job" in item.todo
     s.resume()
+    assert since_then(s.cluster, item).startswith("Still out of service: a[01-18]")
     assert kinds(s) == ["node_down"] * 19
 
 
@@ -174,6 +189,52 @@ def test_a_failed_test_and_then_a_broken_one():
     while not s.cluster.pools["default"].testing.breaker:
         s.tell(f.ValidationFinished(next(iter(s.cluster.ledger.tests)), "failed", "no driver"))
     assert kinds(s) == ["test_broken"]
+
+
+def test_a_node_that_is_down_names_the_job_that_is_still_on_it():
+    s = Scenario("a b")
+    s.foreign("theirs", span("a", 1, 4))
+    s.signal("a03", "fatal")
+    s.wait(DOWN_AFTER)
+    item = only(s, "node_down")
+    assert item.affects.endswith("Still on it: theirs.")
+    s.fail("a03")
+    assert "node_down" not in kinds(s) and "still out of service" in since_then(s.cluster, item)
+
+
+@pytest.mark.parametrize("player", PLAYERS)
+def test_a_played_fault_is_a_fault(player):
+    s = Scenario("a b")
+    s.tell(f.VerdictRequested("a01", "fail"), f.VerdictRequested("a02", "drain"), by=player)
+    s.wait(DOWN_AFTER)
+    assert only(s, "node_down").subject == "a01"
+
+
+def test_a_requeue_does_not_pass_for_the_start_of_the_trouble():
+    s = Scenario("a", degraded_timeout=1800)
+    s.submit("llm", 18)
+    s.break_nodes("a03")
+    s.wait(DEGRADED_AFTER)
+    first = only(s, "job_degraded")
+    s.wait(1801)
+    second = only(s, "job_degraded")
+    assert second.title == "llm has been back in the queue for over 10 min" and "30 min" in second.happened
+    assert since_then(s.cluster, first) == "The job is now in the queue."
+    s.cancel("llm")
+    assert since_then(s.cluster, second) == "The job has ended since, as cancelled."
+
+
+@pytest.mark.parametrize(
+    ("mode", "step"), [("enforce", "`rackward resume --pool=default`"), ("observe", "enforce")]
+)
+def test_where_rackward_may_not_act_it_says_how_to_let_it(mode, step):
+    s = Scenario("a b", mode=mode)
+    s.hosted("llm", span("a", 1, 16), restart_safe=True)
+    if mode == "enforce":
+        s.pause()
+    s.signal("a03", "fatal")
+    s.wait(DEGRADED_AFTER)
+    assert step in only(s, "job_degraded").todo
 
 
 def test_a_silence_keeps_its_id_when_its_reason_changes():

@@ -1,5 +1,6 @@
 """What each service is sent. Slack, Teams and PagerDuty cannot run here, so a request is only caught."""
 
+import asyncio
 import json
 import logging
 from types import SimpleNamespace
@@ -8,11 +9,16 @@ import pytest
 import requests
 
 from rackward.analysis.attention import Item
+from rackward.analysis.attention_since import CLEARED
+from rackward.events.errors import InputError
+from rackward.runtime.config.file import parse_config
 from rackward.runtime.config.notify import NotifyTable
+from rackward.runtime.config.table import Table
 from rackward.runtime.notify.delivery import MAX_URL, Order, carry_out
 from rackward.runtime.notify.endpoint import Endpoint
 from rackward.runtime.notify.message import MAX_PART, Batch, compose, fit_to_send
 from support.endpoints import SECRET, MailServer, Webhook, listening
+from support.nats import eventually
 
 NAME = "<!channel> @everyone <at>ada</at> [pay](https://example.org) *b* <b>\r\nBcc: eve@example.org"
 LINK = "https://console.example.org/#/job/llm%231"
@@ -24,7 +30,7 @@ DISCORD = f"discord://{'1' * 18}/{'t' * 64}"
 def message(name=NAME):
     words = dict.fromkeys(("subject", "title", "happened", "affects", "done", "todo", "command"), name)
     item = Item(kind="job_lost", id="", since=0.0, link="#/job/llm%231", **words)
-    return compose(Batch(("abc123",)), [fit_to_send(item)], "prod", "https://console.example.org/", False)
+    return compose(Batch(("abc123",)), [fit_to_send(item)], "prod", "https://console.example.org/", [""])
 
 
 @pytest.fixture
@@ -67,7 +73,7 @@ def test_pagerduty_gets_the_id_as_its_key_and_a_summary_that_fits(request_to):
 
 def test_a_long_part_is_cut_and_a_command_is_never():
     sent = message("x" * 5000)
-    assert len(sent.title) == MAX_PART and sent.lines[-1] == "Command: rackward status"
+    assert len(sent.title) == MAX_PART and sent.lines[-1] == "Command: rackward status --cluster prod"
 
 
 @pytest.mark.parametrize("form", ["", "&format=html"])
@@ -91,6 +97,57 @@ async def test_the_file_is_read_again_and_a_failure_is_told_without_the_url(tmp_
         assert [each["path"] for each in hook.tried] == [f"/{SECRET}"]
     (tmp_path / "url").write_text(hook.url + "x" * MAX_URL)
     assert "longer than 8,192 bytes" in (await endpoint.check()).problem
+
+
+@pytest.mark.parametrize(("query", "taken"), [("", True), ("?rto=0.2", False)])
+async def test_a_slow_answer_counts_unless_the_url_sets_a_time_out(query, taken):
+    with listening(Webhook()) as hook:
+        hook.answers.clear()
+        sending = asyncio.create_task(
+            Endpoint(NotifyTable(url=hook.url.partition("?")[0] + query)).send(message())
+        )
+        await eventually(lambda: hook.tried)
+        await asyncio.wait([sending], timeout=5)  # Apprise's own time-out is 4 s
+        hook.answers.set()
+        assert (not (await sending).problem) == taken
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_url_file_may_have_a_byte_order_mark(request_to, tmp_path, encoding):
+    (tmp_path / "url").write_text(f"{SLACK}\r\n", encoding)
+    assert carry_out(Order("", str(tmp_path / "url"), None)).service == "Slack"
+
+
+@pytest.mark.parametrize("gap", [",", ", ", " ", ";"])
+def test_two_urls_in_one_are_refused(request_to, gap):
+    assert "several URLs" in carry_out(Order(f"json://a.invalid/x{gap}json://b.invalid/y", "", None)).problem
+    assert not carry_out(Order("pagerduty://key@api?click=https://a.invalid/x,y", "", None)).problem
+
+
+@pytest.mark.parametrize("table", ["notify", "classes", "rules", "progress"])
+def test_a_top_level_key_below_a_table_is_told_to_move_up(table):
+    with pytest.raises(InputError, match="console_url does not belong here: put it at the top"):
+        parse_config(Table({table: [{"console_url": "https://a.invalid/"}]}, "config"))
+
+
+@pytest.mark.parametrize(("cluster", "flag"), [("default", ""), ("prod", " --cluster prod")])
+def test_each_command_names_the_cluster(cluster, flag):
+    words = dict.fromkeys(("subject", "title", "happened", "affects", "done", "id", "link"), "x")
+    name = "-- '-`rackward x'"
+    item = Item(
+        kind="job_lost", since=0, todo="`rackward node return`", command=f"rackward explain {name}", **words
+    )
+    lines = compose(Batch(("a",)), [item], cluster, "", [""]).lines
+    assert lines[-2:] == [f"To do: `rackward node return{flag}`", f"Command: rackward explain{flag} {name}"]
+
+
+def test_a_summary_has_cleared_only_if_each_of_its_items_has():
+    words = dict.fromkeys(("subject", "happened", "affects", "done", "id", "link", "command"), "x")
+    items = [Item(kind="rack_incident", since=0, title=name, todo="Check it.", **words) for name in "ab"]
+    mixed = compose(Batch(("a", "b")), items, "default", "", [CLEARED, "Still out of service: b01."]).lines
+    assert "b01" in mixed[0] and mixed[1] == "To do: Check it." and mixed[-1] == f"a. {CLEARED}"
+    over = compose(Batch(("a", "b")), items, "default", "", [CLEARED] * 2).lines
+    assert (over[0], over[2]) == (CLEARED, "To do: Nothing.")
 
 
 @pytest.mark.full

@@ -7,7 +7,10 @@ import msgspec
 import pytest
 
 from rackward.analysis.attention import attention
+from rackward.events import facts as f
 from rackward.events.commit import encode
+from rackward.events.progress import Evidence, StepAt
+from rackward.events.settings import Settings, ValidationSettings
 from rackward.events.subjects import fact_subject
 from rackward.runtime.config.notify import NotifyTable
 from rackward.runtime.log.follower import Log
@@ -89,7 +92,8 @@ async def test_a_first_start_sends_no_history_and_a_restart_repeats_nothing(site
     first = hook.tried[0]
     assert (first["kind"], first["link"], first["subjects"]) == ("job_lost", f"{CONSOLE}#/job/llm", ["llm"])
     assert first["header"] == first["id"] != hook.tried[1]["id"]
-    for part in ("the fault of h01", "Rackward did not restart it", "To do: ", "rackward explain llm"):
+    command = f"rackward explain --cluster {site.stream.cluster} llm"
+    for part in ("the fault of h01", "Rackward did not restart it", "To do: ", command):
         assert part in first["message"]
 
 
@@ -124,7 +128,7 @@ async def test_what_came_and_went_while_it_was_down_is_sent(site, hook, snapshot
         assert not log.cluster.incidents
         await told(log, hook, 1)
     assert hook.titles == ["Rack a has an incident"]
-    assert hook.taken[0]["message"].startswith("This has cleared since.")
+    assert hook.taken[0]["message"].startswith("Still out of service: a[01-06].")
 
 
 async def test_of_two_processes_one_sends_and_the_other_takes_over(site, hook):
@@ -195,6 +199,57 @@ def test_what_only_time_brings_about_is_found_though_the_next_commit_ends_it():
     for entry in fleet.entries:
         watch.apply(fold, cluster, entry)
     assert [found.item.kind for found in watch.fresh.values()] == ["backend_silent"]
+
+
+def found_in(fleet):
+    watch, cluster = Watch("c"), Cluster()
+    for entry in fleet.entries:
+        watch.apply(fold, cluster, entry)
+    return [found.item for found in watch.fresh.values()]
+
+
+def test_the_hang_that_ends_a_job_is_told_only_as_its_loss():
+    fleet, hangs = Recording("a b"), 0
+    fleet.hosted("llm", span("a", 1, 16), restart_safe=True)
+    fleet.tell(f.ProgressSeen("llm", StepAt(5, 0.0), saved=StepAt(4, 1.0)))
+    while fleet.state("llm") == "running" and (hangs := hangs + 1) < 9:
+        fleet.wait(400)
+        fleet.tell(f.JobStalled("llm", 100.0, "training", "learned", Evidence(None, "/stacks")))
+    assert [item.kind for item in found_in(fleet)] == ["job_hung"] * (hangs - 1) + ["job_lost"]
+
+
+@pytest.mark.parametrize("latched", [True, False])
+@pytest.mark.parametrize("end", ["failed", "overdue", "succeeded"])
+def test_a_remedy_that_fails_is_told_at_once_and_only_once(end, latched):
+    fleet = Recording("a b", remediation="rackward", remedy_timeout=60)
+    fleet.tell(f.SignalRaised("a01", "agent:xid", "fatal", latched=latched), by="agent")
+    order = fleet.cluster.nodes["a01"].remedy.order
+    fleet.tell(f.RemedyStarted("a01", order, "runner"))
+    if end != "overdue":
+        fleet.tell(f.RemedyFinished("a01", order, end == "succeeded", "exit status 3"))
+    fleet.wait(120)
+    if end == "succeeded":
+        assert found_in(fleet) == []
+        return
+    [item] = found_in(fleet)
+    assert item.kind == "node_down" and "Its remedy failed" in item.done
+    assert len(attention(fleet.cluster, fleet.world.now)) == latched
+    fleet.wait(4000)
+    fleet.sync()
+    assert found_in(fleet) == [item]
+
+
+async def test_failed_tests_that_the_breaker_has_undone_are_not_sent(site, hook):
+    fleet = site.fleet = Recording("a b", settings=Settings(validation=ValidationSettings()))
+    async with site.process({"url": hook.url}):
+        pass
+    fleet.tell(*(f.ValidationRequested(node) for node in span("a", 1, 4)))
+    while not fleet.cluster.pools["default"].testing.breaker:
+        fleet.tell(f.ValidationFinished(next(iter(fleet.cluster.ledger.tests)), "failed", "no driver"))
+    assert "test_failed" in {item.kind for item in found_in(fleet)}
+    async with site.process({"url": hook.url}) as log:
+        await told(log, hook, 1)
+    assert [each["kind"] for each in hook.tried] == ["test_broken"]
 
 
 def test_the_fullest_record_of_ids_fits_in_a_nats_message():
