@@ -264,7 +264,7 @@ class IncidentPage(Struct):
     failed: list[str]  # nodes to mark
     replacements: list[str]
     repair: str  # "swap", "move", "requeue", "swap and requeue", ...; empty if there was none
-    repairs: list[Repair]
+    repairs: list[Repair]  # not those of its jobs' other faults
     faults: list[FaultRow]
     jobs: list[HitRow]
     timeline: Some[TimelineRow]
@@ -344,12 +344,22 @@ class SignalRow(Struct):
     since: float
 
 
+class KeptOff(Struct):
+    """A job that is not given a node, since it hung or did not start there."""
+
+    id: str
+    name: str
+    until: float
+
+
 class NodePage(Struct):
     name: str
     rack: str  # empty if it has left the fleet
     state: str
     summary: str  # as `rackward explain` says
     would_change: list[str]
+    hangs: list[IncidentRow]  # those that a rank on it was blamed for, oldest first
+    kept_off: list[KeptOff]
     signals: list[SignalRow]  # those that it has now
     record: NodeHistory  # its entry in `rackward node history --json`: risk, faults, tests, remedies, ...
     jobs: Some[Stay]  # the latest first

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from rackward.analysis.text import plain
+from rackward.console.aim import Aim
 from rackward.console.library import Library
 from rackward.console.survey import Survey
 from rackward.events.commit import Entry
@@ -41,6 +42,7 @@ class Feed:
 
     def __init__(self, source: str, *, live: bool) -> None:
         self._source, self._live = plain(source), live
+        self.aim = Aim()
         self._damage = self._unreachable = ""
         self._share: float | None = 0.0  # of the log that has been read, until all has
         self._last = 0  # where the server's log ended when it was opened
@@ -142,6 +144,7 @@ class Feed:
         if body and began - made_at < _KEPT_SECONDS:
             return body
         library = self._library
+        library.aim = self.aim
         library.damage, library.reading, library.unreachable = self._damage, self._reading, self._unreachable
         document = make(self._now())
         self._spent += time.monotonic() - began

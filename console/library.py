@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 from rackward.analysis.goodput.document import share_of
 from rackward.analysis.incidents.post_mortem import Tariff, gpus_per_node, headline
 from rackward.analysis.text import plain
-from rackward.console.documents import Changes, Names, Now
+from rackward.console.aim import Aim
+from rackward.console.documents import Changes, IncidentPage, JobPage, Names, NodePage, Now
 from rackward.console.encoding import encode
 from rackward.console.survey import Survey
 from rackward.console.views.incidents import IncidentViews
@@ -30,6 +31,7 @@ class Library:
     ) -> None:
         self._survey, self._cluster = survey, cluster
         self._source, self._live = source, live
+        self.aim = Aim()
         self.damage = damage  # why the log ends early
         self.reading: float | None = None  # how much of the log has been read, until all has
         self.unreachable = ""  # why the log is out of reach
@@ -44,6 +46,10 @@ class Library:
             newest, part = (tape.newest, tape.chunk) if kind == "tape" else (tape.newest_times, tape.times)
             return part(int(name)) if re.fullmatch(r"[0-9]{1,9}", name) and int(name) <= newest else None
         document = self._page(kind, unquote(name), now) if slash else self._overview(kind, now)
+        if isinstance(document, JobPage | NodePage | IncidentPage):
+            document.commands = self.aim.commands(document.commands)
+        if isinstance(document, JobPage | NodePage):
+            document.would_change = list(map(self.aim.text, document.would_change))
         return None if document is None else encode(document)
 
     def paths(self) -> Iterator[str]:
@@ -84,9 +90,9 @@ class Library:
             tariff, incidents = self._incidents_at(now)
             return job_page(survey, cluster, record, incidents.of_job(record.job.id), tariff, now)
         if kind == "node" and (name := _key(name, cluster.nodes)) in cluster.nodes:
-            return node_page(
-                survey, cluster, cluster.nodes[name], self._incidents_at(now)[1].of_node(name), now
-            )
+            incidents = self._incidents_at(now)[1]
+            own, hangs = incidents.of_node(name), incidents.hangs_of(name)
+            return node_page(survey, cluster, cluster.nodes[name], own, hangs, now)
         if kind == "incident" and name in (incidents := self._incidents_at(now)[1]).by_id:
             return incidents.page(incidents.by_id[name])
         return None
@@ -107,6 +113,7 @@ class Library:
         survey, cluster = self._survey, self._cluster
         goodput, (queue, running) = survey.goodput.total(now), queue_and_running(cluster)
         attention, acute = needs(cluster, now)
+        attention.rows = list(map(self.aim.need, attention.rows))
         return Now(
             cluster=host_name(cluster),
             source=self._source,

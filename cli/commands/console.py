@@ -15,13 +15,15 @@ from typing import Annotated
 
 from typer import Option
 
-from rackward.cli.options import LogFile, ServerFlags
+from rackward.cli.options import LogFile, ServerFlags, typed
 from rackward.cli.render import narration
 from rackward.cli.render.screen import say
+from rackward.console.aim import Aim
 from rackward.console.feed import Feed
 from rackward.console.server import host_name, serving
 from rackward.events.commit import Entry
 from rackward.events.errors import InputError, shown
+from rackward.files.lines import STANDARD_STREAM
 from rackward.operations.feedback import note
 from rackward.operations.lifetime import Stop, run_until_stopped
 from rackward.operations.log.following import Following
@@ -37,6 +39,7 @@ from rackward.operations.serving.console_access import (
 )
 from rackward.operations.serving.console_child import inherited_access, lower_priority
 from rackward.runtime.config.folders import cache_dir
+from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.pages import parse_address
 from rackward.state.cluster import Cluster
@@ -72,7 +75,10 @@ def console(
                 following = Following(server, feed)
                 start(following.run())
                 await following.opened.wait()
+                if following.cluster and following.cluster != DEFAULT_CLUSTER:
+                    feed.aim = Aim(cluster=following.cluster)
             else:
+                feed.aim = Aim(export="FILE" if log == STANDARD_STREAM else typed(str(log.absolute())))
                 start(_read_export(log, feed, opened := asyncio.Event()))
                 await opened.wait()
             async with serving(access.listener, feed, access.token, hosts):

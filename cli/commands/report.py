@@ -10,7 +10,8 @@ from typing import Annotated
 from typer import Option
 
 from rackward.analysis.text import plain
-from rackward.cli.options import LogFile, ServerFlags
+from rackward.cli.options import LogFile, ServerFlags, typed
+from rackward.console.aim import Aim
 from rackward.console.library import Library
 from rackward.console.saved import save
 from rackward.console.survey import Survey
@@ -18,7 +19,8 @@ from rackward.files.lines import STANDARD_STREAM
 from rackward.files.output import destination, refuse_damaged_overwrite, refuse_overwrite
 from rackward.operations.feedback import note, progress
 from rackward.operations.log.sound_part import read_sound_part
-from rackward.operations.log.source import log_name, open_log
+from rackward.operations.log.source import StreamSource, log_name, open_log
+from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 
 
 async def report(
@@ -40,6 +42,10 @@ async def report(
             state, damage = await read_sound_part(source, lambda *read: survey.apply(*read), forget)
         refuse_damaged_overwrite(out, damage)
         library = Library(survey, state, plain(log_name(log)), damage=plain(str(damage or "")))
+        if log:  # by its name alone, since the page is read on other machines
+            library.aim = Aim(export="FILE" if log == STANDARD_STREAM else typed(log.name))
+        elif isinstance(source, StreamSource) and source.stream.cluster != DEFAULT_CLUSTER:
+            library.aim = Aim(cluster=source.stream.cluster)
         end = state.time if log or damage else max(state.time, source.now)
         with progress("Writing the page", None, "documents") as shown:
             saved = save(library, end, shown.reached)

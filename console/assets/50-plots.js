@@ -55,7 +55,7 @@ const Plot = (() => {
     const text = model.read(index);
     const [area, cursor] = [".plot-area", ".plot-cursor"].map((part) => figure.querySelector(part));
     const [from, to] = [model.stops[index], model.spans ? (model.stops[index + 1] ?? model.to) : 0];
-    figure.querySelector("figcaption").textContent = value === undefined ? (model.summary ?? text) : text;
+    figure.querySelector("figcaption").textContent = text;
     area.setAttribute("aria-valuenow", index);
     area.setAttribute("aria-valuetext", text);
     cursor.setAttribute("x", share(model.along(from)));
@@ -126,7 +126,7 @@ const Plot = (() => {
     const y = (value) =>
       +(height - ((value - values[0]) / (values.at(-1) - values[0])) * (height - 8)).toFixed(1);
     const rows = values.map((value) => ({ y: y(value), text: format(value), line: true }));
-    const ticks = model.ticks ?? timeTicks(model.from, model.to);
+    const ticks = timeTicks(model.from, model.to);
     return frame({ ...model, height, rows, ticks, draw: (x) => draw(x, y), marks: (x) => marks(x, y) });
   }
 
@@ -144,34 +144,6 @@ const Plot = (() => {
       to: times.at(-1),
       stops: times.slice(0, -1),
       spans: true,
-      draw,
-    });
-  }
-
-  // One column for each name.
-  function columns({ names, values, ...model }) {
-    const every = Math.ceil(names.length / 6);
-    const ticks = names
-      .map((name, index) => ({
-        at: index + 0.5,
-        text: tail(name, 10),
-        minor: names.length > 3 && index % (2 * every) !== 0,
-      }))
-      .filter((_, index) => index % every === 0);
-    const gap = names.length > 80 ? 0 : names.length > 8 ? 0.12 : 0.3;
-    const draw = (x, y) => {
-      const bars = values.map(
-        (value, at) => `M${x(at + gap)} ${y(0)}V${y(value)}H${x(at + 1 - gap)}V${y(0)}z`,
-      );
-      return [svg("path", { class: "paint warn", d: bars.join("") })];
-    };
-    return valued({
-      ...model,
-      from: 0,
-      to: names.length,
-      stops: [...names.keys()],
-      spans: true,
-      ticks,
       draw,
     });
   }
@@ -278,5 +250,5 @@ const Plot = (() => {
   });
   addEventListener("hashchange", () => pointed.clear());
 
-  return { valued, areas, columns, lanes, mark, bar, key };
+  return { valued, areas, lanes, mark, bar, key };
 })();

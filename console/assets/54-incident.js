@@ -211,6 +211,24 @@
     return card("Nodes", table("faults", columns, rows, { most: 6 }));
   }
 
+  function downMeans({ redone_seconds: redone }) {
+    return redone === null
+      ? "while it was not running, without its start-up"
+      : "from its last step to its next, with its start-up";
+  }
+
+  // An incident with faults lasts until its nodes are back, and a hang until its job is started again.
+  function length({ summary: { over_at: over, began_at: began, recovery_seconds: restart }, faults }) {
+    const time = fmt.duration((over ?? present.now.at) - began);
+    if (over === null) return ["Open for", time, "since the first sign"];
+    if (faults.length) {
+      const name = faults.length > 1 ? "Nodes back after" : "Node back after";
+      return [name, time, `from the first sign to ${fmt.time(over)}`];
+    }
+    if (restart === null) return ["Over after", time, "from the first sign to the last event"];
+    return ["Restarted after", time, "from the first sign, without the job's start-up"];
+  }
+
   view("incident", async ({ id, query }) => {
     const incident = id && (await get("incident", id));
     if (!incident) return missing("incident", id);
@@ -226,13 +244,13 @@
       figures([
         [
           "Repair",
-          incident.repair || "none",
+          incident.repair || (jobs.length && !incident.moments.settled ? "none yet" : "none"),
           jobs.length ? `${fmt.counted(summary.jobs.length, "job")} hit` : "no job was hit",
         ],
         longest?.interrupted && [
           jobs.length > 1 ? "Longest down" : "Down for",
           fmt.duration(longest.down_seconds),
-          `${longest.name} (${longest.outcome})`,
+          `${longest.name} (${longest.outcome}), ${downMeans(longest)}`,
         ],
         ["GPU-hours lost", Parts.gpuHours(summary.lost_gpu_hours), "by the jobs that were hit"],
         incident.faults.length > 0 && [
@@ -240,11 +258,7 @@
           Parts.gpuHours(summary.down_gpu_hours),
           "of nodes out of service",
         ],
-        [
-          over ? "Lasted" : "Open for",
-          fmt.duration((summary.over_at ?? present.now.at) - summary.began_at),
-          over && `until ${fmt.time(summary.over_at)}`,
-        ],
+        length(incident),
       ]),
       await pictures(incident, query),
       el("div.columns", { key: "story" }, story(incident), Parts.commands(incident.commands)),

@@ -50,7 +50,7 @@
     return card("Tests", record.tests.length ? list : el("p.empty", "It has not been tested."));
   }
 
-  function history({ record: { faults, remedies, quarantines } }) {
+  function history({ hangs, record: { faults, remedies, quarantines } }) {
     const fault = (each) => [
       fmt.plain(each.reason),
       detail(
@@ -67,6 +67,11 @@
     ];
     const rows = [
       ...faults.map((each) => ({ at: each.at, kind: badge("fault", "bad"), what: fault(each) })),
+      ...hangs.map((each) => ({
+        at: new Date(each.began_at * 1000).toISOString(),
+        kind: badge("hang", "warn"),
+        what: [link("incident", each.id, each.headline), detail(each.reason)],
+      })),
       ...remedies.map((each) => ({
         at: each.at,
         kind: badge("remedy"),
@@ -105,6 +110,28 @@
     );
   }
 
+  // Neither is a fault or changes the node's state, so nothing else at the top would show them.
+  function blame({ hangs, kept_off: keptOff }) {
+    const hang = hangs.at(-1);
+    const keptOut = ({ id, name, until }) => [
+      link("job", id, name),
+      ` is kept off this node until ${fmt.time(until)} UTC. `,
+    ];
+    return (
+      (hang || keptOff.length > 0) &&
+      el(
+        "p.notice",
+        { id: "blame" },
+        hang && [
+          `A rank on this node was blamed for a hang at ${fmt.time(hang.began_at)} UTC: `,
+          link("incident", hang.id, hang.headline),
+          ". ",
+        ],
+        keptOff.map(keptOut),
+      )
+    );
+  }
+
   view("node", async ({ id }) => {
     const node = id && (await get("node", id));
     if (!node) return missing("node", id);
@@ -117,9 +144,11 @@
         Parts.state(node.state),
         node.rack && el("span.quiet", "in rack ", link("rack", node.rack)),
       ),
+      blame(node),
       figures([
         ["Risk", record.risk.toFixed(2), "each fault adds 1, which fades"],
         ["Faults", fmt.number(record.faults.length), excused > 0 && `${fmt.number(excused)} not counted`],
+        node.hangs.length > 0 && ["Hangs", fmt.number(node.hangs.length), "blamed on a rank here"],
         ["Out of service", record.faults.length ? fmt.duration(record.out_seconds) : "–", "after faults"],
         ["Last test", test?.result ?? "–", test && fmt.time(epoch(test.at))],
         record.quarantined_until && ["Quarantined until", record.quarantined_until.slice(0, 10)],

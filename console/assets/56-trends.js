@@ -66,30 +66,15 @@
         el("p.empty", "No rack had nodes stranded by fragmentation."),
         note(text),
       );
-    const say = ({ rack, share, gpu_hours: hours }) =>
-      `${fmt.plain(rack)} · ${percent(share)}, ${Parts.gpuHours(hours)} GPU-hours`;
-    const plot = Plot.columns({
-      id: "stranded",
-      label: "Fragmentation by rack, the worst first",
-      format: percent,
-      names: racks.map(({ rack }) => fmt.plain(rack)),
-      values: racks.map(({ share }) => share),
-      high: Math.max(...racks.map(({ share }) => share)),
-      read: (at) => say(racks[at]),
-      summary: `The worst: ${say(racks[0])}`,
-    });
+    const bar = (row) => Plot.bar(["warn", 0, row.share / (racks[0].share || 1)]);
     const columns = [
-      { title: "Rack", cell: (row) => link("rack", row.rack) },
+      { title: "Rack", cell: (row) => el("span.moment", link("rack", row.rack)) },
+      { title: "", wide: true, cell: bar },
       { title: "Share", number: true, cell: (row) => percent(row.share) },
       { title: "GPU-hours", number: true, cell: (row) => Parts.gpuHours(row.gpu_hours) },
     ];
     const list = table("stranded", columns, racks, { key: (row) => row.rack, most: 10 });
-    return card(
-      "Fragmentation by rack",
-      plot,
-      note(text),
-      el("details", el("summary", "The worst racks"), list),
-    );
+    return card("Fragmentation by rack", list, note(text));
   }
 
   function time({ measured, unmeasured }) {

@@ -28,6 +28,7 @@ from rackward.console.documents import (
     Some,
     TimelineRow,
 )
+from rackward.console.repairs import Exchange
 from rackward.console.survey import Survey
 from rackward.console.views.nodes import actions_for
 from rackward.console.views.parts import command
@@ -37,7 +38,6 @@ from rackward.state.cluster import Cluster
 
 MAX_TIMELINE = 500
 _MOST_SIGNALS = 12
-_MOST_NODES_TO_ACT_ON = 3
 # The steps that show a fault on the map, the plainest first.
 _SHOWN_BY = (("job_hung", "node_failed"), ("node_drained", "node_suspected"), ("job_stalled",))
 _OF_ITS_JOBS = ("running", "job_ended")
@@ -55,6 +55,10 @@ class IncidentViews:
 
     def of_node(self, node: str) -> list[IncidentRow]:
         return [self._row(each) for each in self._by_node.get(node, ())]
+
+    def hangs_of(self, node: str) -> list[IncidentRow]:
+        own = self._by_node.get(node, ())
+        return [self._row(e) for e in own if e.hang and e.hang.culprit and e.hang.culprit.node == node]
 
     @cached_property
     def _by_job(self) -> dict[str, list[Incident]]:
@@ -95,8 +99,9 @@ class IncidentViews:
 
     def page(self, incident: Incident) -> IncidentPage:
         exchanges, tariff = self._survey.repairs.by_event, self._tariff
-        done = [(step, each) for step in incident.timeline if (each := exchanges.get((step.seq, step.index)))]
         hurt = {hit.job for hit in incident.jobs if hit.role == "repaired"}
+        done = [(step, each) for step in incident.timeline if (each := exchanges.get((step.seq, step.index)))]
+        done = _done_for(incident, hurt, done)
         own = [(step, each) for step, each in done if each.job in hurt]
         kinds = list(dict.fromkeys(each.kind for _, each in own))
         # A restart or a new placement goes with other repairs, and is named only if there was nothing else.
@@ -167,10 +172,25 @@ class IncidentViews:
         return Moments(tape.mark(began - 1), tape.mark(at), tape.mark(end), settled)
 
     def _commands(self, incident: Incident) -> Iterator[Command]:
-        out = list(dict.fromkeys(fault.node for fault in incident.faults if fault.returned_at is None))
-        for name in out[:_MOST_NODES_TO_ACT_ON]:
-            yield from actions_for(self._cluster.nodes[name])
+        out = sorted({fault.node for fault in incident.faults if fault.returned_at is None})
+        yield from actions_for([self._cluster.nodes[name] for name in out])
         yield command("Write its post-mortem", "incidents --markdown", incident.id)
+
+
+def _done_for(
+    incident: Incident, hurt: set[str], done: list[tuple[Step, Exchange]]
+) -> list[tuple[Step, Exchange]]:
+    """A job that is down for several faults has the repairs of them all in the timeline of each."""
+    nodes = set(incident.nodes)
+
+    def replaces(each: Exchange) -> bool:
+        return each.job in hurt and bool(each.old)
+
+    own = [(step, each) for step, each in done if not (replaces(each) and nodes.isdisjoint(each.old))]
+    if not nodes or len(own) == len(done):
+        return done
+    # If nothing has replaced its nodes, the restarts and the jobs that gave way were for the others too.
+    return own if incident.hang or any(replaces(each) for _, each in own) else []
 
 
 def _over_at(incident: Incident) -> float | None:

@@ -81,5 +81,6 @@ def _commands(cluster: Cluster, record: JobRecord, has_run: bool, was_hit: bool)
         yield command("See where its time went", "goodput", job.id)
     if was_hit:
         yield command("List the incidents that hit it", "incidents", job.id)
-    if job.phase != "ended" and job.spec.kind == "placed" and cluster.find(job.name) is job:
-        yield command("Cancel it", "cancel", job.name)
+    stuck = job_state(job) in ("degraded", "stalled")
+    if stuck and job.spec.kind == "placed" and cluster.find(job.name) is job:
+        yield command("Cancel it, if it should not wait for a repair", "cancel", job.name)

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from rackward.analysis.goodput.figures import MEANINGS, Class
 from rackward.analysis.incidents.post_mortem import Tariff
-from rackward.analysis.text import job_size
+from rackward.analysis.text import counted, job_size
 from rackward.console.documents import Command, Some, TimeClass
+from rackward.events.roles import one_role
 from rackward.state.fold.plans import HOUR
 from rackward.state.records import Job
 
@@ -28,7 +29,15 @@ def command(why: str, words: str, name: str) -> Command:
 
 
 def size_of(job: Job) -> str:
-    return job_size(job.roles, job.gpus or job.spec.gpus)
+    spec = job.spec
+    if job.roles != one_role(1, 1) or spec.nodes == 1:
+        return job_size(job.roles, job.gpus or spec.gpus)
+    # It gets its roles and slices on admission, so until then there is only what it asked for.
+    asked = [(f"{role.name}: ", role.nodes, role.slice) for role in spec.roles]
+    return "; ".join(
+        name + counted(nodes, "node") + (f" in slices of {size}" if size and nodes > 1 else "")
+        for name, nodes, size in asked or [("", spec.nodes, spec.slice)]
+    )
 
 
 def time_classes(seconds: Mapping[Class, float], nodes: float, tariff: Tariff) -> list[TimeClass]:

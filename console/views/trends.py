@@ -83,11 +83,14 @@ def _of_faults(
         [now - each.began_at for each in incidents if each.recovery == "under way"],
     )
     fatal = sum(each.recovery == "ended" for each in incidents)
-    detail = f"until jobs ran again, in {counted(recovery.count, 'incident')}"
+    detail = "from the first sign until jobs were started again, without their start-up, "
+    detail += f"in {counted(recovery.count, 'incident')}"
     detail += f", {recovery.unfinished:,} not over" * bool(recovery.unfinished)
     detail += f"; in {fatal:,} more, a job ended" * bool(fatal)
     yield Figure(
-        "Median recovery", "none" if recovery.median is None else rough_duration(recovery.median), detail
+        "Median time to restart",
+        "none" if recovery.median is None else rough_duration(recovery.median),
+        detail,
     )
     down = _share(totals.down, totals.healthy + totals.down)
     yield Figure("Capacity down", down, f"{tariff.text(totals.down / HOUR)} of failed nodes")

@@ -40,7 +40,7 @@ class Following:
     def __init__(self, server: Server, fold: Fold) -> None:
         self.opened = asyncio.Event()
         self._server, self._fold = server, fold
-        self._cluster: str | None = None
+        self.cluster: str | None = None  # its name, once the log is opened
         self._last: Entry | None = None
         self._offset = 0.0
         self._misfit: tuple[Entry, str] | None = None  # a commit that cannot be folded, and why
@@ -49,7 +49,7 @@ class Following:
         while True:
             try:
                 target = self._server.find()  # `up` has a new URL at each start
-                async with open_stream(target._replace(cluster=self._cluster or target.cluster)) as source:
+                async with open_stream(target._replace(cluster=self.cluster or target.cluster)) as source:
                     await self._follow(source)
             except RackwardError as error:
                 if not self.opened.is_set():
@@ -58,7 +58,7 @@ class Following:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow(self, source: StreamSource) -> None:
-        self._cluster = source.stream.cluster
+        self.cluster = source.stream.cluster
         if self._misfit and not await _holds(source, self._misfit[0]):
             self._misfit = self._last = None
         if self._last and await _holds(source, self._last):

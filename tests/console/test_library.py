@@ -239,10 +239,6 @@ def test_a_name_finds_the_live_job_which_lists_its_namesakes():
     found = surveyed(fleet)
     assert found["job/llm"] == found["job/llm%232"]
     assert found["job/llm"]["namesakes"] == {"rows": [{"id": "llm#1", "name": "llm"}], "more": 0}
-    assert [found[f"job/llm%23{n}"]["commands"][-1]["line"] == "rackward cancel llm" for n in "12"] == [
-        False,
-        True,
-    ]
 
 
 @pytest.mark.parametrize("name", ["a/b c%41", "-x'; y", 'é\\"<b>', "up\u202edown\x1b\n\x7f\\n"])

@@ -267,6 +267,48 @@ def test_every_kind_of_incident_and_repair_is_drawn(visit, browser, play, kind, 
         assert node in marks(browser, "at") and is_sound(browser)
 
 
+def test_a_fault_that_nothing_has_repaired_says_so(visit, browser):
+    fleet = Recording("a")
+    fleet.running("llm", 16, "a")
+    fleet.break_nodes("a01", "a02", "a03")
+    with visit(fleet, f"#/incident/{incidents(fleet)[-1].id}"):
+        browser.sees("h1", "a03 failed")
+        assert figure(browser, "Repair") == "none yet" and not browser.all(".repair")
+
+
+def test_a_hang_says_what_its_times_include_and_is_at_the_top_of_its_culprits_page(visit, browser):
+    fleet = Recording("a")
+    fleet.fleet.tell_steps = lambda job, now: None
+    fleet.running("llm", 16, "a", restart_safe=True)
+    fleet.wait(1000)
+    fleet.tell(f.ProgressSeen("llm", StepAt(1000, 0), first=StepAt(1, 999), step_time=1))
+    fleet.wait(600)
+    fleet.tell(f.JobStalled("llm", 600, evidence=Evidence(Culprit(2, "a03", "stopped", hard=True), "x")))
+    fleet.wait(300)
+    fleet.tell(f.ProgressSeen("llm", StepAt(1002, 0), first=StepAt(1001, 1), step_time=1))
+    with visit(fleet, f"#/incident/{incidents(fleet)[-1].id}"):
+        assert (figure(browser, "Restarted after"), figure(browser, "Down for")) == ("10 min", "15 min")
+        browser.sees(".figures", "without the job's start-up")
+        browser.sees(".figures", "with its start-up")
+        browser.go("#/trends")
+        assert figure(browser, "Median time to restart") == "10 min"
+        browser.go("#/node/a03")
+        browser.sees("#blame", "blamed for a hang")
+        assert figure(browser, "Hangs") == "1" and "no fault" not in browser.one("main").text
+        assert is_sound(browser)
+        browser.go("#/node/a04")
+        assert not browser.all("#blame")
+
+
+def test_a_node_says_which_job_is_kept_off_it(visit, browser):
+    fleet = Recording("a")
+    fleet.running("llm", 4, "a", restart_safe=True)
+    fleet.tell(f.JobStalled("llm", 0.0, evidence=Evidence(Culprit(2, "a03", "stopped", hard=True), "x")))
+    fleet.wait(60)
+    with visit(fleet, "#/node/a03"):
+        browser.sees("#blame", "llm is kept off this node until 1970-01-12 14:4")
+
+
 # A job
 
 
@@ -340,7 +382,9 @@ def test_a_failed_node_shows_why_its_signal_its_risk_and_what_to_run(day, browse
         assert 0.9 < float(figure(browser, "Risk")) <= 1
         assert [row["Job"] for row in rows(browser, "stays")] == ["llm"]
         assert [row["Incident"] for row in rows(browser, "node-incidents")] == [day.of["a03"]["id"]]
-        browser.sees(".command code", "rackward node ")
+        [line] = browser.texts(".command code")
+        assert re.fullmatch(r"rackward node history --log \S*log.jsonl a03", line)
+        assert "rackward node return" not in browser.one("main").text
 
 
 def test_a_node_shows_its_tests(visit, browser):
@@ -366,9 +410,9 @@ def test_only_a_rack_with_stranded_nodes_is_among_the_worst(visit, browser):
     fleet.wait(HOUR)
     fleet.cancel("wide")
     with visit(fleet, "#/trends"):
-        assert reading(browser, "stranded").startswith("The worst: a · 55.6%")
-        browser.one("summary").click()
-        assert [row["Rack"] for row in rows(browser, "stranded")] == ["a", "b"]
+        shown = [(row["Rack"], row["Share"]) for row in rows(browser, "stranded")]
+        assert shown == [("a", "55.6%"), ("b", "44.4%")]
+        assert len(browser.all("[data-table=stranded] .plot-bar")) == 2
 
 
 def test_the_axes_have_round_ticks(day, browser):

@@ -178,7 +178,7 @@ def test_the_headline_and_the_metric_count_until_the_job_runs_and_not_until_the_
     found.survey.measures.finish(found.cluster, found.now)
 
     assert found.survey.measures.recovery.median == 90
-    assert ("Median recovery", "2 min") in [
+    assert ("Median time to restart", "2 min") in [
         (each["label"], each["value"]) for each in found["trends"]["figures"]
     ]
 
