@@ -1,7 +1,6 @@
 """A message: one thing that needs a person, or the sum of many of one kind."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -9,6 +8,7 @@ from msgspec import Struct, structs
 from rackward.analysis.attention import Item
 from rackward.analysis.attention_kinds import Kind
 from rackward.analysis.attention_since import CLEARED, NOTHING_LEFT
+from rackward.analysis.command_lines import in_text, with_flags
 from rackward.analysis.text import plain
 from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 from rackward.runtime.notify.delivery import Message
@@ -16,8 +16,6 @@ from rackward.runtime.notify.delivery import Message
 MAX_PART = 400  # characters of a title or a sentence, since those have users' text
 LISTED = 20  # in the text of a summary
 
-# The words of a command, up to its arguments.
-_COMMAND = re.compile(r"(^Command: |`)rackward (node |rack |policy )?\w+")
 _MANY: dict[Kind, str] = {
     "backend_silent": "silences of the backend",
     "breaker_tripped": "trips of a breaker",
@@ -56,8 +54,9 @@ def _clipped(text: str) -> str:
 def _for_cluster(line: str, cluster: str) -> str:
     if cluster == DEFAULT_CLUSTER:
         return line
-    count = 1 if line.startswith("Command: ") else 0  # what follows there is a name, and stays as it is
-    return _COMMAND.sub(lambda words: f"{words[0]} --cluster {cluster}", line, count)
+    if line.startswith("Command: "):  # backticks there are part of a name, and stay as they are
+        return "Command: " + with_flags(line.removeprefix("Command: "), "--cluster", cluster)
+    return in_text(line, lambda each: f"`{with_flags(each, '--cluster', cluster)}`")
 
 
 def fit_to_send(item: Item) -> Item:

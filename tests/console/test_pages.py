@@ -102,7 +102,7 @@ def test_an_export_offers_only_commands_that_read_it_and_they_work(cli):
     for documents, name in ((saved, log.name), (live, str(log))):
         need = documents["now"]["attention"]["rows"][0]
         assert need["kind"] == "rack_incident" and "rackward rack drain" not in str(need)
-        assert not need["command"] or name in shlex.split(need["command"])
+        assert shlex.split(need["command"]) == ["rackward", "explain", "--log", name, "a"]
         offered = [shlex.split(line) for path in paths for line in lines(documents[path])]
         assert len(offered) == 5 and all(words[words.index("--log") + 1] == name for words in offered)
     for words in offered:

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import pty
 import signal
@@ -75,7 +76,9 @@ def test_it_serves_the_documents_that_the_report_saves(served):
     served.cli.run("report", "--log", "log.jsonl", "--out", "report.html")
     saved = saved_documents(served.cli.home / "report.html")
     assert {"now", "tape/0", "job/llm", "job/team%2Fit's%20%C3%A9%3F%23%2541", "node/a03"} <= saved.keys()
-    assert {path: served.get(path) for path in saved} == saved
+    # A report's commands name the export without its folder.
+    live = json.dumps({path: served.get(path) for path in saved})
+    assert json.loads(live.replace(f"--log {served.cli.home}/", "--log ")) == saved
 
 
 def test_the_token_is_in_a_private_file_and_in_no_output(served):

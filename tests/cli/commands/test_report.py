@@ -1,5 +1,6 @@
 """The command. tests/console has the page that it saves."""
 
+import json
 import subprocess
 
 import pytest
@@ -49,6 +50,8 @@ def test_a_commit_that_fails_halfway_leaves_no_trace_in_the_report(cli, source):
     done = subprocess.run(command, input=log.read_bytes(), cwd=cli.home, env=cli.env, capture_output=True)
     assert done.returncode == 2 and b"does not fit" in done.stderr, done.stderr
     saved = saved_documents(done.stdout)
+    if source == "-":  # it has no name for the commands to give
+        saved = json.loads(json.dumps(saved).replace("--log FILE", "--log log.jsonl"))
     now = saved.pop("now")
 
     cli.run("report", "--log", unchecked(log, entries[: now["seq"]]), "--out", "sound.html")
