@@ -66,7 +66,7 @@ function jobsThen(fleet) {
   };
 }
 
-function fleetFigures({ past, at }, cells, queue, running) {
+function fleetFigures({ fleet, past, at }, cells, queue, running) {
   const { now } = present;
   const counts = cellCounts(cells);
   const sum = (kinds) => [...kinds].reduce((count, cell) => count + counts.get(cell), 0);
@@ -75,7 +75,8 @@ function fleetFigures({ past, at }, cells, queue, running) {
   const goodput = now.goodput ?? now.unmeasured_goodput;
   const basis = goodput === null ? "no job has run" : now.goodput === null ? "assumed: no steps seen" : "of watched jobs, overall";
   const marked = clock.version?.startsWith(`${now.first_at},`);
-  const begun = () => clock.incidents.filter((incident) => incident.began_at <= at).length;
+  // An id starts with the number of its commit. Times would not do, as commits may share one.
+  const begun = () => clock.incidents.filter((incident) => parseInt(incident.id) <= fleet.seq).length;
   const incidents = !past ? now.incidents : marked ? begun() : null;
   return figures([
     past
@@ -85,7 +86,11 @@ function fleetFigures({ past, at }, cells, queue, running) {
     ["Queue", fmt.number(total(queue)), oldest ? `the oldest is ${fmt.duration(at - oldest)} old` : total(queue) ? "waiting then" : "no job waits"],
     ["Spares", fmt.number(sum("+=j:")), `${fmt.number(sum("j:"))} lent, ${fmt.number(sum("."))} more idle`],
     ["Out of service", fmt.number(sum(outKinds)), outKinds.map((cell) => `${fmt.number(counts.get(cell))} ${CELLS.get(cell).name}`).join(", ") || "all nodes are healthy"],
-    ["Incidents", el("a", { href: href("incidents") }, fmt.number(incidents)), `in ${fmt.duration(at - now.first_at)} of log${past ? ", up to then" : ""}`],
+    [
+      "Incidents",
+      el("a", { href: href("incidents") }, fmt.number(incidents)),
+      `in ${fmt.duration(at - now.first_at)} of log${past ? ", up to then" : ""}`,
+    ],
   ]);
 }
 
@@ -112,14 +117,23 @@ function needsCard(moment) {
     el(
       "li.need",
       { key: need.id, class: need.mended ? "mended" : GRAVE_NEEDS.includes(need.kind) ? "bad" : "warn" },
-      el("div.line", el("a.name", { href: need.link.startsWith("#") ? need.link : "#/" }, need.title), need.mended && badge("mended", "good"), el("span.quiet", { title: `Since ${fmt.time(need.since)} UTC` }, fmt.duration(at - need.since))),
+      el(
+        "div.line",
+        el("a.name", { href: need.link.startsWith("#") ? need.link : "#/" }, need.title),
+        need.mended && badge("mended", "good"),
+        el("span.quiet", { title: `Since ${fmt.time(need.since)} UTC` }, fmt.duration(at - need.since)),
+      ),
       need.deadline && el("p.deadline", need.deadline),
       el("details", el("summary", withCode(need.todo || need.happened)), el("p", withCode([need.happened, need.affects, need.done].join(" ")))),
       need.command && !need.mended && command(need.command),
     );
   return presentCard(
     moment,
-    ["Needs a person", acute > 0 && badge(fmt.number(acute), "bad"), SAVED && !moment.past && el("span.quiet", thePresent())],
+    [
+      "Needs a person",
+      acute > 0 && badge(fmt.number(acute), "bad"),
+      SAVED && !moment.past && el("span.quiet", thePresent()),
+    ],
     !acute && el("p.calm", "Nothing does."),
     total(attention) > 0 && shortList("needs", attention, item),
   );

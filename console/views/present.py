@@ -35,7 +35,7 @@ def _need(cluster: Cluster, item: Item) -> Need:
         if item.kind == "job_degraded":
             deadline = deadline_of(cluster, job)
         elif mended := _has_run_since(job, item.since):
-            fields["title"] = item.title.removesuffix("has hung") + "hung, and was restarted"
+            fields["title"] = item.title.removesuffix("has hung") + "had hung"
     return Need(**fields, deadline=_sentence(deadline.text) if deadline else "", mended=mended)
 
 

@@ -157,6 +157,10 @@ def test_the_past_is_marked_and_no_figure_of_the_present_passes_for_its_own(visi
         browser.until(lambda: browser.texts(".figures .value")[::5] == ["\N{EN DASH}", "0"])
         assert "Needs a person at the end of the log" in browser.texts(".of-the-present h2")
         assert browser.one("#halted").text.startswith("As it is at the end of the log")
+        seq = int(float(browser.execute_script("return clock.incidents[0].id")))
+        for at, count in ((seq - 1, "0"), (seq, "1")):  # which share a time
+            browser.go(f"#/?at={at}")
+            assert browser.texts(".figures .value")[5] == count
         browser.go("#/rack/b?at=3")
         assert browser.one("#connection").text.startswith("Past: ")
         browser.go("#/incidents")
