@@ -1,4 +1,4 @@
-# From the root of the repository: docker build -f deploy/Dockerfile -t rackward:0.1.0 .
+# From the root of the repository: docker build -f deploy/Dockerfile -t rackward:0.2.0 .
 FROM python:3.12-slim AS build
 COPY . /source
 RUN python -m venv /opt/rackward

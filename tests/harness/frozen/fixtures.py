@@ -20,7 +20,10 @@ from support.recording import exported
 
 HERE = Path(__file__).parent
 # Users have such files. If a test of one fails, mend the code or add a migration: never the files or these.
-RELEASED = {1: "d786b7b8db3bd33a33a3541d522010c73cf04967795ed38a5fa981ce5da7a45f"}
+RELEASED = {
+    1: "d786b7b8db3bd33a33a3541d522010c73cf04967795ed38a5fa981ce5da7a45f",
+    2: "988575a8adbf226dbc687b69692d6564ca8e3735adb8eeeda1d7e09ee2d70a85",
+}
 
 
 @dataclass(frozen=True)
