@@ -8,6 +8,7 @@ _CLUSTER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 STREAM_PREFIX = "rackward-"
+DEFAULT_CLUSTER = "default"
 
 
 def check_cluster(cluster: str) -> str:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from rackward.analysis.text import counted
 from rackward.events.reasons import because
+from rackward.events.subjects import DEFAULT_CLUSTER
 from rackward.events.times import format_time
 from rackward.files.backup import Backup, empty_backup
 from rackward.operations.feedback import note, progress
@@ -19,7 +20,7 @@ from rackward.runtime.nats.connection import connect
 from rackward.runtime.nats.jetstream import REPLY_TIMEOUT, JetStream
 from rackward.runtime.nats.options import NatsOptions
 from rackward.runtime.nats.stream import Stream
-from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER, only_cluster
+from rackward.runtime.nats.stream_setup import only_cluster
 
 _PATIENCE = 30.0
 

@@ -23,6 +23,7 @@ from rackward.console.feed import Feed
 from rackward.console.server import host_name, serving
 from rackward.events.commit import Entry
 from rackward.events.errors import InputError, shown
+from rackward.events.subjects import DEFAULT_CLUSTER
 from rackward.files.lines import STANDARD_STREAM
 from rackward.operations.feedback import note
 from rackward.operations.lifetime import Stop, run_until_stopped
@@ -39,7 +40,6 @@ from rackward.operations.serving.console_access import (
 )
 from rackward.operations.serving.console_child import inherited_access, lower_priority
 from rackward.runtime.config.folders import cache_dir
-from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 from rackward.runtime.tasks import tasks
 from rackward.runtime.telemetry.pages import parse_address
 from rackward.state.cluster import Cluster

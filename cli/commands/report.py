@@ -15,12 +15,12 @@ from rackward.console.aim import Aim
 from rackward.console.library import Library
 from rackward.console.saved import save
 from rackward.console.survey import Survey
+from rackward.events.subjects import DEFAULT_CLUSTER
 from rackward.files.lines import STANDARD_STREAM
 from rackward.files.output import destination, refuse_damaged_overwrite, refuse_overwrite
 from rackward.operations.feedback import note, progress
 from rackward.operations.log.sound_part import read_sound_part
 from rackward.operations.log.source import StreamSource, log_name, open_log
-from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
 
 
 async def report(

@@ -6,6 +6,7 @@ import structlog
 
 from rackward.events.errors import InputError
 from rackward.events.subjects import (
+    DEFAULT_CLUSTER,
     STREAM_PREFIX,
     decision_subject,
     restoring_subjects,
@@ -14,7 +15,6 @@ from rackward.events.subjects import (
 )
 from rackward.runtime.nats.jetstream import NANOSECONDS, JetStream
 
-DEFAULT_CLUSTER = "default"
 DUPLICATE_WINDOW = 600  # seconds for which the server remembers a fact's id
 
 _LIMITS = ("max_age", "max_bytes", "max_msgs", "max_msgs_per_subject")

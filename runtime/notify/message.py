@@ -10,7 +10,7 @@ from rackward.analysis.attention_kinds import Kind
 from rackward.analysis.attention_since import CLEARED, NOTHING_LEFT
 from rackward.analysis.command_lines import in_text, with_flags
 from rackward.analysis.text import plain
-from rackward.runtime.nats.stream_setup import DEFAULT_CLUSTER
+from rackward.events.subjects import DEFAULT_CLUSTER
 from rackward.runtime.notify.delivery import Message
 
 MAX_PART = 400  # characters of a title or a sentence, since those have users' text
