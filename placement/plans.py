@@ -96,6 +96,8 @@ def _advance(cluster: Cluster, plan: Plan, now: float, outcome: Outcome) -> list
     stopping = [cluster.jobs[job] for job in started.stops if job not in plan.dropped]
     late = [job for job in stopping if job.occupied or not job.settled]
     if not late and cluster.ready and not any(_occupied(cluster, plan)):
+        if started.purpose == "grow" and (lost := cluster.jobs[started.job].lost):  # its repair comes first
+            return [abandon(plan, because("cannot_save", node=next(iter(lost.values())).node))]
         return _complete(cluster, plan)
     pool = cluster.pools[plan.pool]
     if cluster.ready and pool.plans_repairs and (orders := list(_cut_saves_short(cluster, plan, late, now))):

@@ -109,6 +109,19 @@ def test_a_job_that_saves_on_a_signal_is_stopped_first():
     assert len(s.nodes("llm")) == 48
 
 
+def test_a_job_that_loses_a_rank_while_it_saves_is_repaired_before_it_grows():
+    s, _ = shrunk(Terms(), signal="USR1", checkpoint_time=600.0)
+    s.mend("a03")
+    s.wait(700)
+    assert s.cluster.jobs["llm"].stop
+
+    s.break_nodes("b01")
+    s.wait(7200)
+
+    assert all(all(each.nodes) for each in s.log.of(d.JobResized)[1:])
+    assert (s.state("llm"), len(s.nodes("llm"))) == ("running", 48)
+
+
 def test_a_job_that_would_lose_work_stays_small():
     s, _ = shrunk(Terms())
     s.mend("a03")
