@@ -82,6 +82,7 @@ def test_a_swap_a_lost_slice_its_return_and_a_killed_launcher_leave_the_loss_as_
 
     site.cli.env[VARIABLE] = str(nats_binary)
     site.cleanup.enter_context(site.cli.up("--racks", 2))
+    site.cli.run("node", "drain", "r[001-002]-n[04-18]")  # or it would refill its standbys, and lose no slice
     run = Run(site, "train", "--hosts r001-n[01-03],r002-n[01-03] --standby 1 --min-slices 1 --warm")
     run.allow(45)
     first = run.launch()

@@ -111,7 +111,7 @@ def test_a_pipe_gets_each_change_and_outlasts_a_restart_of_the_server(cli):
             cli.run("submit", "[red]llm", "--nodes", 16)
             frames.wait_for_output("A [red]llm")
             documents.wait_for_output('"state":"running"')
-            assert "The server is back" in frames.stderr
+            frames.wait_for_output("The server is back")
     assert "\x1b" not in frames.stdout and "\n---\n" in frames.stdout
     sequences = [json.loads(line)["seq"] for line in documents.stdout.splitlines()]
     assert len(sequences) > 1 and sequences == sorted(set(sequences))

@@ -106,7 +106,8 @@ def test_the_owner_can_restore_the_size_of_a_job_that_a_release_left_small(small
     lab.run("scontrol", "requeuehold", job)
     lab.wait(lambda: lab.job(job).state == "PENDING", "the requeue")
     lab.run("scontrol", "update", f"JobId={job}", "NumNodes=8-8", "NumTasks=16")
-    lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # slurmd refuses a start in the second of the requeue, as a revoked credential.
+    lab.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
     lab.run("scontrol", "release", job)
 
     assert sizes(site, job, 3) == ["8/16", "4/8", "8/16"]
