@@ -233,13 +233,18 @@ def broken_test():
     return fleet
 
 
-def hang():
+def silent_job():
     fleet = Recording("a")
     fleet.fleet.tell_steps = lambda job, now: None
     fleet.running("llm", 16, "a", restart_safe=True)
     fleet.wait(1000)
     fleet.tell(f.ProgressSeen("llm", StepAt(1000, 0), first=StepAt(1, 999), step_time=1))
     fleet.wait(600)
+    return fleet
+
+
+def hang():
+    fleet = silent_job()
     evidence = Evidence(Culprit(2, "a03", "behind"), "llm.hang")
     fleet.tell(f.JobStalled("llm", 600, passed="learned", evidence=evidence))
     fleet.crash("llm")
@@ -277,12 +282,7 @@ def test_a_fault_that_nothing_has_repaired_says_so(visit, browser):
 
 
 def test_a_hang_says_what_its_times_include_and_is_at_the_top_of_its_culprits_page(visit, browser):
-    fleet = Recording("a")
-    fleet.fleet.tell_steps = lambda job, now: None
-    fleet.running("llm", 16, "a", restart_safe=True)
-    fleet.wait(1000)
-    fleet.tell(f.ProgressSeen("llm", StepAt(1000, 0), first=StepAt(1, 999), step_time=1))
-    fleet.wait(600)
+    fleet = silent_job()
     fleet.tell(f.JobStalled("llm", 600, evidence=Evidence(Culprit(2, "a03", "stopped", hard=True), "x")))
     fleet.wait(300)
     fleet.tell(f.ProgressSeen("llm", StepAt(1002, 0), first=StepAt(1001, 1), step_time=1))
