@@ -1,8 +1,8 @@
 """Slurm behind the backend protocol."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from itertools import islice
 from typing import Annotated
 from weakref import WeakValueDictionary
@@ -256,6 +256,15 @@ class Slurm:
         """To hold from reading a job to writing it, since each write replaces the whole AdminComment."""
         return self._writing.setdefault(job, asyncio.Lock())
 
+    @asynccontextmanager
+    async def _reread(self, name: str) -> AsyncIterator[SlurmJob | None]:
+        """For a write that can wait for the next reading. None if the job is gone, or is being written."""
+        if self._lock(name).locked():
+            yield None
+        else:
+            async with self._lock(name):
+                yield (await self._read_jobs(name)).get(name)
+
     def _known(self, observed: Observed, job: SlurmJob) -> Job | None:
         return self._runtime.cluster.jobs.get(self._reporter.id_of(self._runtime.cluster, observed, job))
 
@@ -268,10 +277,10 @@ class Slurm:
 
     async def _keep_parked(self, fence: RackFence, observed: Observed) -> None:
         for name in dict.fromkeys(map(job_name, fence.held.values())):
-            if _is_parked(observed.jobs.get(name)) and not self._lock(name).locked():
+            if _is_parked(observed.jobs.get(name)):
                 # It is read again: it may have been sent meanwhile, or been given a start time by its owner.
-                async with self._lock(name):
-                    if (job := (await self._read_jobs(name)).get(name)) and _is_parked(job):
+                async with self._reread(name) as job:
+                    if job and _is_parked(job):
                         await keep_waiting(job, observed.config, fence.lapse_after)
 
     async def _keep_up(self, observed: Observed) -> None:
@@ -286,8 +295,7 @@ class Slurm:
             due = upkeep_for(cluster, known, job, observed.config)
             if due and not release.is_released(observed, known.pool):
                 with suppress(RefusedError):  # the job may have moved on, and the next reading shows how
-                    async with self._lock(job.name):
-                        fresh = (await self._read_jobs(job.name)).get(job.name)
+                    async with self._reread(job.name) as fresh:
                         if fresh and (action := upkeep_for(cluster, known, fresh, observed.config)):
                             require_lease(self._runtime)
                             await action()
@@ -306,8 +314,8 @@ class Slurm:
         )
         for name, text in list(islice(due, NOTES_AT_ONCE)):
             with suppress(RefusedError):  # it may have ended
-                async with self._lock(name):
-                    if (job := (await self._read_jobs(name)).get(name)) and not job.exited:
+                async with self._reread(name) as job:
+                    if job and not job.exited:
                         require_lease(self._runtime)
                         await update_job(job, f"AdminComment={with_note(job.admin_comment, text)}")
 
@@ -387,7 +395,7 @@ class Slurm:
                     left = self._fenced.get(pool, (fence, 0.0))[1] - self._runtime.now()
                     if left > 0:
                         with suppress(RefusedError):  # the next reading shows how far it came
-                            await Attachments(pool, fresh, left, borrows, has_hold).apply()
+                            await Attachments(pool, fresh, left, borrows, has_hold).apply(self._reread)
 
 
 def _is_parked(job: SlurmJob | None) -> bool:

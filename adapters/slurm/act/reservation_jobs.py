@@ -1,7 +1,7 @@
 """Lets waiting jobs into the reservations that are meant for them, and takes running jobs out again."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 from rackward.adapters.base.protocol import RefusedError
 from rackward.adapters.slurm.act.fences import Reservations
@@ -52,7 +52,7 @@ class Attachments:
     def due(self) -> bool:
         return bool(self._jobs) or self._loan != self._ours.nodes(self._ours.loan)
 
-    async def apply(self) -> None:
+    async def apply(self, reread: Callable[[str], AbstractAsyncContextManager[SlurmJob | None]]) -> None:
         ours, lent = self._ours, self._ours.nodes(self._ours.loan)
         users = {
             name: set(found.users) for name, found in self._observed.reservations.items() if found.active
@@ -69,7 +69,10 @@ class Attachments:
                 if name and job.user not in users.setdefault(name, {"root"}):
                     await run("scontrol", "update", f"ReservationName={name}", f"Users+={job.user}")
                     users[name].add(job.user)
-                await update_job(job, f"Reservation={name}")
+                # A repair may have sent it to its nodes since, and without them it would start anywhere.
+                async with reread(job.name) as fresh:
+                    if fresh and (fresh.mark, fresh.reservation) == (job.mark, job.reservation):
+                        await update_job(job, f"Reservation={name}")
 
 
 def _is_attachable(job: SlurmJob, pool: str) -> bool:
