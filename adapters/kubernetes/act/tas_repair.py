@@ -62,6 +62,7 @@ class TasRepairs:
         if job is None or quota is None:
             return "done"
         if record.begun < intent.generation:
+            self._owners.note_nodes(job.id, job.observed.nodes)
             await writes.save(cache, replace(record, pool=intent.pool, begun=intent.generation, nodes=()))
         self._told = {each: self._told.get(each, {}) for each in (*cluster.unsettled, job.id)}
         step = _Step(
@@ -221,8 +222,8 @@ class _Step:
 
     async def _await_pods(self, overdue: bool) -> Result:
         gang, last = self.gang, self.owners.last_nodes(self.job.id)
-        # A rank whose pod went first, as in a drain, is on no node by now.
-        before = {name or last.get(rank, "") for rank, name in enumerate(self.job.observed.nodes)} - {""}
+        # By now the log may have a rank on no node, as in a drain, or on its new one.
+        before = {last.get(rank, name or "") for rank, name in enumerate(self.job.observed.nodes)} - {""}
         await self.refit_fences(self._racks(self._intended))
         now_on = {pod.spec.node_name for _, pod in gang.live}
         if ("" in now_on or gang.missing or gang.suspended) and not overdue:

@@ -103,6 +103,9 @@ class Owners:
         """For a repair whose nodes another has chosen. Its pods say so once the gang runs."""
         self._of(job).repair = said
 
+    def note_nodes(self, job: str, nodes: Sequence[str | None]) -> None:
+        self._of(job).note(nodes)
+
     def last_nodes(self, job: str) -> Mapping[int, str]:
         """By rank, also for one that has lost its node since."""
         return self._of(job).had

@@ -1,12 +1,14 @@
 """What the owner of a gang reads where Kueue has a part in it."""
 
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import msgspec
 import pytest
 
 from rackward.adapters.base.protocol import Notice
 from rackward.adapters.kubernetes.act import tas_repair
+from rackward.adapters.kubernetes.act.tell.owners import Owners
 from rackward.adapters.kubernetes.act.tell.tas_wording import of_eviction, unusable
 from rackward.adapters.kubernetes.act.tell.wording import of_notice
 from rackward.adapters.kubernetes.api.objects import Node, PodSpec, Workload
@@ -86,3 +88,20 @@ def test_a_gang_that_its_flavor_limits_is_told_of_the_flavor(selector, named):
     said = of_notice(notice, s.cluster.jobs["llm"], gang_of(), QUOTA).message
 
     assert why == named and ("pod template" in said) == ("Flavor" not in named)
+
+
+@pytest.mark.parametrize("in_log", ["a02", None, "a17"])
+async def test_a_swap_is_told_whether_or_not_the_log_has_heard_of_the_new_node(monkeypatch, in_log):
+    pods = [(rank, SimpleNamespace(spec=PodSpec(node_name=name))) for rank, name in enumerate(("a01", "a17"))]
+    gang = SimpleNamespace(live=pods, missing=0, suspended=False)
+    job = SimpleNamespace(id="llm#1", observed=SimpleNamespace(nodes=("a01", in_log)))
+    owners, intent = Owners(None, None, None), SimpleNamespace(generation=1, nodes=())
+    owners.note_nodes(job.id, ("a01", "a02"))
+    monkeypatch.setattr(tas_repair.writes, "emit_event", emit := AsyncMock())
+    monkeypatch.setattr(tas_repair, "assigned_nodes", lambda *_: {"a01", "a17"})
+    seen, cluster = SimpleNamespace(rack_of={}), Scenario("a").cluster
+    step = tas_repair._Step(None, seen, cluster, job, gang, QUOTA, intent, 0, AsyncMock(), owners, {})
+
+    await step._await_pods(overdue=False)
+
+    assert emit.call_args.args[2:4] == ("NodeSwapped", "Kueue has given it a17 in place of a02, for rank 1")
