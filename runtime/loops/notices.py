@@ -16,7 +16,7 @@ from rackward.runtime.log.follower import Log
 from rackward.runtime.loops.backend_calls import CALL_DEADLINE
 from rackward.runtime.loops.freshness import Freshness
 from rackward.runtime.loops.source_reports import describe
-from rackward.state.cluster import Cluster
+from rackward.state.cluster import Changes, Cluster
 from rackward.state.hangs import recent_hang
 from rackward.state.records import Job
 from rackward.state.views import job_state
@@ -69,9 +69,16 @@ class Notices:
         for job in jobs:
             self._to_see.setdefault(job, None)
 
+    def notice(self, cluster: Cluster, changes: Changes) -> None:
+        """A release takes back what was told, even if it is over before the next look."""
+        self.look_at(changes.jobs)
+        if changes.pools and (ended := self._pools - _written(cluster)):
+            self._pools -= ended
+            self._sent = {job: sent for job, sent in self._sent.items() if sent[0].pool not in ended}
+
     def due(self, cluster: Cluster, now: float) -> list[Notice]:
         waiting, due = Waiting(cluster), list[Notice]()
-        before, self._pools = self._pools, {name for name, pool in cluster.pools.items() if pool.writes}
+        before, self._pools = self._pools, _written(cluster)
         if self._pools - before:  # no job changes when its pool is resumed, or begins to enforce
             self.look_at(cluster.jobs)
         before, self._paused = self._paused, {name for name, pool in cluster.pools.items() if pool.paused}
@@ -105,6 +112,10 @@ class Notices:
         return not same_cause or now >= at + REWORD_EVERY
 
 
+def _written(cluster: Cluster) -> set[str]:
+    return {name for name, pool in cluster.pools.items() if pool.writes}
+
+
 def _with_options(cluster: Cluster, job: Job, notice: Notice) -> Notice:
     """These take a look at every rack, so they are worked out only for a notice that is sent."""
     if notice.topic != "waiting":
@@ -117,13 +128,13 @@ def _is_ours(cluster: Cluster, job: Job) -> bool:
     if not job.spec.takes_intents:
         return False
     if job.outcome == "rejected":  # it has no pool
-        return any(pool.writes for pool in cluster.pools.values())
+        return bool(_written(cluster))
     return cluster.pool_of(job).writes
 
 
 async def tell_owners_forever(log: Log, name: str, backend: Backend, freshness: Freshness) -> None:
     notices = Notices()
-    with log.listen(lambda changes: notices.look_at(changes.jobs)):
+    with log.listen(lambda changes: notices.notice(log.cluster, changes)):
         while True:
             await asyncio.sleep(LOOK_EVERY)
             for notice in notices.due(log.cluster, log.now()) if freshness.current else ():

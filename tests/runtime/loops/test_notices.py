@@ -4,6 +4,7 @@ from rackward.events.facts import JobStalled
 from rackward.events.jobs import Terms
 from rackward.events.progress import Evidence
 from rackward.runtime.loops.notices import REWORD_EVERY, WRITES_AT_ONCE, Notices
+from rackward.state.cluster import Changes
 from support.scenario import Scenario
 
 
@@ -133,3 +134,17 @@ def test_a_job_that_waited_through_a_release_is_told_of_again_after_the_resume()
     s.resume()
 
     assert [each.job for _ in range(2) for each in notices.due(s.cluster, s.world.now)] == ["second"]
+
+
+def test_a_release_that_is_over_before_the_next_look_has_the_wait_told_again():
+    s = Scenario("a")
+    s.submit("first", 16)
+    s.submit("second", 16)
+    owners = Owners(s)
+    told = owners.hear()
+
+    for act in (s.release, s.resume):
+        act()
+        owners.notices.notice(s.cluster, Changes(pools={"default"}))
+
+    assert list(told) == ["second"] and owners.hear() == told
