@@ -14,7 +14,7 @@ from rackward.placement.stop_limits import (
 from rackward.state.cluster import Cluster
 from rackward.state.doubt import runs_on
 from rackward.state.records import Job, Rack
-from rackward.state.views import host_name, jobs_in
+from rackward.state.views import checkpoint_time, host_name, jobs_in
 
 
 class Remaining(Struct):
@@ -38,8 +38,9 @@ def _fate(cluster: Cluster, job: Job, rack: str, now: float, opens: float) -> tu
     pool = cluster.pool_of(job)
     if ends_by(job, opens, now):
         return "ends", "its time limit ends before then"
-    ranks = map(job.ranks_of, job.slice_starts) if job.resizable else ()
-    may_drop = 0 < sum(rack in cluster.racks_of(job, each) for each in ranks) <= slices_to_spare(job)
+    # It leaves racks whose windows are near all at once, or not at all.
+    near = now + pool.policy.evacuate_before + checkpoint_time(cluster, job)
+    may_drop = _may_drop(cluster, job, rack, max(opens, near))
     if (bar := lasting_bar(job, pool)) and not (may_drop and shrinks_unstopped(job, pool)):
         return "stays", f"it is {cause_in_words(*with_detail(job, bar), host_name(cluster))}"
     if pool.mode == "observe":
@@ -51,6 +52,16 @@ def _fate(cluster: Cluster, job: Job, rack: str, now: float, opens: float) -> tu
     if may_drop:
         return "moves", "out by shrinking" if bar else "to another rack, or out by shrinking if none has room"
     return "moves", "once another rack has room"
+
+
+def _may_drop(cluster: Cluster, job: Job, rack: str, by: float) -> bool:
+    """Whether it can spare its slices in the rack, with those in all racks whose windows open by then."""
+    closing = {
+        name for name in cluster.windows if (window := cluster.racks[name].window) and window.opens <= by
+    }
+    slices = [cluster.racks_of(job, job.ranks_of(first)) for first in job.slice_starts if job.resizable]
+    going = [racks for racks in slices if rack in racks or not closing.isdisjoint(racks)]
+    return any(rack in racks for racks in going) and len(going) <= slices_to_spare(job)
 
 
 def window_of(cluster: Cluster, rack: Rack) -> WindowStatus | None:

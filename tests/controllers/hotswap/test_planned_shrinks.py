@@ -3,7 +3,7 @@
 import pytest
 
 from rackward.analysis.story import tell
-from rackward.analysis.windows import remaining
+from rackward.analysis.windows import remaining, window_of
 from rackward.events import decisions as d
 from rackward.events import facts as f
 from rackward.events.jobs import Terms
@@ -69,6 +69,20 @@ def test_it_stays_at_its_least_size():
 
     assert not s.wait(HOUR).of(d.PlanStarted)
     assert (len(s.nodes("llm")), fate(s, "b")) == (48, "moves once another rack has room")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "emptied"), [(2 * HOUR, HOUR, {"b"}), (HOUR, HOUR, set()), (60, 30, set())]
+)
+def test_with_two_windows_and_one_slice_to_spare_only_the_shrink_that_comes_is_promised(a, b, emptied):
+    s = training(min_nodes=48)
+    s.tell(f.MaintenanceRequested("a", s.world.now + a), f.MaintenanceRequested("b", s.world.now + b))
+    told = {rack: window_of(s.cluster, s.cluster.racks[rack]).remaining[0].why for rack in "ab"}
+
+    s.wait(3 * HOUR)
+
+    assert {rack for rack in told if "by shrinking" in told[rack]} == emptied
+    assert told.keys() - s.racks("llm").keys() == emptied
 
 
 @pytest.mark.parametrize("carries_on", [True, False])
