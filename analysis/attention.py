@@ -17,7 +17,16 @@ from rackward.analysis.attention_kinds import KINDS, Kind
 from rackward.analysis.explain.stalls import hang_told, why_stalled
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.pools import why_not_acting
-from rackward.analysis.text import called, counted, full_stop, host_list, jobs_listed, opening, to_the_second
+from rackward.analysis.text import (
+    as_sentence,
+    called,
+    counted,
+    full_stop,
+    host_list,
+    jobs_listed,
+    opening,
+    to_the_second,
+)
 from rackward.analysis.trust import is_stuck, quarantined_until, what_keeps_out, why_test_is_broken
 from rackward.events.decisions import RemedyAbandoned
 from rackward.events.facts import RemedyFinished
@@ -143,11 +152,6 @@ def _command(words: str, name: str) -> str:
     return f"rackward {words} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
 
 
-def _sentence(clause: str) -> str:
-    """For a clause that starts with a word of ours, and not with a name."""
-    return full_stop(clause[:1].upper() + clause[1:])
-
-
 def _of_backend(cluster: Cluster, now: float, delay: float) -> Iterator[Item]:
     source = cluster.ledger.source
     if source is None or not source.lost or now < source.since + delay:
@@ -158,8 +162,8 @@ def _of_backend(cluster: Cluster, now: float, delay: float) -> Iterator[Item]:
         id=_id("backend_silent", source.since),
         since=source.since,
         subject=source.name,
-        title=_sentence(f"{host} does not answer").removesuffix("."),
-        happened=_sentence(
+        title=as_sentence(f"{host} does not answer").removesuffix("."),
+        happened=as_sentence(
             f"{host} has not answered since {to_the_second(source.since)}{source.why and f': {source.why}'}"
         ),
         affects="The whole cluster: no fault is seen, and nothing is placed or repaired.",
@@ -202,7 +206,7 @@ def _of_pool(cluster: Cluster, pool: Pool) -> Iterator[Item]:
             since=testing.broken_at,
             subject=pool.name,
             title=f"The {'node' if testing.breaker else 'rack'} test of pool {pool.name} is broken",
-            happened=_sentence(why),
+            happened=as_sentence(why),
             affects=f"Pool {pool.name}: {'nodes' if testing.breaker else 'racks'} return without that test.",
             done="Rackward has stopped believing the test, and counts its failures against no node.",
             todo=f"Run the test by hand on an idle node, and fix it. Only then run {_resume(pool)}.",
@@ -260,7 +264,7 @@ def _job_item(job: Job, kind: Kind, since: float, *, title: str, happened: str, 
         since=since,
         subject=job.name,
         title=f"{name} {title}",
-        happened=_sentence(happened),
+        happened=as_sentence(happened),
         affects=f"{name} ({', '.join([counted(job.spec.nodes, 'node'), *owners])}).",
         done=done,
         todo=todo,

@@ -71,6 +71,11 @@ def full_stop(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
+def as_sentence(clause: str) -> str:
+    """For a clause that starts with a word of ours, and not with a name."""
+    return full_stop(clause[:1].upper() + clause[1:])
+
+
 def host_list(names: Iterable[str | None], width: int = _MAX_HOST_LIST) -> str:
     """A Slurm host list of about `width` characters at most, with a count of the names left out."""
     every = [name or NO_NODE for name in names]

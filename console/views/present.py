@@ -11,7 +11,7 @@ from rackward.analysis.explain.deadlines import deadline_of
 from rackward.analysis.explain.wait_reasons import Waiting
 from rackward.analysis.measures.quality import quality_of, warnings_of
 from rackward.analysis.pools import pools_in_use, why_not_acting
-from rackward.analysis.text import full_stop, host_list
+from rackward.analysis.text import as_sentence, host_list
 from rackward.console.documents import JobRow, Need, PoolRow, Some
 from rackward.console.views.parts import first, size_of
 from rackward.state.cluster import Cluster
@@ -36,7 +36,7 @@ def _need(cluster: Cluster, item: Item) -> Need:
             deadline = deadline_of(cluster, job)
         elif mended := _has_run_since(job, item.since):
             fields["title"] = item.title.removesuffix("has hung") + "had hung"
-    return Need(**fields, deadline=_sentence(deadline.text) if deadline else "", mended=mended)
+    return Need(**fields, deadline=as_sentence(deadline.text) if deadline else "", mended=mended)
 
 
 def _has_run_since(job: Job, hung_at: float) -> bool:
@@ -44,10 +44,6 @@ def _has_run_since(job: Job, hung_at: float) -> bool:
     if hang is None or hang.at != hung_at:  # it is a stall that nothing has ended
         return False
     return job_state(job) == "running" or (job.training.step or 0) > (hang.step or 0)
-
-
-def _sentence(clause: str) -> str:
-    return full_stop(clause[:1].upper() + clause[1:])
 
 
 def queue_and_running(cluster: Cluster) -> tuple[Some[JobRow], Some[JobRow]]:
@@ -105,4 +101,4 @@ def pool_rows(cluster: Cluster) -> list[PoolRow]:
 
 def _note(cluster: Cluster, pool: Pool) -> str:
     clauses = why_not_acting(cluster, pool), pool.why_paused and f"it was paused because {pool.why_paused}"
-    return " ".join(_sentence(clause) for clause in clauses if clause)
+    return " ".join(as_sentence(clause) for clause in clauses if clause)
