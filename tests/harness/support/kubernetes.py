@@ -85,15 +85,23 @@ class KubernetesLab:
         self.api.post(path("namespaces"), {"metadata": {"name": "rackward"}})
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(self._restore_node, self._rack_of))
+        self._start_controllers()
+        self.kubelet.start()
+        for namespace in ("default", "rackward"):
+            self.namespace(namespace)
+
+    def _start_controllers(self) -> None:
         own = self._kubeconfig("control-plane", self._tokens["control-plane"])
         shared = (f"--kubeconfig={own}", "--leader-elect=false", "--secure-port=0")
         self._spawn("kube-scheduler", *shared)
         # Stand-in nodes send no heartbeats.
         patient = ("--node-monitor-grace-period=24h", "--node-startup-grace-period=24h")
         self._spawn("kube-controller-manager", *shared, *patient, f"--controllers={_CONTROLLERS}")
-        self.kubelet.start()
-        for namespace in ("default", "rackward"):
-            self.namespace(namespace)
+        self._controllers_lag = False
+
+    def _kill_controllers(self) -> None:
+        for name in ("kube-scheduler", "kube-controller-manager"):
+            self._kill(name)
 
     def stop(self) -> None:
         self.kubelet.stop()
@@ -134,11 +142,11 @@ class KubernetesLab:
     def stop_controllers(self) -> None:
         """For good. From then on, objects change only when a client writes them."""
         self.kubelet.stop()
-        for name in ("kube-scheduler", "kube-controller-manager"):
-            self._kill(name)
+        self._kill_controllers()
 
     def stop_apiserver(self) -> None:
         self._kill("kube-apiserver")
+        self._controllers_lag = True  # each of their watches comes back after a back-off of its own
 
     def restart_apiserver(self) -> None:
         """Every watch ends, and the versions that it had reached may have expired."""
@@ -147,6 +155,9 @@ class KubernetesLab:
 
     def reset(self) -> None:
         """Removes all work, budgets, ConfigMaps and Secrets, and restores the nodes. Rights stay."""
+        if self._controllers_lag:  # or they would make pods for a Job that is gone
+            self._kill_controllers()
+            self._start_controllers()
         self.kubelet.dead.clear()
         self.remove_custom_objects()
         for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies"):
