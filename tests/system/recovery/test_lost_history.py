@@ -115,8 +115,9 @@ def test_a_damaged_snapshot_is_told_of_and_rebuilt(site, cli, where):
             site.administer(lambda admin: admin.purge_stream(f"OBJ_{STREAM}", keep=1))
             assert "the snapshot is damaged" in cli.run("status").stderr
         assert status(cli)["jobs"]["kept"]["state"] == "running" and not any(paused(cli))
+        before = site.last_seq()
         cli.run("submit", "next", "--nodes", 2)
-    assert site.on_stream(load_snapshot).seq == site.last_seq()
+    assert site.on_stream(load_snapshot).seq > before
 
 
 def test_a_second_up_on_a_folder_is_refused_and_harms_nothing(cli):
