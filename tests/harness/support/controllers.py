@@ -17,7 +17,8 @@ import yaml
 from support.kube_api import ApiError, Object
 from support.kube_kinds import CUSTOM, JOBSET, KUEUE, LWS, VERSIONS, make, plural, url, url_of
 from support.kube_objects import GPU, indexed_job, pod_template
-from support.kubernetes import KubernetesLab, free_ports
+from support.kubernetes import KubernetesLab
+from support.nats import free_ports
 from support.stand_ins import installation
 from support.stand_ins.jobset import JobSets
 from support.stand_ins.kubeflow import Trainer, TrainingOperator

@@ -13,6 +13,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from support.nats import free_ports
+
 
 def metrics(host, gpus=4, **fields):
     """A healthy node's page, with `fields` (less their DCGM_FI_DEV_) changed on GPU 0."""
@@ -87,8 +89,7 @@ def _installed(name):
 
 
 def _free_address():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 @contextmanager

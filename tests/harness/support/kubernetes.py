@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -21,6 +20,7 @@ from support.kube_api import STRATEGIC, UNREACHABLE, Api, ApiError, Object, path
 from support.kube_containers import ISOLATED
 from support.kube_objects import condition, index_of, indexed_job, is_gated, is_running
 from support.kubelet import Kubelet
+from support.nats import free_ports
 from support.process_kubelet import ProcessKubelet
 
 VERSION = "1.34.3"
@@ -496,16 +496,6 @@ def _state(node: Object) -> object:
         conditions,
         node["status"].get("allocatable"),
     )
-
-
-def free_ports(count: int) -> list[int]:
-    """Below those that the kernel hands out, which any connection may take before a daemon listens."""
-    ports: set[int] = set()
-    while len(ports) < count:
-        port = 20000 + secrets.randbelow(12000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.add(port)
-    return list(ports)
 
 
 def _search_path() -> str:

@@ -160,8 +160,10 @@ async def eventually(condition: Callable[[], object]) -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as sockets:
-        return [
-            sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for _ in range(count)
-        ]
+    """Below those that the kernel hands out, which any connection may take before a daemon listens."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        port = 11000 + secrets.randbelow(9000)  # the launchers of tests and benchmarks use those above
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)

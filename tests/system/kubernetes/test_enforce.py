@@ -283,6 +283,7 @@ def test_the_priority_class_orders_the_queue_and_a_finished_job_makes_room(site,
         site.job("early", "queued")
         site.submit("urgent", 16, pod_spec={"priorityClassName": "urgent"})
         assert site.job("urgent", "queued")["priority"] == 100
+        site.waits_at_gate("urgent", 16)  # until it has its pods, others may pass it
 
         lab.end_job("first")
 

@@ -15,7 +15,8 @@ from rackward.adapters.kubernetes.observe.cache import ClusterCache
 from rackward.adapters.kubernetes.options import Options
 from support.kube_api import path, path_of
 from support.kube_objects import GATE, is_running, pod_template
-from support.kubernetes import free_ports, kubernetes_lab
+from support.kubernetes import kubernetes_lab
+from support.nats import free_ports
 from support.process_kubelet import NO_SUCH_IMAGE
 from support.workloads import pod
 

@@ -257,8 +257,8 @@ class People:
     def _command(self, *words: str) -> None:
         done = self._rackward.command(*words)
         # `node` gives up waiting for a verdict while Rackward is dead, but its word is in the log.
-        # A mended node's Ready may reach Rackward after `node return`, and then returns it by itself.
-        early = "while it reports kubernetes:Ready" in done.stderr
+        # A mended node's condition may reach Rackward after `node return`, and then returns it by itself.
+        early = "while it reports kubernetes:" in done.stderr
         if done.returncode and self._record.rackward != "dead" and not early:
             text = f"`rackward {' '.join(words)}` exited with {done.returncode}: {done.stdout}{done.stderr}"
             self._checker.find("command", words[0], text)
