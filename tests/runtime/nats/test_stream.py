@@ -3,7 +3,7 @@ import os
 import shutil
 import signal
 import time
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 
 import pytest
 
@@ -307,6 +307,13 @@ async def test_a_cluster_loses_and_doubles_nothing_when_its_leader_is_killed(sta
         )
         for port in ports
     }
+
+    async def has_formed():  # a new leader can take longer to count its peers than opening waits
+        with suppress(UnreachableError):
+            async with open_stream(NatsOptions(url=servers[f"n{ports[0]}"].url, replicas=3)):
+                return True
+
+    await eventually(has_formed)
     async with AsyncExitStack() as streams:
         # Each writer is told of one server, so the leader's writer must move to one that it discovered.
         writers = [
