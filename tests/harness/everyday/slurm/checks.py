@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from everyday.frame import Finding
 from everyday.slurm.record import Record, Row, Sample, Span, Stint
-from everyday.slurm.site import CHECKPOINT_TIME, DEADLINE, FAULT_WINDOW, SPARES, START_TIMEOUT
+from everyday.slurm.site import CHECKPOINT_TIME, DEADLINE, FAULT_WINDOW, POLL, SPARES, START_TIMEOUT
 
 Findings = Iterator[Finding]
 
@@ -105,6 +105,13 @@ def _waits_in_vain(record: Record, row: Row) -> bool:
     return not all(other.ended for other in rows)
 
 
+def _hides(first: Stint, second: Stint) -> bool:
+    """A limit in the docs: one job crashes, and the next on its nodes too, before a poll sees it there."""
+    follows = first.job != second.job and 0 <= second.began - first.ended < 2 * POLL
+    brief = second.ended - second.began < POLL
+    return first.how == "crashed" and follows and brief and not first.nodes.isdisjoint(second.nodes)
+
+
 def repairs(record: Record) -> Findings:
     """A job that a GPU fault crashes runs again, in whichever order crash and verdict came."""
     parents = {job.dependency[1] for job in record.jobs.values()}
@@ -115,6 +122,8 @@ def repairs(record: Record) -> Findings:
         if record.samples[-1].rows[stint.task].restarts > stint.number or record.said(
             "cancelled", job=job.name
         ):
+            continue
+        if any(_hides(other, stint) for other in record.stints):
             continue
         for fault in _faults(record, stint):
             start, end = min(stint.ended, fault.asked), max(stint.ended, fault.since)

@@ -10,6 +10,7 @@ RACKS = ("r01", "r02", "r03")
 RACK_SIZE, SLICE, SPARES = 6, 4, 2
 NODES = tuple(f"{rack}n{number:02}" for rack in RACKS for number in range(1, RACK_SIZE + 1))
 
+POLL = 0.7
 START_TIMEOUT = 15
 FAULT_WINDOW = 20
 FAIL_OPEN_AFTER = 30
@@ -32,7 +33,7 @@ mode = "enforce"
 
 [backend]
 kind = "slurm"
-poll = 0.7
+poll = {POLL}
 place = {str(hold_and_pin).lower()}
 
 [policy]
