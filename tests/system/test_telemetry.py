@@ -218,6 +218,14 @@ def _listed(title):
 async def test_prometheus_names_each_trouble_in_the_dashboard_and_in_alerts(scraping):
     """From a scenario, since some of the troubles take days."""
     address, url = scraping
+    expected = {
+        "JobDegraded": 'Job "broken" (id "broken") ',
+        "JobStalled": 'Job "silent" (id "silent") ',
+        "JobShrunken": 'Job "elastic" (id "elastic") ',
+        "JobWaiting": 'Job "a \\"b\\" ',
+        "NodeQuarantined": "Node e01 of rack e ",
+        "ProvingStuck": "Node e02 of rack e ",
+    }
     async with (
         aiohttp.ClientSession() as session,
         measured(troubled()) as page,
@@ -225,6 +233,8 @@ async def test_prometheus_names_each_trouble_in_the_dashboard_and_in_alerts(scra
     ):
         series = partial(ask, session, url, "default")
         await eventually(lambda: series('ALERTS{alertname="RackwardJobWaiting", alertstate="firing"}'))
+        for alert in expected:  # each group of rules is evaluated at times of its own
+            await eventually(partial(series, f'ALERTS{{alertname="Rackward{alert}"}}'))
         for query in dashboard_queries(named=True):
             assert await series(query), query
         names = {each["metric"]["__name__"] for each in await series('{__name__=~"rackward_.*"}')}
@@ -232,14 +242,7 @@ async def test_prometheus_names_each_trouble_in_the_dashboard_and_in_alerts(scra
         async with session.get(f"{url}/api/v1/alerts") as answer:
             alerts = (await answer.json())["data"]["alerts"]
     said = {(each["labels"]["alertname"], each["annotations"]["summary"]) for each in alerts}
-    for alert, words in {
-        "JobDegraded": 'Job "broken" (id "broken") ',
-        "JobStalled": 'Job "silent" (id "silent") ',
-        "JobShrunken": 'Job "elastic" (id "elastic") ',
-        "JobWaiting": 'Job "a \\"b\\" ',
-        "NodeQuarantined": "Node e01 of rack e ",
-        "ProvingStuck": "Node e02 of rack e ",
-    }.items():
+    for alert, words in expected.items():
         [summary] = [text for name, text in said if name == f"Rackward{alert}"]
         assert summary.startswith(words) and summary.isprintable()
     assert sum(name == "RackwardNodeFailed" for name, _ in said) == 6
